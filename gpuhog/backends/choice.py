@@ -1,0 +1,85 @@
+"""From `device=` and `threads=` to a back end."""
+
+import multiprocessing
+import os
+import re
+import shutil
+import warnings
+from functools import cache
+from typing import Any
+
+from gpuhog.backends.cuda import CudaBackend, runtime
+from gpuhog.backends.host import gpu_of
+from gpuhog.backends.protocol import Backend
+from gpuhog.backends.reference import ReferenceBackend
+from gpuhog.backends.selftest import compare_with_reference
+from gpuhog.errors import DeviceError, whole_number
+
+DEVICES = ("numpy", "cpu", "cuda")
+MAX_THREADS = 1024
+
+
+def check_device(device: str, threads: int | None) -> None:
+    """Raise if either is no possible value. Nothing is started."""
+    if not isinstance(device, str) or not (device in ("auto", *DEVICES) or re.fullmatch("cuda:[0-9]+", device)):
+        raise ValueError(f'device must be "auto", "numpy", "cpu", "cuda" or "cuda:N", not {device!r}')
+    if threads is not None and whole_number("threads", threads) > MAX_THREADS:
+        raise ValueError(f"{threads} threads are past the limit of {MAX_THREADS}")
+
+
+def choose(device: str, threads: int | None, array: Any = None, small_job: bool = False) -> Backend:
+    """The back end for a call. `array` is its input, and a small job does not repay starting a GPU."""
+    check_device(device, threads)
+    gpu = gpu_of(array)
+    if device == "numpy":
+        return ReferenceBackend()
+    if device == "cpu":
+        return _cpu(threads)
+    if device != "auto" or gpu is not None:
+        return _cuda(int(device.partition(":")[2] or gpu or 0), os.getpid())
+    if not small_job and not _in_worker() and (backend := _trusted_gpu(os.getpid())):
+        return backend
+    try:
+        return _cpu(threads)
+    except DeviceError as error:
+        warnings.warn(f"gpuhog is using its slow numpy back end: {error}", RuntimeWarning, stacklevel=1)
+        return ReferenceBackend()
+
+
+def usable_threads(threads: int | None) -> int:
+    if threads is not None:
+        return int(threads)
+    if _in_worker():
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _in_worker() -> bool:
+    return multiprocessing.parent_process() is not None
+
+
+def _cpu(threads: int | None) -> Backend:
+    try:
+        from gpuhog.backends.cpu import CpuBackend
+    except ImportError as error:
+        raise DeviceError(f"Numba cannot be imported ({error}): run `pip install --upgrade numba`") from error
+    return CpuBackend(usable_threads(threads))
+
+
+@cache
+def _cuda(number: int, process: int) -> Backend:
+    """One for each process, since CUDA does not survive a fork."""
+    return CudaBackend(runtime.open_runtime(number), number)
+
+
+@cache
+def _trusted_gpu(process: int) -> Backend | None:
+    try:
+        backend = _cuda(0, process)
+        compare_with_reference(backend)
+    except Exception as error:  # a driver, NVRTC or CuPy can fail in many ways, and the CPU still works
+        hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+        if not isinstance(error, runtime.NoGpuError) or (shutil.which("nvidia-smi") and not hidden):
+            warnings.warn(f"gpuhog is not using the GPU: {error}. See `gpuhog check`.", RuntimeWarning, stacklevel=1)
+        return None
+    return backend

@@ -1,0 +1,97 @@
+"""The `cpu` back end: vector kernels compiled by Numba, on a pool of threads."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, lru_cache
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+
+from gpuhog.backends.cpu.entry import describe_kernel, score_kernel
+from gpuhog.backends.cpu.jit import Constants
+from gpuhog.backends.cpu.windows import arrange_weights
+from gpuhog.backends.host import HostBackend
+from gpuhog.backends.protocol import Hits, Job, Template
+from gpuhog.geometry import Plan
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_BAND_VALUES = 1 << 22
+"""The most block values that a thread holds at once: 16 MB, a level of 7 megapixels."""
+
+_TASK_VALUES = 1 << 17
+"""The fewest that are worth handing to another thread: about a millisecond."""
+
+_constants = lru_cache(maxsize=64)(Constants.of)
+
+
+class CpuBackend(HostBackend):
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.name = f"cpu ({threads} thread{'s' if threads > 1 else ''})"
+        self.batch_pixels = (threads - 1) << 18
+
+    def describe(self, images: np.ndarray, plan: Plan) -> np.ndarray:
+        kernel, constants = describe_kernel(), _constants(plan.lattice, plan.bgr)
+        features = np.empty((len(images), plan.window_count, plan.lattice.descriptor.length), np.float32)
+        runs = _runs(plan, math.ceil(self.threads / max(len(images), 1)))
+        step = max(_TASK_VALUES // max(math.prod(features.shape[1:]), 1), 1)
+
+        def describe(task: tuple[slice, np.ndarray]) -> None:
+            some, scans = task
+            kernel(_rows(images[some]), images.shape[3], plan.taps, scans, constants, features[some])
+
+        self._map(describe, [(slice(n, n + step), scans) for n in range(0, len(images), step) for scans in runs])
+        return features
+
+    def detect(self, jobs: Sequence[Job], template: Template, threshold: float) -> list[Hits]:
+        kernel, plan = score_kernel(), jobs[0].plan
+        constants = _constants(plan.lattice, plan.bgr)
+        weights = arrange_weights(template.weights, plan.lattice.descriptor)
+        images = [_rows(job.image) for job in jobs]
+        runs = [_runs(job.plan, math.ceil(self.threads / len(jobs))) for job in jobs]
+
+        def scan(task: tuple[int, np.ndarray]) -> Hits:
+            n, scans = task
+            channels, taps = jobs[n].image.shape[2], jobs[n].plan.taps
+            scores = kernel(images[n], channels, taps, scans, constants, weights, template.bias)
+            return Hits.above(threshold, scores, int(scans[0]["first_window"]))
+
+        parts = iter(self._map(scan, [(n, scans) for n in range(len(jobs)) for scans in runs[n]]))
+        return [Hits.joined([next(parts) for _ in image_runs]) for image_runs in runs]
+
+    def _map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+        if self.threads == 1 or len(tasks) == 1:
+            return [function(task) for task in tasks]
+        return list(_pool(self.threads, os.getpid()).map(function, tasks))
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """One for each process, since a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(threads, thread_name_prefix="gpuhog")
+
+
+def _rows(images: np.ndarray) -> np.ndarray:
+    """(..., width, channels) as contiguous (..., width * channels)."""
+    return np.ascontiguousarray(images).reshape(*images.shape[:-2], -1)
+
+
+@lru_cache(maxsize=32)
+def _runs(plan: Plan, threads: int) -> list[np.ndarray]:
+    """A plan's scans as tasks: large ones cut so that every thread gets some, small ones joined."""
+    lattice, length = plan.lattice, plan.lattice.descriptor.block_length
+
+    def values(scans: np.ndarray) -> np.ndarray:
+        return lattice.points(scans["rows"].astype(np.int64), 0) * lattice.points(scans["columns"], 1) * length
+
+    share = int(values(plan.scans).sum()) // threads + 1
+    bands = plan.bands(min(max(share, _TASK_VALUES), _BAND_VALUES) // length + 1)
+    work = values(bands)
+    task = (np.cumsum(work) - work) // _TASK_VALUES
+    starts = np.flatnonzero(np.diff(task, prepend=-1))
+    return [bands[start:stop] for start, stop in pairwise([*starts, len(bands)])]

@@ -1,0 +1,157 @@
+"""From source pixels to votes, one row of a tile at a time.
+
+A row is stored by phase: with `lanes` entries a phase, column x is at `x % pitch * lanes + x // pitch`. Resizing
+looks its columns up in a table anyway, so this order is free. In it, the same pixel of neighbouring blocks is
+contiguous, and every later step works on a vector of blocks with no shuffling.
+"""
+
+import math
+
+import numpy as np
+
+from gpuhog.backends.cpu.jit import Constants, inner
+from gpuhog.backends.cpu.simd import (
+    HAS_MASKS,
+    LANES,
+    Vector,
+    absolute,
+    bits,
+    fma,
+    gather,
+    load,
+    sqrt,
+    store,
+    to_float,
+    truncate,
+    where,
+    zeros,
+)
+from gpuhog.geometry.descriptor import ARCTAN_TERMS
+
+SOURCE, WEIGHT, TIE = range(3)
+"""The rows of a tile's column table."""
+
+EVEN, ODD = range(2)
+"""A pixel votes for two adjacent slots, so for one even and one odd. Slot `bins` stands for bin 0."""
+
+
+@inner
+def order_columns(
+    taps: np.ndarray, tie_column: int, channels: int, pitch: int, lanes: int, columns: np.ndarray
+) -> tuple[int, int]:
+    """Fill the column table from a tile's taps. Return the range of bytes that it reads in a source row."""
+    low, high = taps[0] >> 8, taps[0] >> 8
+    for tap in taps:
+        low, high = min(low, tap >> 8), max(high, (tap + 255) >> 8)
+    for phase in range(pitch):
+        for lane in range(lanes):
+            x, n = lane * pitch + phase, phase * lanes + lane
+            tap = taps[min(x, len(taps) - 1)]
+            columns[SOURCE, n] = ((tap >> 8) - low) * channels
+            columns[WEIGHT, n] = tap & 255
+            columns[TIE, n] = x >= tie_column
+    for n in range(pitch * lanes, pitch * lanes + LANES):
+        columns[SOURCE, n] = columns[WEIGHT, n] = columns[TIE, n] = 0
+    return low * channels, (high + 1) * channels
+
+
+@inner
+def blend_rows(image: np.ndarray, tap: int, start: int, stop: int, blended: np.ndarray) -> None:
+    """Resize downward. The 128 becomes the half that rounds the sum once it is resized across too."""
+    weight = np.uint8(tap & 255)
+    upper, lower = image[tap >> 8, start:stop], image[(tap + 255) >> 8, start:stop]
+    for i in range(len(upper)):
+        blended[i] = (upper[i] << 8) + np.uint16(lower[i] - upper[i]) * weight + 128
+
+
+@inner
+def _brightness(left: Vector, right: Vector, weight: Vector, gamma: bool) -> Vector:
+    level = to_float(((left << 8) + (right - left) * weight) >> 16)
+    return sqrt(level) if gamma else level  # measured faster than a table
+
+
+@inner
+def resize_row(blended: np.ndarray, columns: np.ndarray, lanes: int, constants: Constants, row: np.ndarray) -> None:
+    """Resize across and apply gamma, into `row[channel]` with blue first."""
+    pitch, gamma = constants.pitch[1], constants.gamma
+    first = 0 if constants.bgr else 2
+    for n in range(0, pitch * lanes, LANES):
+        source, weight = load(columns, (SOURCE, n)), load(columns, (WEIGHT, n))
+        a = gather(blended, 0, source)  # each gather brings two 16-bit values
+        if len(row) == 1:
+            store(row, (0, n), _brightness(a & 0xFFFF, a >> 16, weight, gamma))
+        else:
+            b, c = gather(blended, 2, source), gather(blended, 4, source)
+            store(row, (first, n), _brightness(a & 0xFFFF, b >> 16, weight, gamma))
+            store(row, (1, n), _brightness(a >> 16, c & 0xFFFF, weight, gamma))
+            store(row, (2 - first, n), _brightness(b & 0xFFFF, c >> 16, weight, gamma))
+    # Two more phases, which are the first two a lane further on, put every right neighbour `lanes` entries away.
+    for channel in range(len(row)):
+        for phase in range(2):
+            for lane in range(0, lanes, LANES):
+                store(row, (channel, (pitch + phase) * lanes + lane), load(row, (channel, phase * lanes + lane + 1)))
+
+
+@inner
+def _gradient(
+    above: np.ndarray, row: np.ndarray, below: np.ndarray, channel: int, n: int, lanes: int
+) -> tuple[Vector, Vector, Vector]:
+    dx = load(row, (channel, n + 2 * lanes)) - load(row, (channel, n))
+    dy = load(below, (channel, n + lanes)) - load(above, (channel, n + lanes))
+    return dx, dy, dx * dx + dy * dy
+
+
+@inner
+def _reflect(mask: Vector, limit: float, angle: Vector) -> Vector:
+    """`limit - angle` where the mask is set."""
+    if HAS_MASKS:
+        return where(mask, limit - angle, angle)
+    return absolute(where(mask, zeros() + limit, 0) - angle)
+
+
+@inner
+def vote_row(
+    above: np.ndarray,
+    row: np.ndarray,
+    below: np.ndarray,
+    columns: np.ndarray,
+    lanes: int,
+    constants: Constants,
+    pairs: np.ndarray,
+    shares: np.ndarray,
+) -> None:
+    """Give `shares[parity, n]` to slot `2 * pairs[parity, n] + parity`, for each pixel n."""
+    count = constants.pitch[1] * lanes
+    for n in range(0, count, LANES):
+        dx, dy, strongest = _gradient(above, row, below, 0, n, lanes)
+        if len(row) == 3:
+            tie = load(columns, (TIE, n))
+            for channel in range(1, 3):
+                other_dx, other_dy, other = _gradient(above, row, below, channel, n, lanes)
+                wins = bits(other) + tie > bits(strongest)  # floats of one sign are ordered as their bits are
+                dx, dy = where(wins, other_dx, dx), where(wins, other_dy, dy)
+                strongest = where(other > strongest, other, strongest)
+        store(shares, (0, n), dx)  # parked: the processor overlaps two short loops better than one long one
+        store(shares, (1, n), dy)
+
+    period = constants.bins / 2  # angles are measured in pairs of slots
+    half_turn = period / 2 if constants.signed else period
+    unit = half_turn / math.pi
+    t1, t3, t5, t7 = ARCTAN_TERMS[0] * unit, ARCTAN_TERMS[1] * unit, ARCTAN_TERMS[2] * unit, ARCTAN_TERMS[3] * unit
+    for n in range(0, count, LANES):
+        dx, dy = load(shares, (0, n)), load(shares, (1, n))
+        across, down = absolute(dx), absolute(dy)
+        t = where(across < down, across, down) / (where(across > down, across, down) + 2.22e-16)
+        square = t * t
+        angle = t * fma(fma(fma(t7, square, t5), square, t3), square, t1)
+        angle = _reflect(across < down, half_turn / 2, angle)
+        angle = _reflect(dx < 0, half_turn, angle)
+        angle = _reflect(dy < 0, period, angle)
+
+        position = angle - 0.25 + where(angle < 0.25, zeros() + period, 0)
+        even_pair, magnitude = truncate(position + 0.5), sqrt(fma(dx, dx, dy * dy))
+        odd_share = 2 * magnitude * absolute(position - to_float(even_pair))
+        store(pairs, (EVEN, n), even_pair)
+        store(pairs, (ODD, n), truncate(position))
+        store(shares, (EVEN, n), magnitude - odd_share)
+        store(shares, (ODD, n), odd_share)

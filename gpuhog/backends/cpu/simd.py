@@ -1,0 +1,203 @@
+"""Explicit vectors for Numba, as wide as this processor's registers.
+
+A vector holds LANES float32 or int32 values. Arithmetic, bit operations and comparisons work lane by lane, and a
+scalar operand is repeated. LLVM turns them into AVX-512, AVX2, SSE or NEON. Nothing is fused or reordered unless it
+is written with `fma`, so a discrete choice never depends on the compiler.
+
+Loads and stores take contiguous arrays, check no bounds and may run past the end of a row: callers leave room. If an
+array's last axis is LANES long, its index is left out, which makes the distance between vectors a constant.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+Vector = Any
+
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+HAS_MASKS = "+avx512f" in _FEATURES
+"""Whether any instruction can skip lanes. If not, `where` is slow unless one of its values is 0."""
+
+LANES = 16 if HAS_MASKS else 8
+_LANE_NUMBER = ir.IntType(32)
+
+
+class VectorType(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Vector({dtype})")
+
+
+FLOATS, INTS, MASK = VectorType(types.float32), VectorType(types.int32), VectorType(types.boolean)
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: VectorType) -> None:
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), LANES))
+
+
+def _repeat(builder: Any, scalar: Any) -> Any:
+    blank = ir.Constant(ir.VectorType(scalar.type, LANES), None)
+    first = builder.insert_element(blank, scalar, _LANE_NUMBER(0))
+    return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(_LANE_NUMBER, LANES), None))
+
+
+def _operands(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
+    """The values as vectors of the same type as the first vector among them."""
+    dtype = _vector_among(kinds).dtype
+    return [
+        value if isinstance(kind, VectorType) else _repeat(builder, context.cast(builder, value, kind, dtype))
+        for kind, value in zip(kinds, values, strict=True)
+    ]
+
+
+def _vector_among(kinds: Any) -> Any:
+    """The one vector type among some operands; None if there is none, they differ, or another is no number."""
+    vectors = {kind for kind in kinds if not isinstance(kind, types.Number)}
+    return vectors.pop() if len(vectors) == 1 and vectors <= {FLOATS, INTS, MASK} else None
+
+
+def _operator(functions: list[Any], emit: Callable[..., Any], result: VectorType | None = None) -> None:
+    def typer(_: Any) -> Any:
+        return lambda a, b: (vector := _vector_among([a, b])) and (result or vector)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        floats = _vector_among(signature.args) == FLOATS
+        return emit(builder, floats, *_operands(context, builder, signature.args, values))
+
+    for function in functions:
+        type_callable(function)(typer)
+        for kinds in [(VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType)]:
+            lower_builtin(function, *kinds)(lower)
+
+
+def _comparison(symbol: str) -> Callable[..., Any]:
+    return lambda builder, floats, a, b: (builder.fcmp_ordered if floats else builder.icmp_signed)(symbol, a, b)
+
+
+_operator([operator.add, operator.iadd], lambda emit, floats, a, b: emit.fadd(a, b) if floats else emit.add(a, b))
+_operator([operator.sub], lambda emit, floats, a, b: emit.fsub(a, b) if floats else emit.sub(a, b))
+_operator([operator.mul], lambda emit, floats, a, b: emit.fmul(a, b) if floats else emit.mul(a, b))
+_operator([operator.truediv], lambda emit, _, a, b: emit.fdiv(a, b))
+_operator([operator.and_], lambda emit, _, a, b: emit.and_(a, b))
+_operator([operator.lshift], lambda emit, _, a, b: emit.shl(a, b))
+_operator([operator.rshift], lambda emit, _, a, b: emit.lshr(a, b))  # shifts zeros in
+_operator([operator.lt], _comparison("<"), MASK)
+_operator([operator.gt], _comparison(">"), MASK)
+_operator([operator.eq], _comparison("=="), MASK)
+
+
+def _call(builder: Any, name: str, *values: Any) -> Any:
+    kind = ir.FunctionType(values[0].type, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32"), values)
+
+
+def _unary(takes: VectorType, gives: VectorType, emit: Callable[..., Any]) -> Any:
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return emit(builder, values[0], context.get_value_type(gives))
+
+    return intrinsic(lambda _, vector: (gives(takes), lower) if vector == takes else None)
+
+
+sqrt = _unary(FLOATS, FLOATS, lambda builder, value, _: _call(builder, "sqrt", value))
+absolute = _unary(FLOATS, FLOATS, lambda builder, value, _: _call(builder, "fabs", value))
+truncate = _unary(FLOATS, INTS, ir.IRBuilder.fptosi)
+to_float = _unary(INTS, FLOATS, ir.IRBuilder.sitofp)
+bits = _unary(FLOATS, INTS, ir.IRBuilder.bitcast)
+
+
+@intrinsic
+def zeros(_: Any) -> Any:
+    return FLOATS(), lambda context, *_: context.get_constant_null(FLOATS)
+
+
+@intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, in one instruction where there is one."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _call(builder, "fmuladd", *_operands(context, builder, signature.args, values))
+
+    return FLOATS(a, b, c), lower
+
+
+@intrinsic
+def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(values[0], *_operands(context, builder, signature.args[1:], values[1:]))
+
+    return _vector_among([chosen, otherwise])(MASK, chosen, otherwise), lower
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any, pointee: Any) -> Any:
+    """The address of `array[index]`, the first two arguments, as a pointer to `pointee`."""
+    (array_type, index_type), (array, index) = signature.args[:2], values[:2]
+    if isinstance(index_type, types.BaseTuple):
+        indices = zip(cgutils.unpack_tuple(builder, index), index_type, strict=True)
+    else:
+        indices = zip([index], [index_type], strict=True)
+    offsets = [context.cast(builder, value, kind, types.intp) for value, kind in indices]
+    array = context.make_array(array_type)(context, builder, array)
+    shape = cgutils.unpack_tuple(builder, array.shape)
+    if len(offsets) == len(shape) - 1:
+        offsets, shape = [*offsets, offsets[0].type(0)], [*shape[:-1], offsets[0].type(LANES)]
+    position = offsets[0]
+    for offset, side in zip(offsets[1:], shape[1:], strict=True):
+        position = builder.add(builder.mul(position, side), offset)
+    return builder.bitcast(builder.gep(array.data, [position]), pointee.as_pointer())
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """The LANES values from `array[index]` on."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        return builder.load(_address(context, builder, signature, values, vector), align=4)
+
+    return VectorType(array.dtype)(array, index), lower
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, signature, values, values[2].type), align=4)
+
+    return types.void(array, index, VectorType(array.dtype)), lower
+
+
+@intrinsic
+def gather(_: Any, array: Any, start: Any, offsets: Any) -> Any:
+    """The four bytes at `array[start + offset]` for each offset, as an int32."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        element, vector = context.get_data_type(array.dtype), context.get_value_type(INTS)
+        base = _address(context, builder, signature, values, element)
+        addresses = builder.gep(base, [values[2]], source_etype=element)
+        addresses.type = ir.VectorType(base.type, LANES)  # llvmlite does not know that a vector of offsets does this
+        addresses = builder.bitcast(addresses, ir.VectorType(vector.element.as_pointer(), LANES))
+        arguments = [addresses, _LANE_NUMBER(1), _repeat(builder, cgutils.true_bit), ir.Constant(vector, None)]
+        kind = ir.FunctionType(vector, [argument.type for argument in arguments])
+        name = f"llvm.masked.gather.v{LANES}i32.v{LANES}p0"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+    return INTS(array, start, INTS), lower
+
+
+@intrinsic(prefer_literal=True)
+def registers(_: Any, count: Any) -> Any:
+    """`count` vectors of zeros, to be indexed. They stay in registers if every loop over them has a constant length."""
+
+    def lower(context: Any, builder: Any, *_: Any) -> Any:
+        storage = cgutils.alloca_once(builder, ir.ArrayType(context.get_value_type(FLOATS), count.literal_value))
+        builder.store(ir.Constant(storage.type.pointee, None), storage)
+        return cgutils.gep_inbounds(builder, storage, 0, 0)
+
+    return types.CPointer(FLOATS)(count), lower

@@ -1,0 +1,96 @@
+"""The little that the host code needs from a GPU, and CuPy's way of providing it."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+import numpy as np
+
+from gpuhog.errors import DeviceError, install_command
+
+DeviceArray = Any
+"""Has `shape`, `dtype`, `strides`, `flags.c_contiguous`, `data.ptr`, `reshape`, `copy` and basic slicing."""
+
+Function = Callable[[tuple[int], tuple[int], Sequence[Any]], None]
+"""A compiled kernel, called with its grid, its block and its arguments."""
+
+
+class Runtime(Protocol):
+    """One GPU. Work is queued in order on the calling thread's stream; only `wait` and `download` wait for it."""
+
+    name: str
+    array_type: type
+
+    def active(self) -> AbstractContextManager[Any]:
+        """The context in which the other methods are called."""
+
+    def free_bytes(self) -> int: ...
+
+    def empty(self, shape: tuple[int, ...], dtype: type) -> DeviceArray: ...
+
+    def share(self, array: Any) -> DeviceArray:
+        """Another library's array on this GPU, through DLPack."""
+
+    def upload(self, array: np.ndarray) -> DeviceArray:
+        """A copy of a contiguous array, which must not change until the next wait."""
+
+    def download(self, array: DeviceArray, out: np.ndarray | None = None) -> np.ndarray: ...
+
+    def wait(self) -> None: ...
+
+    def compile(self, source: str, name: str) -> Function: ...
+
+
+class NoGpuError(DeviceError):
+    """CuPy, the driver or the GPU is absent, as opposed to present and failing."""
+
+
+class CupyRuntime:
+    def __init__(self, number: int) -> None:
+        try:
+            import cupy
+        except ImportError as error:
+            raise NoGpuError(
+                f"CuPy cannot be imported ({error}). With an NVIDIA GPU, {install_command('cu13')}, "
+                "or take [cu12] if nvidia-smi shows CUDA 12"
+            ) from error
+        try:
+            count = cupy.cuda.runtime.getDeviceCount()
+        except RuntimeError as error:
+            raise NoGpuError(
+                f"CUDA finds no GPU ({error}). Install an NVIDIA driver as new as CuPy's CUDA version, and start "
+                'worker processes with "spawn": CUDA does not survive a fork'
+            ) from error
+        if number >= count:
+            raise DeviceError(f"there is no cuda:{number}: this machine's GPUs are cuda:0 to cuda:{count - 1}")
+        self._cupy, self._number = cupy, number
+        self.name = f"cuda:{number} ({cupy.cuda.runtime.getDeviceProperties(number)['name'].decode()})"
+        self.array_type: type = cupy.ndarray
+
+    def active(self) -> AbstractContextManager[Any]:
+        return self._cupy.cuda.Device(self._number)
+
+    def free_bytes(self) -> int:
+        return self._cupy.cuda.runtime.memGetInfo()[0] + self._cupy.get_default_memory_pool().free_bytes()
+
+    def empty(self, shape: tuple[int, ...], dtype: type) -> DeviceArray:
+        return self._cupy.empty(shape, dtype)
+
+    def share(self, array: Any) -> DeviceArray:
+        return self._cupy.from_dlpack(array)
+
+    def upload(self, array: np.ndarray) -> DeviceArray:
+        return self._cupy.asarray(array)
+
+    def download(self, array: DeviceArray, out: np.ndarray | None = None) -> np.ndarray:
+        return array.get(out=out)
+
+    def wait(self) -> None:
+        self._cupy.cuda.get_current_stream().synchronize()
+
+    def compile(self, source: str, name: str) -> Function:
+        return self._cupy.RawModule(code=source, options=("--std=c++17",)).get_function(name)
+
+
+def open_runtime(number: int) -> Runtime:
+    return CupyRuntime(number)

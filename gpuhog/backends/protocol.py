@@ -1,0 +1,90 @@
+"""What a back end does, and the data that it takes and gives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhog.geometry import Plan
+
+Array = Any
+"""A NumPy array or, for a GPU back end, also an array on its device."""
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """A linear model: a window's score is `weights @ descriptor + bias`."""
+
+    weights: NDArray[np.float32]
+    bias: float
+
+    @classmethod
+    def checked(cls, weights: Any, bias: Any, length: int) -> "Template":
+        """A private, read-only copy of a model for descriptors of `length` values."""
+        with np.errstate(over="ignore"):
+            vector = np.append(weights, bias).astype(np.float32)
+        if np.size(weights) != length or np.size(bias) != 1:
+            raise ValueError(
+                f"the descriptor needs {length} weights and one bias, not {np.size(weights)} and {np.size(bias)}: "
+                "use the window, cells and bins that the model was trained with"
+            )
+        if not np.isfinite(vector).all():
+            raise ValueError("the model's weights hold NaN or infinity: train it again")
+        vector.flags.writeable = False
+        return cls(vector[:-1], float(vector[-1]))
+
+
+class Job(NamedTuple):
+    """An 8-bit image shaped (height, width, 1 or 3), and its plan."""
+
+    image: Array
+    plan: Plan
+
+
+class Hits(NamedTuple):
+    """The windows of one plan that reached a threshold, by ascending number, and their scores."""
+
+    windows: NDArray[np.int64]
+    scores: NDArray[np.float32]
+
+    @classmethod
+    def above(cls, threshold: float, scores: NDArray[np.float32], first_window: int) -> "Hits":
+        chosen = np.flatnonzero(scores >= float32_ceiling(threshold))
+        return cls(chosen + first_window, scores[chosen])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Hits"]) -> "Hits":
+        windows, scores = zip(cls(np.empty(0, np.int64), np.empty(0, np.float32)), *parts, strict=True)
+        return cls(np.concatenate(windows), np.concatenate(scores))
+
+
+def float32_ceiling(threshold: float) -> np.float32:
+    """The float32 that lets through the same float32 scores as `threshold` does."""
+    nearest = np.float32(min(max(threshold, -3e38), 3e38))
+    return nearest if float(nearest) >= threshold else np.nextafter(nearest, np.float32(np.inf))
+
+
+class Backend(Protocol):
+    """The arithmetic. Callers have checked the values, and results do not depend on how work is batched."""
+
+    @property
+    def name(self) -> str:
+        """The device, for people: "cpu (2 threads)"."""
+
+    @property
+    def batch_pixels(self) -> int:
+        """How many pixels of input keep this back end busy."""
+
+    def adopt(self, array: Any) -> Array:
+        """A caller's array as one that this back end reads, sharing its memory."""
+
+    def snapshot(self, image: Array) -> Array:
+        """A copy that waits for its batch, safe from a caller who reuses the buffer."""
+
+    def describe(self, images: Array, plan: Plan) -> Array:
+        """(image, height, width, 1 or 3) uint8 to (image, window, value) float32, where the images live."""
+
+    def detect(self, jobs: Sequence[Job], template: Template, threshold: float) -> list[Hits]:
+        """Each job's windows that score `threshold` or more. The plans share one lattice and channel order."""

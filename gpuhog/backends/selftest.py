@@ -1,0 +1,33 @@
+"""A quick comparison of a back end with the reference."""
+
+import numpy as np
+
+from gpuhog.backends.protocol import Backend, Job, Template
+from gpuhog.backends.reference import ReferenceBackend
+from gpuhog.errors import DeviceError
+from gpuhog.geometry import DalalTriggs, plan_pyramid
+
+FEATURE_TOLERANCE = 1e-4
+SCORE_TOLERANCE = 1e-3
+
+
+def compare_with_reference(backend: Backend) -> tuple[float, float]:
+    """The largest errors in features and in scores on a small pyramid. Raises if either is too large."""
+    descriptor = DalalTriggs((128, 64), (8, 8), (16, 16), (8, 8), 9, signed=False, gamma=True, sigma=None, clip=0.2)
+    random = np.random.default_rng(0)
+    image = random.integers(0, 256, (150, 141, 3), np.uint8)
+    template = Template.checked(random.normal(0, 0.05, descriptor.length), 0.0, descriptor.length)
+    plan = plan_pyramid(descriptor, (150, 141), (8, 8), (8, 8), (1.0, 1.2))
+
+    both = (backend, ReferenceBackend())
+    features = [each.describe(image[None], plan) for each in both]
+    hits = [each.detect([Job(image, plan)], template, -np.inf)[0] for each in both]
+    feature_error = float(np.abs(features[0] - features[1]).max())
+    same_windows = np.array_equal(hits[0].windows, hits[1].windows)
+    score_error = float(np.abs(hits[0].scores - hits[1].scores).max()) if same_windows else np.inf
+    if not (feature_error <= FEATURE_TOLERANCE and score_error <= SCORE_TOLERANCE):
+        raise DeviceError(
+            f"{backend.name} is off the reference by {feature_error:.1e} in features and {score_error:.1e} in "
+            "scores: use another device, and report this with the output of `gpuhog check`"
+        )
+    return feature_error, score_error

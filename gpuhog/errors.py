@@ -1,0 +1,48 @@
+"""The errors that gpuhog raises beside `ValueError`, and the checks that every layer makes on numbers."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+Size = tuple[int, int]
+"""(height, width), or (y, x)."""
+
+
+class DeviceError(RuntimeError):
+    """A device that was asked for cannot be used. The message gives the cause and the remedy."""
+
+
+class MissingDependencyError(ImportError):
+    """An optional package is needed. The message gives the command that installs it."""
+
+
+def install_command(extra: str) -> str:
+    """How to add an optional part of gpuhog."""
+    return f'run `pip install ".[{extra}]"` in the gpuhog checkout'
+
+
+def whole_number(name: str, value: Any, minimum: int = 1) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < minimum:
+        raise ValueError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
+    return int(value)
+
+
+def whole_pair(name: str, value: Any, minimum: int = 1) -> Size:
+    """Two whole numbers; a single one stands for both."""
+    pair = list(value) if isinstance(value, tuple | list | np.ndarray) and np.ndim(value) == 1 else [value, value]
+    try:
+        first, second = (whole_number(name, side, minimum) for side in pair)
+    except ValueError:
+        raise ValueError(f"{name} must be one or two whole numbers of at least {minimum}, not {value!r}") from None
+    return first, second
+
+
+def real_number(name: str, value: Any, above: float | None = None) -> float:
+    """Any number but NaN or, given `above`, a finite number greater than that."""
+    if not isinstance(value, numbers.Real) or math.isnan(value):
+        raise ValueError(f"{name} must be a number, not {value!r}")
+    if above is not None and not above < float(value) < math.inf:
+        raise ValueError(f"{name} must be a finite number greater than {above:g}, not {value!r}")
+    return float(value)

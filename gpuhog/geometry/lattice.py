@@ -1,0 +1,55 @@
+"""Where the blocks of overlapping windows lie, so that each is computed once."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from gpuhog.errors import Size
+from gpuhog.geometry.descriptor import DalalTriggs
+
+
+@dataclass(frozen=True)
+class Lattice:
+    """The blocks of windows that lie `stride` pixels apart.
+
+    Along an axis, block k of window n is lattice point `n * window_step + k * block_step`, and lattice point p
+    starts `p * pitch` pixels after the first window. The methods take numbers or arrays.
+    """
+
+    descriptor: DalalTriggs
+    stride: Size
+
+    @classmethod
+    def of_one_window(cls, descriptor: DalalTriggs) -> "Lattice":
+        y, x = (descriptor.block_stride[a] if descriptor.blocks[a] > 1 else descriptor.block[a] for a in (0, 1))
+        return cls(descriptor, (y, x))
+
+    @cached_property
+    def pitch(self) -> Size:
+        steps = zip(self.stride, self.descriptor.block_stride, self.descriptor.blocks, strict=True)
+        y, x = (math.gcd(stride, step) if blocks > 1 else stride for stride, step, blocks in steps)
+        return y, x
+
+    @cached_property
+    def window_step(self) -> Size:
+        return self.stride[0] // self.pitch[0], self.stride[1] // self.pitch[1]
+
+    @cached_property
+    def block_step(self) -> Size:
+        y, x = (self.descriptor.block_stride[a] // self.pitch[a] if self.descriptor.blocks[a] > 1 else 1 for a in (0, 1))
+        return y, x
+
+    @property
+    def saves_work(self) -> bool:
+        """Whether filling the lattice is cheaper than computing each window alone. At a stride of 63 it is not."""
+        close = all(stride <= 2 * side for stride, side in zip(self.stride, self.descriptor.window, strict=True))
+        return close and math.prod(self.window_step) <= math.prod(self.descriptor.blocks)
+
+    def points(self, windows: Any, axis: int) -> Any:
+        """The lattice points under a run of windows."""
+        return (windows - 1) * self.window_step[axis] + (self.descriptor.blocks[axis] - 1) * self.block_step[axis] + 1
+
+    def pixels(self, windows: Any, axis: int) -> Any:
+        """The pixels under a run of windows."""
+        return (windows - 1) * self.stride[axis] + self.descriptor.window[axis]

@@ -1,0 +1,187 @@
+"""The plan for one size of image: its pyramid levels, how each is resampled, and which windows are wanted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhog.errors import Size
+from gpuhog.geometry.descriptor import DalalTriggs
+from gpuhog.geometry.lattice import Lattice
+
+MAX_SIDE = 1 << 20
+MAX_IMAGE_PIXELS = 1 << 29
+MAX_LEVELS = 1000
+MAX_PYRAMID_PIXELS = 1 << 33
+MAX_WINDOWS = 1 << 28
+
+SCAN = np.dtype(
+    [
+        ("level", "i4"),
+        ("y", "i4"),  # the first window's corner in the level; negative in the padding
+        ("x", "i4"),
+        ("rows", "i4"),  # of windows
+        ("columns", "i4"),
+        ("row_taps", "i4"),  # index in Plan.taps of the row above the first window
+        ("column_taps", "i4"),  # and of the column to its left
+        ("tie_column", "i4"),  # from this pixel column on, counted from x, channel ties go the other way
+        ("first_window", "i4"),  # a plan's windows are numbered scan by scan, row by row
+    ]
+)
+"""A regular grid of windows on one level: the unit of work of every back end."""
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Everything that a back end needs to know about an image, its pixels aside.
+
+    `taps` has one entry for each row and each column of each padded level, and so holds both the resizing and the
+    mirrored border. Entry `i << 8 | a` blends source pixels i and i + 1 with weights 256 - a and a. Where a is 0,
+    pixel i + 1 may not exist. `bgr` gives the order of the channels, which decides ties between them.
+    """
+
+    lattice: Lattice
+    level_sizes: NDArray[np.int64]
+    taps: NDArray[np.int32]
+    scans: NDArray[np.void]
+    bgr: bool
+
+    @property
+    def window_count(self) -> int:
+        return int(self.scans["rows"] @ self.scans["columns"])
+
+    def locate(self, windows: NDArray[np.integer]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+        """The level of each numbered window, and its corner (y, x) in that level."""
+        scans = self.scans[np.searchsorted(self.scans["first_window"], windows, side="right") - 1]
+        steps = np.column_stack(np.divmod(windows - scans["first_window"], scans["columns"]))
+        return scans["level"], np.column_stack([scans["y"], scans["x"]]) + steps * self.lattice.stride
+
+    def bands(self, max_blocks: int) -> NDArray[np.void]:
+        """The same windows in the same order, with scans cut into bands of rows that hold about `max_blocks` blocks.
+
+        Neighbouring bands repeat the blocks that their windows share, so none is made thinner than a window.
+        """
+        lattice, scans = self.lattice, self.scans
+        lattice_rows = np.maximum(max_blocks // lattice.points(scans["columns"], 1), lattice.points(1, 0))
+        counts = -(-scans["rows"] // np.maximum(lattice_rows // lattice.window_step[0], 1))
+        if (counts == 1).all():
+            return scans
+        bands = np.repeat(scans, counts)
+        rows, parts, part = bands["rows"].astype(np.int64), np.repeat(counts, counts), ranks(counts)
+        first_row = rows * part // parts
+        bands["rows"] = rows * (part + 1) // parts - first_row
+        bands["y"] += first_row * lattice.stride[0]
+        bands["row_taps"] += first_row * lattice.stride[0]
+        bands["first_window"] += first_row * bands["columns"]
+        return bands
+
+
+def ranks(counts: NDArray[np.integer]) -> NDArray[np.int64]:
+    """0 to count - 1 for each count in turn: [2, 3] gives [0, 1, 0, 1, 2]."""
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
+def level_size(image: Size, scale: float) -> Size:
+    return round(image[0] / scale), round(image[1] / scale)
+
+
+@lru_cache(maxsize=32)
+def plan_pyramid(
+    descriptor: DalalTriggs,
+    image: Size,
+    stride: Size,
+    padding: Size = (0, 0),
+    scales: tuple[float, ...] = (1.0,),
+    bgr: bool = False,
+) -> Plan:
+    """Every window of the image shrunk by each of `scales` and padded on all sides. A level too small has none."""
+    sizes = _checked_sizes(image, [level_size(image, scale) for scale in scales], padding)
+    stride = min(stride[0], 4 * MAX_SIDE), min(stride[1], 4 * MAX_SIDE)  # one window either way; this fits an int32
+    counts = np.maximum((sizes + 2 * np.array(padding) - descriptor.window) // stride + 1, 0) * (sizes > 0)
+    totals = counts.prod(axis=1)
+    if totals.sum() > MAX_WINDOWS:
+        raise ValueError(
+            f"{totals.sum():,} windows in one image are past the limit of {MAX_WINDOWS:,}: "
+            "use a larger stride, scale step or smallest size"
+        )
+    lattice = Lattice(descriptor, stride)
+    if lattice.saves_work:
+        levels = np.flatnonzero(totals)
+        corners, counts = np.zeros((len(levels), 2), np.int64), counts[levels]
+    else:
+        lattice, levels = Lattice.of_one_window(descriptor), np.repeat(np.arange(len(sizes)), totals)
+        corners = np.column_stack(np.divmod(ranks(totals), counts[levels, 1])) * stride
+        counts = np.ones_like(corners)
+    return _plan(lattice, image, sizes, padding, levels, corners - padding, counts, bgr)
+
+
+def plan_positions(descriptor: DalalTriggs, image: Size, corners: NDArray[np.int64], padding: Size, bgr: bool) -> Plan:
+    """The windows with the given (y, x) corners, in that order. Each must lie inside the padded image."""
+    sizes = _checked_sizes(image, [image], padding)
+    if not inside(descriptor, image, corners, padding).all():
+        raise ValueError(f"a window lies outside the image of {image[0]}x{image[1]} pixels and its padding")
+    levels = np.zeros(len(corners), np.int64)
+    return _plan(Lattice.of_one_window(descriptor), image, sizes, padding, levels, corners, np.ones_like(corners), bgr)
+
+
+def inside(descriptor: DalalTriggs, image: Size, corners: NDArray[np.int64], padding: Size) -> NDArray[np.bool_]:
+    """Which of the windows with the given (y, x) corners lie wholly in the padded image."""
+    last = np.add(image, padding) - descriptor.window
+    return np.all((corners >= np.negative(padding)) & (corners <= last), axis=1)
+
+
+def _checked_sizes(image: Size, sizes: Sequence[Size], padding: Size) -> NDArray[np.int64]:
+    if max(image) > MAX_SIDE or image[0] * image[1] > MAX_IMAGE_PIXELS:
+        raise ValueError(
+            f"an image of {image[0]}x{image[1]} pixels is past the limit of {MAX_SIDE:,} a side and "
+            f"{MAX_IMAGE_PIXELS:,} in all: cut it into tiles"
+        )
+    padded = [(height + 2 * padding[0], width + 2 * padding[1]) for height, width in sizes]
+    longest, pixels = max(map(max, padded), default=0), sum(height * width for height, width in padded)
+    if longest > 2 * MAX_SIDE or pixels > MAX_PYRAMID_PIXELS:
+        raise ValueError(
+            f"the image's pyramid would have {pixels:,} pixels and sides up to {longest:,}, past the limit of "
+            f"{MAX_PYRAMID_PIXELS:,} and {2 * MAX_SIDE:,}: use a larger smallest size or scale step, or less padding"
+        )
+    return np.array(sizes, np.int64).reshape(-1, 2)
+
+
+def _plan(
+    lattice: Lattice,
+    image: Size,
+    sizes: NDArray[np.int64],
+    padding: Size,
+    levels: NDArray[np.integer],
+    corners: NDArray[np.int64],
+    counts: NDArray[np.int64],
+    bgr: bool,
+) -> Plan:
+    border = np.add(padding, 1)  # a gradient reads one pixel further
+    taps = [_taps(image[axis], np.maximum(sizes[:, axis], 1), border[axis]) for axis in (0, 1)]
+    lengths = np.array([len(level) for axis in taps for level in axis], np.int64)
+    starts = (np.cumsum(lengths) - lengths).reshape(2, -1).T
+    padded_widths = sizes[levels, 1] + 2 * padding[1]
+    totals = counts.prod(axis=1)
+
+    scans = np.zeros(len(levels), SCAN)
+    scans["level"] = levels
+    scans["y"], scans["x"] = corners.T
+    scans["rows"], scans["columns"] = counts.T
+    scans["row_taps"], scans["column_taps"] = (starts[levels] + corners + padding).T
+    # OpenCV takes four columns at a time, and its loop over those left over breaks ties the other way.
+    scans["tie_column"] = padded_widths // 4 * 4 - padding[1] - corners[:, 1]
+    scans["first_window"] = np.cumsum(totals) - totals
+    return Plan(lattice, sizes, np.concatenate([np.empty(0, np.int32), *taps[0], *taps[1]]), scans, bgr)
+
+
+def _taps(source: int, targets: NDArray[np.int64], border: int) -> list[NDArray[np.int32]]:
+    """For each target length, the taps of OpenCV's INTER_LINEAR_EXACT with a mirrored border: c b | a b c."""
+    tables = []
+    for target in targets.tolist():
+        centre = (1 / (target / source)) * np.arange(0.5, target) - 0.5
+        taps = np.rint(256 * centre).astype(np.int32).clip(0, 256 * (source - 1))
+        there_and_back = np.concatenate([taps, taps[-2:0:-1]])
+        tables.append(there_and_back.take(np.arange(-border, target + border), mode="wrap"))
+    return tables

@@ -1,0 +1,78 @@
+// The same blocks as blocks_fused.cu, in three plain steps through global memory, for geometries that do not fit its
+// registers.
+//
+// A tile is THREADS consecutive items of one scan, with a thread for each: pixels in `store_votes`, cells of blocks
+// in `sum_cells`, and blocks in `normalise_blocks`. Neighbouring threads take neighbouring columns.
+#include "votes.cuh"
+
+__device__ __forceinline__ int pixel_rows(const Scan& scan) { return (scan.lattice_rows - 1) * PITCH_Y + BLOCK_Y; }
+__device__ __forceinline__ int pixel_columns(const Scan& scan) { return (scan.lattice_columns - 1) * PITCH_X + BLOCK_X; }
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+store_votes(Vote* __restrict__ votes, const Pixel* __restrict__ pixels, const int* __restrict__ taps,
+            const Scan* __restrict__ scans, const int* __restrict__ first_tiles, int count) {
+  const Tile tile = own_tile(first_tiles, count);
+  const Scan scan = scans[tile.row];
+  const int n = tile.number * THREADS + threadIdx.x, y = n / pixel_columns(scan), x = n % pixel_columns(scan);
+  if (y >= pixel_rows(scan)) return;
+
+  const int* row = taps + scan.row_taps + y + 1;
+  const int* column = taps + scan.column_taps + x + 1;
+  unsigned left[CHANNELS], right[CHANNELS], above[CHANNELS], below[CHANNELS];
+  resample(pixels, scan, unpack_tap(row[0]), unpack_tap(column[-1]), left);
+  resample(pixels, scan, unpack_tap(row[0]), unpack_tap(column[1]), right);
+  resample(pixels, scan, unpack_tap(row[-1]), unpack_tap(column[0]), above);
+  resample(pixels, scan, unpack_tap(row[1]), unpack_tap(column[0]), below);
+  float dx[CHANNELS], dy[CHANNELS];
+  for (int c = 0; c < CHANNELS; c++) {
+    dx[c] = brightness(right[c]) - brightness(left[c]);
+    dy[c] = brightness(below[c]) - brightness(above[c]);
+  }
+  votes[scan.votes + n] = vote(dx, dy, x >= scan.tie_column);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+sum_cells(float* __restrict__ blocks, const Vote* __restrict__ votes, const float* __restrict__ row_weights,
+          const float* __restrict__ column_weights, const Scan* __restrict__ scans,
+          const int* __restrict__ first_tiles, int count) {
+  const Tile tile = own_tile(first_tiles, count);
+  const Scan scan = scans[tile.row];
+  const int n = tile.number * THREADS + threadIdx.x, stride = scan.lattice_columns;
+  const int x = n % stride, cell = n / stride % (CELLS_X * CELLS_Y), y = n / stride / (CELLS_X * CELLS_Y);
+  if (y >= scan.lattice_rows) return;
+
+  const int cell_x = cell / CELLS_Y, cell_y = cell % CELLS_Y;
+  const Vote* corner = votes + scan.votes + y * PITCH_Y * pixel_columns(scan) + x * PITCH_X;
+  float* histogram = blocks + scan.blocks + (y * BLOCK_LENGTH + cell * BINS) * stride + x;
+  for (int bin = 0; bin < BINS; bin++) histogram[bin * stride] = 0;
+  for (int i = max(cell_y * CELL_Y - CELL_Y / 2, 0); i < BLOCK_Y && counts_toward(i, cell_y, CELL_Y); i++)
+    for (int j = max(cell_x * CELL_X - CELL_X / 2, 0); j < BLOCK_X && counts_toward(j, cell_x, CELL_X); j++) {
+      const Vote vote = corner[i * pixel_columns(scan) + j];
+      const float weight = vote.magnitude * row_weights[cell_y * BLOCK_Y + i] * column_weights[cell_x * BLOCK_X + j];
+      const float lower = floorf(vote.position), upper_share = weight * (vote.position - lower);
+      histogram[((int)lower + BINS) % BINS * stride] += weight - upper_share;
+      histogram[((int)lower + 1) % BINS * stride] += upper_share;
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+normalise_blocks(float* __restrict__ blocks, float clip, const Scan* __restrict__ scans,
+                 const int* __restrict__ first_tiles, int count) {
+  const Tile tile = own_tile(first_tiles, count);
+  const Scan scan = scans[tile.row];
+  const int n = tile.number * THREADS + threadIdx.x, stride = scan.lattice_columns;
+  if (n / stride >= scan.lattice_rows) return;
+
+  float* block = blocks + scan.blocks + n / stride * BLOCK_LENGTH * stride + n % stride;
+  float energy = 0, clipped_energy = 0;
+#pragma unroll 4
+  for (int k = 0; k < BLOCK_LENGTH; k++) energy += block[k * stride] * block[k * stride];
+  const float scale = first_scale(energy);
+#pragma unroll 4
+  for (int k = 0; k < BLOCK_LENGTH; k++) {
+    const float value = block[k * stride] = fminf(block[k * stride] * scale, clip);
+    clipped_energy += value * value;
+  }
+#pragma unroll 4
+  for (int k = 0; k < BLOCK_LENGTH; k++) block[k * stride] *= second_scale(clipped_energy);
+}

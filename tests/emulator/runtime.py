@@ -1,0 +1,126 @@
+"""A stand-in for a GPU, as strict as one: its arrays are not NumPy's, and work happens only when someone waits."""
+
+import contextlib
+import ctypes
+import threading
+import weakref
+from types import SimpleNamespace
+
+import numpy as np
+
+from tests.emulator.compiler import library
+
+
+class DeviceArray:
+    """What the host may know of an array on a device. Only kernels and copies see the values."""
+
+    def __init__(self, memory, runtime):
+        self._memory, self._runtime = memory, runtime
+        self.shape, self.ndim, self.dtype = memory.shape, memory.ndim, memory.dtype
+        self.strides, self.flags = memory.strides, memory.flags
+        self.data = SimpleNamespace(ptr=memory.ctypes.data)
+
+    def __getitem__(self, index):
+        return DeviceArray(self._memory[index], self._runtime)
+
+    def __len__(self):
+        return self.shape[0]
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("a device array does not turn into a NumPy array by itself")
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def reshape(self, *shape):
+        return DeviceArray(np.reshape(self._memory, shape, copy=False), self._runtime)
+
+    def transpose(self, *axes):
+        return DeviceArray(self._memory.transpose(*axes), self._runtime)
+
+    def copy(self):
+        with self._runtime.active():
+            return self._runtime.upload(self._memory)
+
+
+class EmulatedRuntime:
+    """`order` is 0 to run blocks, warps and lanes forward, 1 for backward, and more for a scrambled order."""
+
+    name = "cuda:0 (emulator)"
+    array_type = DeviceArray
+
+    def __init__(self, build="fused", order=2, capacity=1 << 32):
+        self.build, self.order, self.capacity = build, order, capacity
+        self.used = self.peak = 0
+        self.launches, self.downloads = [], 0
+        self._stream = []
+        self._lock, self._depth = threading.RLock(), 0
+
+    @contextlib.contextmanager
+    def active(self):
+        with self._lock:
+            self._depth += 1
+            try:
+                yield
+            finally:
+                self._depth -= 1
+
+    def free_bytes(self):
+        return self.capacity - self.used
+
+    def empty(self, shape, dtype):
+        assert self._depth, "the device is not active"
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        if size > self.free_bytes():
+            raise MemoryError(f"{size} bytes are wanted and {self.free_bytes()} are free")
+        storage = bytearray(b"\xff" * size)  # NaN, or -1
+        memory = np.frombuffer(storage, dtype)
+        weakref.finalize(memory, self._free, storage)
+        self.used += size
+        self.peak = max(self.peak, self.used)
+        return DeviceArray(memory.reshape(shape), self)
+
+    def _free(self, storage):
+        """As in CuPy's pool, work already queued may still use freed memory, and later work may not."""
+        self.used -= len(storage)
+        self._stream.append(lambda: np.frombuffer(storage, np.uint8).fill(255))
+
+    def share(self, array):
+        return array.__dlpack__()
+
+    def upload(self, array):
+        target = self.empty(array.shape, array.dtype)
+        address, size = target.data.ptr, array.nbytes
+        self._stream.append(lambda: ctypes.memmove(address, array.tobytes(), size))
+        return target
+
+    def download(self, array, out=None):
+        self.wait()
+        self.downloads += 1
+        out = np.empty(array.shape, array.dtype) if out is None else out
+        assert (out.shape, out.dtype, out.flags.c_contiguous) == (array.shape, array.dtype, True)
+        np.copyto(out, array._memory)
+        return out
+
+    def wait(self):
+        with self._lock:
+            while self._stream:
+                self._stream.pop(0)()
+
+    def compile(self, source, name):
+        launch = library(source, self.build)[f"launch_{name}"]
+        launch.restype = ctypes.c_char_p
+
+        def function(grid, block, arguments):
+            assert self._depth, "the device is not active"
+            values = [np.array(np.uintp(a.data.ptr) if isinstance(a, DeviceArray) else a) for a in arguments]
+
+            def run():
+                pointers = (ctypes.c_void_p * len(values))(*[value.ctypes.data for value in values])
+                if error := launch(*grid, *block, self.order, pointers):
+                    raise RuntimeError(f"{name}: {error.decode()}")
+
+            self.launches.append(name)
+            self._stream.append(run)
+
+        return function
