@@ -1,6 +1,6 @@
 """The arithmetic, on one of several devices. Numba and CuPy are imported only when their back end is chosen."""
 
-from gpuhog.backends.choice import DEVICES, check_device, choose
+from gpuhog.backends.choice import DEVICES, check_device, choose, usable_threads
 from gpuhog.backends.protocol import Array, Backend, Hits, Job, Template
 
-__all__ = ["DEVICES", "Array", "Backend", "Hits", "Job", "Template", "check_device", "choose"]
+__all__ = ["DEVICES", "Array", "Backend", "Hits", "Job", "Template", "check_device", "choose", "usable_threads"]

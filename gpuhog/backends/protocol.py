@@ -42,6 +42,9 @@ class Job(NamedTuple):
     image: Array
     plan: Plan
 
+    def area(self) -> int:
+        return self.image.shape[0] * self.image.shape[1]
+
 
 class Hits(NamedTuple):
     """The windows of one plan that reached a threshold, by ascending number, and their scores."""

@@ -37,7 +37,9 @@ class Lattice:
 
     @cached_property
     def block_step(self) -> Size:
-        y, x = (self.descriptor.block_stride[a] // self.pitch[a] if self.descriptor.blocks[a] > 1 else 1 for a in (0, 1))
+        y, x = (
+            self.descriptor.block_stride[a] // self.pitch[a] if self.descriptor.blocks[a] > 1 else 1 for a in (0, 1)
+        )
         return y, x
 
     @property

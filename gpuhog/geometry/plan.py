@@ -1,8 +1,9 @@
 """The plan for one size of image: its pyramid levels, how each is resampled, and which windows are wanted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,9 +55,19 @@ class Plan:
 
     def locate(self, windows: NDArray[np.integer]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         """The level of each numbered window, and its corner (y, x) in that level."""
+        scans = self.only(windows).scans
+        return scans["level"], np.column_stack([scans["y"], scans["x"]]).astype(np.int64)
+
+    def only(self, windows: NDArray[np.integer]) -> "Plan":
+        """The plan for just the numbered windows, in the order given."""
         scans = self.scans[np.searchsorted(self.scans["first_window"], windows, side="right") - 1]
-        steps = np.column_stack(np.divmod(windows - scans["first_window"], scans["columns"]))
-        return scans["level"], np.column_stack([scans["y"], scans["x"]]) + steps * self.lattice.stride
+        row, column = np.divmod(windows - scans["first_window"], scans["columns"])
+        for name in ("y", "row_taps"):
+            scans[name] += row * self.lattice.stride[0]
+        for name, sign in (("x", 1), ("column_taps", 1), ("tie_column", -1)):
+            scans[name] += sign * column * self.lattice.stride[1]
+        scans["rows"], scans["columns"], scans["first_window"] = 1, 1, np.arange(len(scans))
+        return replace(self, lattice=Lattice.of_one_window(self.lattice.descriptor), scans=scans)
 
     def bands(self, max_blocks: int) -> NDArray[np.void]:
         """The same windows in the same order, with scans cut into bands of rows that hold about `max_blocks` blocks.
@@ -81,6 +92,11 @@ class Plan:
 def ranks(counts: NDArray[np.integer]) -> NDArray[np.int64]:
     """0 to count - 1 for each count in turn: [2, 3] gives [0, 1, 0, 1, 2]."""
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
+def tie_column(padded_width: Any) -> Any:
+    """OpenCV takes four columns at a time. Its loop over those left over, from here on, breaks ties the other way."""
+    return padded_width // 4 * 4
 
 
 def level_size(image: Size, scale: float) -> Size:
@@ -170,8 +186,7 @@ def _plan(
     scans["y"], scans["x"] = corners.T
     scans["rows"], scans["columns"] = counts.T
     scans["row_taps"], scans["column_taps"] = (starts[levels] + corners + padding).T
-    # OpenCV takes four columns at a time, and its loop over those left over breaks ties the other way.
-    scans["tie_column"] = padded_widths // 4 * 4 - padding[1] - corners[:, 1]
+    scans["tie_column"] = tie_column(padded_widths) - padding[1] - corners[:, 1]
     scans["first_window"] = np.cumsum(totals) - totals
     return Plan(lattice, sizes, np.concatenate([np.empty(0, np.int32), *taps[0], *taps[1]]), scans, bgr)
 

@@ -43,7 +43,9 @@ def library(source, build):
         path.parent.mkdir(exist_ok=True)
         unfinished = path.with_suffix(f".{os.getpid()}")
         environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}  # slows the compiler
-        subprocess.run([*command, "-x", "c++", "-", "-o", unfinished], input=text, text=True, check=True, env=environment)
+        subprocess.run(
+            [*command, "-x", "c++", "-", "-o", unfinished], input=text, text=True, check=True, env=environment
+        )
         unfinished.replace(path)
     return ctypes.PyDLL(str(path))  # keeps the GIL, since the scheduler's state is global
 

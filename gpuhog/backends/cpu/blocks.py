@@ -134,7 +134,9 @@ def compute_blocks(
             if y < 0:
                 continue
             vote_row(above, middle, below, table, lanes, constants, pairs, shares)
-            _sum_across(pairs, shares, offsets, groups(count, LANES), constants.column_weights, row_sums[y % block_height])
+            _sum_across(
+                pairs, shares, offsets, groups(count, LANES), constants.column_weights, row_sums[y % block_height]
+            )
             top = y + 1 - block_height
             if top >= 0 and top % pitch_y == 0:
                 for vector in range(groups(count, LANES)):

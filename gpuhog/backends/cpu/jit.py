@@ -9,14 +9,14 @@ from gpuhog.backends.cpu.simd import LANES
 from gpuhog.geometry import Lattice, Size
 
 inner: Any = numba.njit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
-"""For a function that only kernels call and that allocates nothing. Counting references would cost more than its work."""
+"""For a function that only kernels call and that allocates nothing, so that it need not count references."""
 
 outer: Any = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
 """For one that allocates."""
 
 
 class Constants(NamedTuple):
-    """A lattice and its descriptor as plain values. Nothing is compiled for one geometry, so a new one starts at once."""
+    """A lattice and its descriptor as plain values. They are arguments, so a new geometry needs no compiling."""
 
     block: Size
     blocks: Size

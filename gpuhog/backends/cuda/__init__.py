@@ -49,7 +49,9 @@ class CudaBackend:
         runtime, length = self.runtime, plan.lattice.descriptor.length
         launcher, to_host = self._launcher(plan.lattice, images.shape[3]), isinstance(images, np.ndarray)
         with runtime.active():
-            features = (np.empty if to_host else runtime.empty)((images.shape[0] * plan.window_count, length), np.float32)
+            features = (np.empty if to_host else runtime.empty)(
+                (images.shape[0] * plan.window_count, length), np.float32
+            )
             if features.shape[0]:
                 for piece in compute_blocks(launcher, [Stack(images, plan)], self._budget(), 4 * length * to_host):
                     rows = features[int(piece.scans["first_window"][0]) :][: int(piece.window_counts.sum())]

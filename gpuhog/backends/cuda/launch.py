@@ -50,7 +50,8 @@ class Launcher:
             if not isinstance(value, float | np.float32 if dtype is np.float32 else int):
                 raise TypeError(f"{parameter.name} must be a C {parameter.type}, not {value!r}")
             return dtype(value)  # raises if an integer does not fit
-        if not isinstance(value, self.runtime.array_type) or value.dtype != dtype or not value.flags.c_contiguous:
+        on_device = isinstance(value, self.runtime.array_type)
+        if not on_device or value.dtype != dtype or not value.flags.c_contiguous:
             raise TypeError(f"{parameter.name} must be a contiguous device array of {np.dtype(dtype)}")
         if parameter.type in _FLOAT_GROUPS:
             if value.shape[-1] != count or value.data.ptr % (4 * count):

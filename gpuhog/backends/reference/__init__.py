@@ -7,7 +7,8 @@ import numpy as np
 from gpuhog.backends.host import HostBackend
 from gpuhog.backends.protocol import Hits, Job, Template
 from gpuhog.backends.reference import formulas
-from gpuhog.geometry import Plan
+from gpuhog.geometry import DalalTriggs, Plan, Size
+from gpuhog.geometry.plan import tie_column
 
 _BAND_PIXELS = 1 << 20
 
@@ -34,6 +35,14 @@ class ReferenceBackend(HostBackend):
             )
             for image, plan in jobs
         ]
+
+
+def pixel_votes(bgr: np.ndarray, descriptor: DalalTriggs, before: Size, after: Size) -> tuple[np.ndarray, np.ndarray]:
+    """The two shares and the two bins of each pixel of a padded image."""
+    padded = np.pad(bgr, [(before[0] + 1, after[0] + 1), (before[1] + 1, after[1] + 1), (0, 0)], mode="reflect")
+    dx, dy = formulas.gradients(padded, descriptor.gamma, tie_column(padded.shape[1] - 2))
+    lower, *shares = formulas.votes(dx, dy, descriptor)
+    return np.dstack(shares), np.dstack([lower, (lower + 1) % descriptor.bins])
 
 
 def _windows(image: np.ndarray, plan: Plan) -> Iterator[tuple[int, np.ndarray]]:

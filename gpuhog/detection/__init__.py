@@ -1,0 +1,6 @@
+"""Finding objects: scan the pyramid with a model, and keep one box for each."""
+
+from gpuhog.detection.detector import Detector
+from gpuhog.detection.search import Detections, Search
+
+__all__ = ["Detections", "Detector", "Search"]

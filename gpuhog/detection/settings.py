@@ -1,0 +1,59 @@
+"""What a user can choose about a search."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from gpuhog.errors import real_number, whole_pair
+from gpuhog.geometry import MAX_LEVELS, Size, level_size
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A model stores one of these as its defaults. docs/detection.md describes the fields."""
+
+    threshold: float
+    min_size: float
+    max_size: float | None
+    scale_step: float
+    stride: Size
+    overlap: float
+    padding: Size | None
+
+    def __post_init__(self) -> None:
+        checked = {
+            "threshold": real_number("threshold", self.threshold),
+            "min_size": real_number("min_size", self.min_size, above=1),
+            "max_size": None if self.max_size in (None, math.inf) else real_number("max_size", self.max_size, above=1),
+            "scale_step": real_number("scale_step", self.scale_step, above=1),
+            "stride": whole_pair("stride", self.stride),
+            "overlap": real_number("overlap", self.overlap),
+            "padding": None if self.padding is None else whole_pair("padding", self.padding, minimum=0),
+        }
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+        if not 0 <= self.overlap <= 1:
+            raise ValueError(f"overlap must lie in 0..1, not {self.overlap:g}")
+        if self.max_size is not None and self.max_size < self.min_size:
+            raise ValueError(f"max_size, {self.max_size:g}, is below min_size, {self.min_size:g}: lower min_size too")
+
+    def updated(self, **changes: Any) -> "Settings":
+        """These settings with the changes that are not None."""
+        names = [field.name for field in fields(self)]
+        if unknown := changes.keys() - names:
+            raise TypeError(f"{', '.join(sorted(unknown))}: no such setting; there are {', '.join(names)}")
+        return replace(self, **{name: value for name, value in changes.items() if value is not None})
+
+    def scales(self, image: Size, target: tuple[float, float]) -> tuple[float, ...]:
+        """How much to shrink an image, level by level, so that each wanted object is once of the `target` size."""
+        scales: list[float] = []
+        scale, largest = self.min_size / target[0], (self.max_size or math.inf) / target[0] * (1 + 1e-9)
+        while scale <= largest and all(a >= int(b) for a, b in zip(level_size(image, scale), target, strict=True)):
+            if len(scales) == MAX_LEVELS:
+                raise ValueError(
+                    f"a scale_step of {self.scale_step} makes more than the limit of {MAX_LEVELS} pyramid levels: "
+                    "use a larger one, or a narrower range of sizes"
+                )
+            scales.append(scale)
+            scale *= self.scale_step
+        return tuple(scales)

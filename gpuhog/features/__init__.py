@@ -1,0 +1,5 @@
+"""Descriptors of images and windows: check the input, plan, call a back end."""
+
+from gpuhog.features.hog import HOG
+
+__all__ = ["HOG"]

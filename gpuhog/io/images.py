@@ -1,0 +1,132 @@
+"""Image files as upright arrays that keep all their bits."""
+
+import io
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
+
+from gpuhog.io import atomic
+
+_IMAGE_NAME = re.compile(r".*\.(avif|bmp|gif|hei[cf]|j2k|jfif|jp2|jpe|jpe?g|p[bgnp]m|png|tiff?|webp)", re.I | re.S)
+MAX_PIXELS = 178_956_970
+"""Where Pillow refuses a file."""
+
+_PLAIN_MODES = ("L", "RGB", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
+
+
+class UnreadableImageError(ValueError):
+    """The message says why, without naming the file."""
+
+
+class Frame(NamedTuple):
+    pixels: np.ndarray
+    number: int | None  # from 0, in a file that has several
+
+
+def find(folder: str) -> Iterator[str]:
+    """The images at any depth, by name, without hidden ones. A folder that cannot be listed stands for itself."""
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except OSError:
+        yield folder
+        return
+    for entry in entries:
+        if entry.name.startswith("."):
+            continue
+        if entry.is_dir():
+            if not Path(folder).resolve().is_relative_to(Path(entry).resolve()):  # a link back up would never end
+                yield from find(entry.path)
+        elif _IMAGE_NAME.fullmatch(entry.name):
+            yield entry.path
+
+
+def read_frames(path: str) -> Iterator[Frame]:
+    """Each page or frame of a file, as (height, width[, channels])."""
+    try:
+        yield from _deep_tiff_frames(path) if _is_deep_tiff(path) else _pillow_frames(path)
+    except UnidentifiedImageError as error:
+        empty = Path(path).stat().st_size == 0
+        cause = (
+            "the file is empty"
+            if empty
+            else "the file is damaged, or no image that Pillow reads: save it as JPEG or PNG"
+        )
+        raise UnreadableImageError(cause) from error
+    except Image.DecompressionBombError as error:
+        raise UnreadableImageError(
+            f"the image is past the limit of {MAX_PIXELS:,} pixels: cut it into tiles"
+        ) from error
+    except Exception as error:  # decoders raise nearly every type on damaged data
+        raise UnreadableImageError(
+            getattr(error, "strerror", None) or f"the image cannot be decoded: {error}"
+        ) from error
+
+
+def _pillow_frames(path: str) -> Iterator[Frame]:
+    with Image.open(path) as image:
+        count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)  # a camera's extra pictures are previews
+        for number in range(count):
+            image.seek(number)
+            if count == 1 and image.format == "PNG" and image.mode in ("RGB", "RGBA") and "16" in str(image.tile[0][3]):
+                pixels = _deep_png(path, image)
+            else:
+                pixels = np.asarray(image if image.mode in _PLAIN_MODES else image.convert("RGBA"))
+            # Pillow turns a TIFF as it loads it, and then drops the tag.
+            orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+            yield Frame(_upright(pixels, orientation), number if count > 1 else None)
+
+
+def _deep_png(path: str, image: Image.Image) -> np.ndarray:
+    """Pillow keeps only the high bytes of 16-bit colour. Told that they are little-endian, it keeps the low ones."""
+    with Image.open(path) as again:
+        layout = str(again.tile[0].args)
+        again.tile = [again.tile[0]._replace(args="RGBA" if layout == "LA;16B" else layout.replace("16B", "16L"))]
+        high, low = np.asarray(image).astype(np.uint16) << 8, np.asarray(again)
+    return high[..., 0] | low[..., 1] if layout == "LA;16B" else high | low
+
+
+def _is_deep_tiff(path: str) -> bool:
+    """Whether this is a TIFF that Pillow would cut to 8 bits, or refuse."""
+    with Path(path).open("rb") as file:
+        if file.read(4) not in TiffImagePlugin.PREFIXES:
+            return False
+    import tifffile
+
+    with tifffile.TiffFile(path) as tiff:
+        page = tiff.pages.first
+        several_channels = page.samplesperpixel > 1
+        return page.bitspersample > (8 if several_channels else 32) or page.samplesperpixel == 2
+
+
+def _deep_tiff_frames(path: str) -> Iterator[Frame]:
+    import tifffile
+
+    with tifffile.TiffFile(path) as tiff:
+        for number in range(len(tiff.pages)):
+            page = tiff.pages.get(number).aspage()
+            if page.imagelength * page.imagewidth > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            if page.photometric not in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB):
+                raise ValueError("a TIFF of this depth must be grey or RGB")
+            pixels = np.moveaxis(page.asarray(), 0, -1) if page.axes.startswith("S") else page.asarray()
+            yield Frame(_upright(pixels, page.tags.valueof("Orientation", 1)), number if len(tiff.pages) > 1 else None)
+
+
+def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Undo an EXIF orientation."""
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(0, 1)
+    return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+
+
+def write(path: Path, picture: Image.Image) -> None:
+    """As JPEG if the name says so, and otherwise as PNG."""
+    encoded = io.BytesIO()
+    picture.save(encoded, "JPEG" if path.suffix.lower() in (".jpg", ".jpeg") else "PNG", quality=92)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    atomic.write_bytes(path, encoded.getvalue())

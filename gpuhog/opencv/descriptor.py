@@ -1,0 +1,234 @@
+"""`HOGDescriptor`, with the names, defaults and results of OpenCV 4's."""
+
+import math
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuhog.backends import Job, Template, check_device, choose
+from gpuhog.backends.reference import pixel_votes
+from gpuhog.errors import MissingDependencyError, real_number, whole_pair
+from gpuhog.geometry import MAX_LEVELS, Plan, Size, inside, level_size, plan_positions, plan_pyramid
+from gpuhog.io import opencv_file
+from gpuhog.io.opencv_file import PARAMETER_NAMES, Parameters
+from gpuhog.opencv.grouping import group_by_mean_shift, group_similar
+
+Found = tuple[np.ndarray, np.ndarray] | tuple[tuple[()], tuple[()]]
+"""OpenCV gives two empty tuples where there is nothing."""
+
+_SMALL_IMAGE = 1 << 16
+"""Pixels for which a trip to a GPU takes longer than the work."""
+
+
+def _parameter(name: str) -> Any:
+    return property(lambda self: getattr(self._parameters, name))
+
+
+class HOGDescriptor:
+    """Takes no arguments, a file name, or `winSize, blockSize, blockStride, cellSize, nbins` and what may follow.
+
+    As in OpenCV 4, gamma correction is on with no arguments, and off by default once sizes are given.
+    """
+
+    L2Hys = 0
+    DEFAULT_NLEVELS = 64
+
+    winSize = _parameter("winSize")
+    blockSize = _parameter("blockSize")
+    blockStride = _parameter("blockStride")
+    cellSize = _parameter("cellSize")
+    nbins = _parameter("nbins")
+    derivAperture = _parameter("derivAperture")
+    winSigma = _parameter("winSigma")
+    histogramNormType = _parameter("histogramNormType")
+    L2HysThreshold = _parameter("L2HysThreshold")
+    gammaCorrection = _parameter("gammaCorrection")
+    nlevels = _parameter("nlevels")
+    signedGradient = _parameter("signedGradient")
+
+    def __init__(self, *args: Any, device: str = "auto", threads: int | None = None, **kwargs: Any) -> None:
+        check_device(device, threads)
+        self.device, self.threads = device, threads
+        values = [*args, *kwargs.values()]
+        if not values:
+            self._parameters = Parameters(gammaCorrection=True)
+        elif len(values) == 1 and isinstance(values[0], str | os.PathLike):
+            self.load(values[0])
+        else:
+            named = {name.removeprefix("_"): value for name, value in kwargs.items()}
+            if missing := [name for name in PARAMETER_NAMES[len(args) : 5] if name not in named]:
+                raise ValueError(f"give all of {', '.join(PARAMETER_NAMES[:5])}, or none: {missing[0]} is missing")
+            self._parameters = Parameters(*args, **named)
+
+    @property
+    def svmDetector(self) -> np.ndarray | tuple[()]:
+        return self._parameters.svm_detector.copy() if len(self._parameters.svm_detector) else ()
+
+    @staticmethod
+    def getDefaultPeopleDetector() -> np.ndarray:
+        """OpenCV's weights for a 64x128 window, from an installed OpenCV."""
+        return _opencv_weights("getDefaultPeopleDetector")
+
+    @staticmethod
+    def getDaimlerPeopleDetector() -> np.ndarray:
+        """OpenCV's weights for a 48x96 window, from an installed OpenCV."""
+        return _opencv_weights("getDaimlerPeopleDetector")
+
+    def getDescriptorSize(self) -> int:
+        return self._parameters.descriptor().length
+
+    def getWinSigma(self) -> float | None:
+        return self._parameters.descriptor().sigma
+
+    def checkDetectorSize(self) -> bool:
+        """Always true, since a detector of the wrong size is never installed."""
+        return True
+
+    def setSVMDetector(self, svmdetector: Any) -> None:
+        """The weights in descriptor order, perhaps followed by a bias that is added."""
+        with np.errstate(over="ignore"):
+            self._parameters = replace(self._parameters, svm_detector=np.array(svmdetector, np.float32).ravel())
+
+    def save(self, filename: str | os.PathLike[str], objname: str = "") -> None:
+        opencv_file.write(Path(filename), self._parameters, objname)
+
+    def load(self, filename: str | os.PathLike[str], objname: str = "") -> bool:
+        self._parameters = opencv_file.read(Path(filename), objname)
+        return True
+
+    def compute(self, img: Any, winStride: Any = None, padding: Any = None, locations: Any = None) -> np.ndarray:
+        """The descriptors of all windows, or of those at the (x, y) `locations`, as one flat array."""
+        image = _image(img)
+        plan, usable = self._plan(image, winStride, padding, locations)
+        if usable is None:
+            self._parameters.descriptor().window_grid(image.shape[:2], *self._steps(winStride, padding, self.cellSize))
+        backend = choose(self.device, self.threads, small_job=Job(image, plan).area() < _SMALL_IMAGE)
+        features = backend.describe(image[None], plan)[0]
+        if usable is None or usable.all():
+            return features.ravel()
+        with_gaps = np.zeros((len(usable), features.shape[1]), np.float32)
+        with_gaps[usable] = features
+        return with_gaps.ravel()
+
+    def computeGradient(
+        self, img: Any, grad: Any = None, angleOfs: Any = None, paddingTL: Any = None, paddingBR: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each pixel's two shares of its gradient, and their two bins. `grad` and `angleOfs` are not written to."""
+        shares, bins = pixel_votes(_image(img), self._parameters.descriptor(), _padding(paddingTL), _padding(paddingBR))
+        return shares.astype(np.float32), bins.astype(np.min_scalar_type(self.nbins - 1))
+
+    def detect(
+        self, img: Any, hitThreshold: float = 0, winStride: Any = None, padding: Any = None, searchLocations: Any = None
+    ) -> Found:
+        """The (x, y) corners and the scores of the windows that reach `hitThreshold`, at the image's own scale."""
+        image = _image(img)
+        _, corners, scores = self._hits(image, self._plan(image, winStride, padding, searchLocations)[0], hitThreshold)
+        return _found(corners, scores)
+
+    def detectMultiScale(
+        self,
+        img: Any,
+        hitThreshold: float = 0,
+        winStride: Any = None,
+        padding: Any = None,
+        scale: float = 1.05,
+        groupThreshold: float = 2.0,
+        useMeanshiftGrouping: bool = False,
+    ) -> Found:
+        """Grouped (x, y, width, height) boxes over the pyramid, and their weights."""
+        image, group_threshold = _image(img), real_number("groupThreshold", groupThreshold, above=-math.inf)
+        size, scales = image.shape[:2], self._scales(image.shape[:2], real_number("scale", scale))
+        stride, pad = self._steps(winStride, padding, self.blockStride)
+        plan = plan_pyramid(self._parameters.descriptor(), size, stride, pad, scales, bgr=True)
+        levels, corners, scores = self._hits(image, plan, hitThreshold)
+        hit_scales = np.array(scales)[levels]
+        windows = np.hstack([corners, np.broadcast_to(self.winSize, corners.shape)])
+        boxes = np.rint(windows * hit_scales[:, None]).astype(np.int64)
+        if useMeanshiftGrouping:
+            boxes, scores = group_by_mean_shift(boxes, scores, hit_scales, self.winSize, group_threshold)
+        else:
+            boxes, scores = group_similar(boxes, scores, int(group_threshold))
+        low, high = np.maximum(boxes[:, :2], 0), np.minimum(boxes[:, :2] + boxes[:, 2:], size[::-1])
+        visible = np.all(high > low, axis=1)
+        return _found(np.hstack([low, high - low])[visible], scores[visible])
+
+    def _steps(self, win_stride: Any, padding: Any, default_stride: Size) -> tuple[Size, Size]:
+        """The stride and the padding that OpenCV would use, as (y, x)."""
+        unset = win_stride is None or np.array_equal(win_stride, (0, 0))
+        stride, wanted = whole_pair("winStride", default_stride if unset else win_stride)[::-1], _padding(padding)
+        pitches = map(math.gcd, stride, self.blockStride[::-1])
+        # OpenCV rounds up with a bit mask, also where the pitch is no power of two. Its features depend on that.
+        y, x = ((side + pitch - 1) & -pitch for side, pitch in zip(wanted, pitches, strict=True))
+        return stride, (y, x)
+
+    def _plan(self, image: np.ndarray, win_stride: Any, padding: Any, locations: Any) -> tuple[Plan, np.ndarray | None]:
+        """One level's plan and, if locations are given, which of them it holds."""
+        descriptor, size = self._parameters.descriptor(), image.shape[:2]
+        stride, pad = self._steps(win_stride, padding, self.cellSize)
+        if locations is None or not len(locations):
+            return plan_pyramid(descriptor, size, stride, pad, bgr=True), None
+        points = np.asarray(locations)
+        if points.dtype.kind not in "iu" or points.shape[-1] != 2:
+            raise ValueError("locations must be (x, y) pairs of whole numbers")
+        corners = points.reshape(-1, 2)[:, ::-1].astype(np.int64)
+        usable = inside(descriptor, size, corners, pad)
+        return plan_positions(descriptor, size, corners[usable], pad, bgr=True), usable
+
+    def _scales(self, size: Size, step: float) -> tuple[float, ...]:
+        scales, (width, height) = [1.0], self.winSize
+        while step > 1 and len(scales) < self.nlevels:
+            level = level_size(size, scales[-1] * step)
+            if level[0] < height or level[1] < width:
+                break
+            if len(scales) == MAX_LEVELS:
+                raise ValueError(f"scale {step} makes more than the limit of {MAX_LEVELS} levels: use a larger one")
+            scales.append(scales[-1] * step)
+        return tuple(scales)
+
+    def _hits(self, image: np.ndarray, plan: Plan, threshold: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Levels, (x, y) corners and scores."""
+        threshold, job = real_number("hitThreshold", threshold), Job(image, plan)
+        if not len(self._parameters.svm_detector):
+            return np.empty(0, int), np.empty((0, 2), int), np.empty(0)
+        backend = choose(self.device, self.threads, small_job=job.area() < _SMALL_IMAGE)
+        windows, scores = backend.detect([job], Template(*self._parameters.weights_and_bias()), threshold)[0]
+        levels, corners = plan.locate(windows)
+        return levels, corners[:, ::-1], scores.astype(np.float64)
+
+
+def _image(img: Any) -> np.ndarray:
+    if img is None:
+        raise ValueError("the image is None, which cv2.imread gives for a file that it cannot read")
+    image = np.asarray(img)
+    if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,)) or not image.size:
+        raise ValueError(
+            f"the image must be uint8, grey or BGR, and not empty; this is {image.dtype} shaped {image.shape}. "
+            "Convert it, or use gpuhog.HOG or gpuhog.Detector, which take other types"
+        )
+    return np.atleast_3d(image)
+
+
+def _padding(padding: Any) -> Size:
+    """(x, y) as (y, x). A negative padding is none."""
+    x, y = whole_pair("padding", 0 if padding is None else padding, minimum=-(2**31))
+    return max(y, 0), max(x, 0)
+
+
+def _found(places: np.ndarray, scores: np.ndarray) -> Found:
+    return (places.astype(np.int32, order="C"), scores) if len(scores) else ((), ())
+
+
+def _opencv_weights(method: str) -> np.ndarray:
+    try:
+        import cv2
+
+        return getattr(cv2.HOGDescriptor, method)()
+    except (ImportError, AttributeError) as error:
+        raise MissingDependencyError(
+            f"{method}() gives OpenCV's trained weights, which gpuhog does not copy, and no installed OpenCV has them. "
+            'Use gpuhog\'s own model, gpuhog.Detector.load("person"), or run '
+            '`pip install "opencv-python-headless<5"`'
+        ) from error
