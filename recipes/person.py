@@ -1,7 +1,6 @@
 """Train the built-in person model: python recipes/person.py DATA gpuhog/models/person.safetensors
 
-DATA holds people/crops and backgrounds, which docs/models.md describes. The scenes that the model is measured on play
-no part here: every constant comes from the literature or from the crops.
+DATA holds people/crops and backgrounds. docs/models.md describes them, and says how the constants were chosen.
 """
 
 import sys
@@ -9,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from PIL import Image, ImageFilter
 from sklearn.svm import LinearSVC
 
 from gpuhog import HOG, Detector
@@ -19,8 +19,10 @@ MARGIN = 16  # between the window and the edge of a crop
 HEIGHT = 96  # of the person in the window
 WIDTH = 0.41 * HEIGHT  # a pedestrian's mean shape: Dollar, Wojek, Schiele and Perona, 2012
 BOX = (32 - WIDTH / 2, 64 - HEIGHT / 2, 32 + WIDTH / 2, 64 + HEIGHT / 2)
-C = 0.01  # Dalal and Triggs, 2005
-ROUNDS = 4
+C = 0.003
+OVERLAP = 0.65
+HARD_ROUNDS = 3
+NEGATIVES_PER_PHOTO = 8
 FALSE_BOXES_PER_MEGAPIXEL = 0.5
 
 
@@ -28,39 +30,60 @@ def read_folder(folder: Path) -> list[np.ndarray]:
     return [next(images.read_frames(path)).pixels for path in images.find(str(folder))]
 
 
-def positives(crops: Sequence[np.ndarray]) -> np.ndarray:
-    """The middle window of each crop and of its mirror image, with its real neighbours as in a scan."""
-    return np.array([DESCRIPTOR.windows(view, MARGIN)[1, 1] for crop in crops for view in (crop, crop[:, ::-1])])
+def jittered(crop: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Shifted and scaled by as much as a person can fall between two windows of a scan."""
+    scale, middle = np.exp(random.uniform(-0.03, 0.03)), np.array(crop.shape[1::-1]) / 2
+    x, y = middle * (1 - scale) + random.uniform(-3, 3, 2)
+    picture = Image.fromarray(crop)
+    matrix = (scale, 0, x, 0, scale, y)
+    return np.asarray(picture.transform(picture.size, Image.Transform.AFFINE, matrix, Image.Resampling.BICUBIC))
+
+
+def sharpened(crop: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """The crops are softer than the levels of a pyramid. Left so, the model would learn that sharp means background."""
+    return np.asarray(Image.fromarray(crop).filter(ImageFilter.UnsharpMask(1, int(random.uniform(50, 200)), 0)))
+
+
+def positives(crops: Sequence[np.ndarray], random: np.random.Generator) -> np.ndarray:
+    """The middle window of each view of each crop, with its real neighbours as in a scan."""
+    views = [view for crop in crops for view in (crop, crop[:, ::-1])]
+    views += [jittered(view, random) for view in views]
+    views = [sharpened(view, random) if random.random() < 0.5 else view for view in views]
+    return np.array([DESCRIPTOR.windows(view, MARGIN)[1, 1] for view in views])
 
 
 def negatives(
-    detector: Detector, photos: Sequence[np.ndarray], most: int, seen: set[tuple[int, int]], random: np.random.Generator
+    detector: Detector, photo: np.ndarray, taken: set[int], random: np.random.Generator, limbs: bool = False
 ) -> np.ndarray:
-    """The features of at most `most` new hits in each photo, drawn at random. They are added to `seen`."""
-    search, features = detector.search(), []
-    for photo in photos:
-        job = search.prepare(photo)
-        [hits] = search.backend.detect([job], search.model.template, detector.settings.threshold)
-        new = [window for window in random.permutation(hits.windows).tolist() if (id(photo), window) not in seen][:most]
-        seen.update((id(photo), window) for window in new)
-        features.append(search.backend.describe(job.image[None], job.plan.only(np.array(new, int)))[0])
-    return np.concatenate(features)
+    """The features of a photo's best-scoring windows inside the SVM's margin that are not yet `taken`.
+
+    With `limbs`, the photo is a crop, and the windows are those that hold only a part of its person.
+    """
+    search = (detector.replace(min_size=36, max_size=66) if limbs else detector.replace(min_size=80)).search()
+    job = search.prepare(photo)
+    [hits] = search.backend.detect([job], search.model.template, -1)
+    ranked = hits.windows[np.lexsort([random.random(len(hits.scores)), -hits.scores])]
+    if limbs:
+        levels, corners = job.plan.locate(ranked)
+        middles = (corners + np.divide(DESCRIPTOR.window, 2)) / job.plan.level_sizes[levels]
+        ranked = ranked[np.all(np.abs(middles - 0.5) * photo.shape[:2] < (HEIGHT / 2, 16), axis=1)]
+    new = ranked[~np.isin(ranked, list(taken))][:NEGATIVES_PER_PHOTO]
+    taken.update(new.tolist())
+    return search.backend.describe(job.image[None], job.plan.only(new))[0]
 
 
 def train(crops: Sequence[np.ndarray], backgrounds: Sequence[np.ndarray]) -> Detector:
-    random, seen = np.random.default_rng(0), set()
-    features = [positives(crops)]
-    mirrored = [photo[:, ::-1] for photo in backgrounds]
-    detector = Detector(DESCRIPTOR, np.zeros(DESCRIPTOR.length), box=BOX)  # every window is a hit, so negatives start random
-    for _ in range(ROUNDS + 1):
-        miner = detector.replace(threshold=-1, min_size=HEIGHT * 2 / 3)
-        features.append(negatives(miner, [*backgrounds, *mirrored], 20, seen, random))
-        # A window of less than half the person's height holds a limb or a torso: the commonest false box near people.
-        features.append(negatives(miner.replace(min_size=HEIGHT / 3, max_size=HEIGHT * 0.45), crops, 2, seen, random))
+    random = np.random.default_rng(0)
+    features = [positives(crops, random)]
+    mines = [(view, set[int](), False) for photo in backgrounds for view in (photo, photo[:, ::-1])]
+    mines += [(crop, set[int](), True) for crop in crops]
+    detector = Detector(DESCRIPTOR, np.zeros(DESCRIPTOR.length), box=BOX)  # all ties, so the first negatives are random
+    for _ in range(1 + HARD_ROUNDS):
+        features += [negatives(detector, photo, taken, random, limbs) for photo, taken, limbs in mines]
         labels = np.arange(sum(map(len, features))) < len(features[0])
-        svm = LinearSVC(C=C, intercept_scaling=10, dual=True, max_iter=5000, random_state=0)
+        svm = LinearSVC(C=C, class_weight={True: 0.5, False: 1}, intercept_scaling=10, dual=True, random_state=0)
         svm.fit(np.concatenate(features), labels)
-        detector = Detector.from_estimator(svm, DESCRIPTOR, box=BOX, label="person")
+        detector = Detector.from_estimator(svm, DESCRIPTOR, box=BOX, label="person", overlap=OVERLAP)
         print(f"{labels.sum()} positives, {(~labels).sum()} negatives", file=sys.stderr)
     return detector
 

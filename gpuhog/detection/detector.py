@@ -20,8 +20,8 @@ from gpuhog.streaming import batches
 class Detector:
     """A linear model slid over an image pyramid. Safe to share between threads, and to pickle.
 
-    Wherever `**settings` appears, it takes `threshold`, `min_size`, `max_size`, `scale_step`, `stride`, `overlap`
-    and `padding`. One that is left out, or None, keeps the model's default.
+    Wherever `**settings` appears, it takes `threshold`, `min_size`, `max_size`, `scale_step`, `stride`, `overlap`,
+    `padding` and `smooth`. One that is left out, or None, keeps the model's default.
     """
 
     def __init__(

@@ -15,7 +15,6 @@ from gpuhog.geometry import Size
 from gpuhog.io import opencv_file, tensor_file
 
 FORMAT_VERSION = 1
-_RESIZE_RULE = "linear_exact"
 
 Box = tuple[float, float, float, float]
 
@@ -39,7 +38,7 @@ class Model:
         x1, y1, x2, y2 = corners.tolist() if corners.shape == (4,) else [np.nan] * 4
         if not (0 <= x1 <= x2 - 1 <= width - 1 and 0 <= y1 <= y2 - 1 <= height - 1):
             raise ValueError(f"box must be (x1, y1, x2, y2) inside the window, {width} wide and {height} high: {box!r}")
-        defaults = Settings(0.0, max(y2 - y1, 2), None, 1.05, hog.descriptor.block_stride, 0.5, None)
+        defaults = Settings(0.0, max(y2 - y1, 2), None, 1.05, hog.descriptor.block_stride, 0.5, None, True)
         template = Template.checked(weights, bias, hog.length)
         return cls(hog, template, str(label), (x1, y1, x2, y2), defaults.updated(**settings))
 
@@ -58,7 +57,6 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         description = {
             "hog": self.hog.to_data(),
-            "resize": _RESIZE_RULE,
             "label": self.label,
             "box": self.box,
             "settings": asdict(self.settings),
@@ -86,4 +84,4 @@ class Model:
         if not len(stored.svm_detector):
             raise ValueError(f"{path} holds a descriptor but no weights: call setSVMDetector before saving it")
         descriptor = stored.descriptor()
-        return cls.checked(HOG(descriptor), *stored.weights_and_bias(), "object", None)
+        return cls.checked(HOG(descriptor), *stored.weights_and_bias(), "object", None, smooth=False)

@@ -37,7 +37,8 @@ class Search:
         pixels = model.hog.prepare(image, self.backend)
         size, padding = pixels.shape[:2], settings.padding or model.edge_padding(settings.stride)
         scales = settings.scales(size, model.object_size)
-        return Job(pixels, plan_pyramid(model.hog.descriptor, size, settings.stride, padding, scales))
+        plan = plan_pyramid(model.hog.descriptor, size, settings.stride, padding, scales, smooth=settings.smooth)
+        return Job(pixels, plan)
 
     def run(self, jobs: Sequence[Job]) -> list[Detections]:
         hits = self.backend.detect(jobs, self.model.template, self.model.settings.threshold) if jobs else []

@@ -19,6 +19,7 @@ class Settings:
     stride: Size
     overlap: float
     padding: Size | None
+    smooth: bool
 
     def __post_init__(self) -> None:
         checked = {
@@ -29,6 +30,7 @@ class Settings:
             "stride": whole_pair("stride", self.stride),
             "overlap": real_number("overlap", self.overlap),
             "padding": None if self.padding is None else whole_pair("padding", self.padding, minimum=0),
+            "smooth": bool(self.smooth),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)

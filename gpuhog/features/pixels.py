@@ -86,5 +86,7 @@ def _top_bits(images: Array) -> Array:
 
 def _grey(rgb: Array) -> Array:
     """BT.601 luma, rounded as `cv2.cvtColor` rounds it."""
-    weighted: Array = sum(rgb[..., c : c + 1].astype(np.uint32) * weight for c, weight in enumerate((9798, 19235, 3735)))
+    weighted: Array = sum(
+        rgb[..., c : c + 1].astype(np.uint32) * weight for c, weight in enumerate((9798, 19235, 3735))
+    )
     return ((weighted + (1 << 14)) >> 15).astype(np.uint8)

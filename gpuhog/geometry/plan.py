@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,12 @@ MAX_IMAGE_PIXELS = 1 << 29
 MAX_LEVELS = 1000
 MAX_PYRAMID_PIXELS = 1 << 33
 MAX_WINDOWS = 1 << 28
+_MAX_REDUCTION = 64
 
 SCAN = np.dtype(
     [
         ("level", "i4"),
+        ("reduction", "i4"),  # the level is resampled from the means of squares of this many pixels a side
         ("y", "i4"),  # the first window's corner in the level; negative in the padding
         ("x", "i4"),
         ("rows", "i4"),  # of windows
@@ -49,9 +51,13 @@ class Plan:
     scans: NDArray[np.void]
     bgr: bool
 
-    @property
+    @cached_property
     def window_count(self) -> int:
         return int(self.scans["rows"] @ self.scans["columns"])
+
+    @cached_property
+    def reductions(self) -> list[int]:
+        return np.unique(self.scans["reduction"]).tolist()
 
     def locate(self, windows: NDArray[np.integer]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         """The level of each numbered window, and its corner (y, x) in that level."""
@@ -69,13 +75,15 @@ class Plan:
         scans["rows"], scans["columns"], scans["first_window"] = 1, 1, np.arange(len(scans))
         return replace(self, lattice=Lattice.of_one_window(self.lattice.descriptor), scans=scans)
 
-    def bands(self, max_blocks: int) -> NDArray[np.void]:
+    def bands(self, max_blocks: int, strict: bool = False) -> NDArray[np.void]:
         """The same windows in the same order, with scans cut into bands of rows that hold about `max_blocks` blocks.
 
-        Neighbouring bands repeat the blocks that their windows share, so none is made thinner than a window.
+        Neighbouring bands repeat the blocks that their windows share, so none is made thinner than a window
+        unless the limit is `strict`.
         """
         lattice, scans = self.lattice, self.scans
-        lattice_rows = np.maximum(max_blocks // lattice.points(scans["columns"], 1), lattice.points(1, 0))
+        lattice_rows, window = max_blocks // lattice.points(scans["columns"], 1), lattice.points(1, 0)
+        lattice_rows = lattice_rows - window if strict else np.maximum(lattice_rows, window)
         counts = -(-scans["rows"] // np.maximum(lattice_rows // lattice.window_step[0], 1))
         if (counts == 1).all():
             return scans
@@ -92,6 +100,11 @@ class Plan:
 def ranks(counts: NDArray[np.integer]) -> NDArray[np.int64]:
     """0 to count - 1 for each count in turn: [2, 3] gives [0, 1, 0, 1, 2]."""
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
+def reduced(side: Any, reduction: Any) -> Any:
+    """The side of an image of the means of squares. Where the last square overhangs, the last pixel is repeated."""
+    return -(-side // reduction)
 
 
 def tie_column(padded_width: Any) -> Any:
@@ -111,8 +124,12 @@ def plan_pyramid(
     padding: Size = (0, 0),
     scales: tuple[float, ...] = (1.0,),
     bgr: bool = False,
+    smooth: bool = False,
 ) -> Plan:
-    """Every window of the image shrunk by each of `scales` and padded on all sides. A level too small has none."""
+    """Every window of the image shrunk by each of `scales` and padded on all sides. A level too small has none.
+
+    Resizing reads four pixels however far it shrinks. With `smooth`, averaging does all of it but a factor below 2.
+    """
     sizes = _checked_sizes(image, [level_size(image, scale) for scale in scales], padding)
     stride = min(stride[0], 4 * MAX_SIDE), min(stride[1], 4 * MAX_SIDE)  # one window either way; this fits an int32
     counts = np.maximum((sizes + 2 * np.array(padding) - descriptor.window) // stride + 1, 0) * (sizes > 0)
@@ -130,7 +147,8 @@ def plan_pyramid(
         lattice, levels = Lattice.of_one_window(descriptor), np.repeat(np.arange(len(sizes)), totals)
         corners = np.column_stack(np.divmod(ranks(totals), counts[levels, 1])) * stride
         counts = np.ones_like(corners)
-    return _plan(lattice, image, sizes, padding, levels, corners - padding, counts, bgr)
+    reductions = 2 ** np.log2(np.clip(scales, 1, _MAX_REDUCTION if smooth else 1)).astype(np.int64)
+    return _plan(lattice, image, sizes, reductions, padding, levels, corners - padding, counts, bgr)
 
 
 def plan_positions(descriptor: DalalTriggs, image: Size, corners: NDArray[np.int64], padding: Size, bgr: bool) -> Plan:
@@ -138,8 +156,8 @@ def plan_positions(descriptor: DalalTriggs, image: Size, corners: NDArray[np.int
     sizes = _checked_sizes(image, [image], padding)
     if not inside(descriptor, image, corners, padding).all():
         raise ValueError(f"a window lies outside the image of {image[0]}x{image[1]} pixels and its padding")
-    levels = np.zeros(len(corners), np.int64)
-    return _plan(Lattice.of_one_window(descriptor), image, sizes, padding, levels, corners, np.ones_like(corners), bgr)
+    lattice, levels = Lattice.of_one_window(descriptor), np.zeros(len(corners), np.int64)
+    return _plan(lattice, image, sizes, np.ones(1, np.int64), padding, levels, corners, np.ones_like(corners), bgr)
 
 
 def inside(descriptor: DalalTriggs, image: Size, corners: NDArray[np.int64], padding: Size) -> NDArray[np.bool_]:
@@ -168,6 +186,7 @@ def _plan(
     lattice: Lattice,
     image: Size,
     sizes: NDArray[np.int64],
+    reductions: NDArray[np.int64],
     padding: Size,
     levels: NDArray[np.integer],
     corners: NDArray[np.int64],
@@ -175,14 +194,14 @@ def _plan(
     bgr: bool,
 ) -> Plan:
     border = np.add(padding, 1)  # a gradient reads one pixel further
-    taps = [_taps(image[axis], np.maximum(sizes[:, axis], 1), border[axis]) for axis in (0, 1)]
+    taps = [_taps(image[axis], np.maximum(sizes[:, axis], 1), reductions, border[axis]) for axis in (0, 1)]
     lengths = np.array([len(level) for axis in taps for level in axis], np.int64)
     starts = (np.cumsum(lengths) - lengths).reshape(2, -1).T
     padded_widths = sizes[levels, 1] + 2 * padding[1]
     totals = counts.prod(axis=1)
 
     scans = np.zeros(len(levels), SCAN)
-    scans["level"] = levels
+    scans["level"], scans["reduction"] = levels, reductions[levels]
     scans["y"], scans["x"] = corners.T
     scans["rows"], scans["columns"] = counts.T
     scans["row_taps"], scans["column_taps"] = (starts[levels] + corners + padding).T
@@ -191,12 +210,12 @@ def _plan(
     return Plan(lattice, sizes, np.concatenate([np.empty(0, np.int32), *taps[0], *taps[1]]), scans, bgr)
 
 
-def _taps(source: int, targets: NDArray[np.int64], border: int) -> list[NDArray[np.int32]]:
+def _taps(source: int, targets: NDArray[np.int64], reductions: NDArray[np.int64], border: int) -> list[NDArray[np.int32]]:
     """For each target length, the taps of OpenCV's INTER_LINEAR_EXACT with a mirrored border: c b | a b c."""
     tables = []
-    for target in targets.tolist():
-        centre = (1 / (target / source)) * np.arange(0.5, target) - 0.5
-        taps = np.rint(256 * centre).astype(np.int32).clip(0, 256 * (source - 1))
+    for target, reduction in zip(targets.tolist(), reductions.tolist(), strict=True):
+        centre = (1 / (target / source) / reduction) * np.arange(0.5, target) - 0.5
+        taps = np.rint(256 * centre).astype(np.int32).clip(0, 256 * (reduced(source, reduction) - 1))
         there_and_back = np.concatenate([taps, taps[-2:0:-1]])
         tables.append(there_and_back.take(np.arange(-border, target + border), mode="wrap"))
     return tables

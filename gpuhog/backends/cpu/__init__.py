@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from gpuhog.backends.cpu.entry import describe_kernel, score_kernel
+from gpuhog.backends.cpu.entry import describe_kernel, reduce_kernel, score_kernel
 from gpuhog.backends.cpu.jit import Constants
 from gpuhog.backends.cpu.windows import arrange_weights
 from gpuhog.backends.host import HostBackend
@@ -39,11 +39,12 @@ class CpuBackend(HostBackend):
         kernel, constants = describe_kernel(), _constants(plan.lattice, plan.bgr)
         features = np.empty((len(images), plan.window_count, plan.lattice.descriptor.length), np.float32)
         runs = _runs(plan, math.ceil(self.threads / max(len(images), 1)))
+        sources = self._sources([(images, plan)])[0] if len(images) else {}
         step = max(_TASK_VALUES // max(math.prod(features.shape[1:]), 1), 1)
 
         def describe(task: tuple[slice, np.ndarray]) -> None:
             some, scans = task
-            kernel(_rows(images[some]), images.shape[3], plan.taps, scans, constants, features[some])
+            kernel(sources[scans[0]["reduction"]][some], images.shape[3], plan.taps, scans, constants, features[some])
 
         self._map(describe, [(slice(n, n + step), scans) for n in range(0, len(images), step) for scans in runs])
         return features
@@ -52,17 +53,32 @@ class CpuBackend(HostBackend):
         kernel, plan = score_kernel(), jobs[0].plan
         constants = _constants(plan.lattice, plan.bgr)
         weights = arrange_weights(template.weights, plan.lattice.descriptor)
-        images = [_rows(job.image) for job in jobs]
+        sources = self._sources([(job.image[None], job.plan) for job in jobs])
         runs = [_runs(job.plan, math.ceil(self.threads / len(jobs))) for job in jobs]
 
         def scan(task: tuple[int, np.ndarray]) -> Hits:
             n, scans = task
             channels, taps = jobs[n].image.shape[2], jobs[n].plan.taps
-            scores = kernel(images[n], channels, taps, scans, constants, weights, template.bias)
+            scores = kernel(sources[n][scans[0]["reduction"]][0], channels, taps, scans, constants, weights, template.bias)
             return Hits.above(threshold, scores, int(scans[0]["first_window"]))
 
         parts = iter(self._map(scan, [(n, scans) for n in range(len(jobs)) for scans in runs[n]]))
         return [Hits.joined([next(parts) for _ in image_runs]) for image_runs in runs]
+
+    def _sources(self, stacks: Sequence[tuple[np.ndarray, Plan]]) -> list[dict[int, np.ndarray]]:
+        """For each stack of images, those that its plan resamples, by reduction."""
+        sources = [{1: _rows(images)} for images, _ in stacks]
+        tasks = [(n, side) for n, (_, plan) in enumerate(stacks) for side in plan.reductions if side > 1]
+        if not tasks:
+            return sources
+        kernel = reduce_kernel()
+
+        def reduce(task: tuple[int, int]) -> None:
+            n, side = task
+            sources[n][side] = np.stack([kernel(image, stacks[n][0].shape[3], side) for image in sources[n][1]])
+
+        self._map(reduce, tasks)
+        return sources
 
     def _map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
         if self.threads == 1 or len(tasks) == 1:
@@ -78,12 +94,12 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
 
 def _rows(images: np.ndarray) -> np.ndarray:
     """(..., width, channels) as contiguous (..., width * channels)."""
-    return np.ascontiguousarray(images).reshape(*images.shape[:-2], -1)
+    return np.ascontiguousarray(images).reshape(*images.shape[:-2], math.prod(images.shape[-2:]))
 
 
 @lru_cache(maxsize=32)
 def _runs(plan: Plan, threads: int) -> list[np.ndarray]:
-    """A plan's scans as tasks: large ones cut so that every thread gets some, small ones joined."""
+    """A plan's scans as tasks: large ones cut so that every thread gets some, small ones of one source joined."""
     lattice, length = plan.lattice, plan.lattice.descriptor.block_length
 
     def values(scans: np.ndarray) -> np.ndarray:
@@ -93,5 +109,5 @@ def _runs(plan: Plan, threads: int) -> list[np.ndarray]:
     bands = plan.bands(min(max(share, _TASK_VALUES), _BAND_VALUES) // length + 1)
     work = values(bands)
     task = (np.cumsum(work) - work) // _TASK_VALUES
-    starts = np.flatnonzero(np.diff(task, prepend=-1))
+    starts = np.flatnonzero(np.diff(task, prepend=-1) | np.diff(bands["reduction"], prepend=0))
     return [bands[start:stop] for start, stop in pairwise([*starts, len(bands)])]

@@ -1,4 +1,4 @@
-"""The two kernels that Python calls. Each is compiled when first needed, kept on disk, and runs without the GIL."""
+"""The kernels that Python calls. Each is compiled when first needed, kept on disk, and runs without the GIL."""
 
 import hashlib
 import logging
@@ -14,6 +14,7 @@ from numba.core import event
 
 from gpuhog.backends.cpu.blocks import compute_blocks
 from gpuhog.backends.cpu.jit import Constants
+from gpuhog.backends.cpu.reduce import reduce
 from gpuhog.backends.cpu.windows import copy_windows, score_windows
 from gpuhog.geometry import SCAN, DalalTriggs, Lattice
 
@@ -79,13 +80,23 @@ def score_kernel() -> Callable[..., np.ndarray]:
     return _compile(score, (_input(np.uint8, 2), *_common_arguments(), _input(np.float32, 4), types.float64))
 
 
+@cache
+def reduce_kernel() -> Callable[..., np.ndarray]:
+    return _compile(reduce, (_input(np.uint8, 2), types.intp, types.intp))
+
+
+@cache
+def _announce() -> None:
+    log.warning("Compiling gpuhog's kernels for this processor. That takes about 10 seconds, only this once.")
+
+
 class _Announcer(event.Listener):
     def __init__(self, kernel: Any) -> None:
         self.kernel = kernel
 
     def on_start(self, started: Any) -> None:
         if started.data["dispatcher"] is self.kernel:
-            log.warning("Compiling gpuhog's kernels for this processor. That takes about 10 seconds, only this once.")
+            _announce()
 
     def on_end(self, _: Any) -> None:
         """Nothing to add."""

@@ -11,6 +11,7 @@ from gpuhog.backends.cuda.launch import THREADS, Launcher
 from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
 from gpuhog.backends.protocol import Array
 from gpuhog.geometry import Lattice, Plan
+from gpuhog.geometry.plan import reduced
 
 Columns = dict[str, np.ndarray]
 """A table, by the names of its fields."""
@@ -46,8 +47,8 @@ def compute_blocks(launcher: Launcher, stacks: Sequence[Stack], budget: int, win
     point_bytes = 4 * lattice.descriptor.block_length + (0 if fused else 8 * math.prod(lattice.pitch))
     band_points = budget // 2 // (point_bytes + window_bytes // math.prod(lattice.window_step)) + 1
     for group in _groups(stacks, budget // 2):
-        pixels, image_starts = _pack(launcher, group)
-        scans, host_taps = _scans(group, image_starts, band_points, first_window)
+        pixels, packed = _pack(launcher, group)
+        scans, host_taps = _scans(group, packed, band_points, first_window)
         taps = launcher.runtime.upload(host_taps)
         points, windows = scans["lattice_rows"] * scans["lattice_columns"], scans["rows"] * scans["columns"]
         votes = 0 if fused else _pixels(lattice, scans)
@@ -70,7 +71,7 @@ def _groups(stacks: Sequence[Stack], limit: int) -> Iterator[list[Stack]]:
     """The stacks cut and joined so that a group's pixels, uploaded and packed, take about `limit` bytes at most."""
     parts, sizes = [], []
     for images, plan in stacks:
-        size = images.shape[1] * images.shape[2] * (2 if images.shape[3] == 1 else 7)
+        size = images.shape[1] * images.shape[2] * 3 * images.shape[3]  # with its reductions
         step = max(limit // size, 1)
         for start in range(0, images.shape[0], step):
             parts.append(Stack(images[start : start + step], plan))
@@ -86,40 +87,42 @@ def on_device(runtime: Runtime, array: Array) -> DeviceArray:
     return runtime.upload(np.ascontiguousarray(array)) if isinstance(array, np.ndarray) else array
 
 
-def _pack(launcher: Launcher, stacks: Sequence[Stack]) -> tuple[DeviceArray, np.ndarray]:
-    """The packed pixels, and where each image starts in them."""
-    runtime = launcher.runtime
-    arrays = [on_device(runtime, stack.images) for stack in stacks]
-    if not stacks[0].plan.bgr:
-        arrays = [array[..., ::-1] for array in arrays]
-    counts = [array.shape[0] for array in arrays]
-    layouts = np.repeat([(*array.strides[1:], *array.shape[1:3]) for array in arrays], counts, axis=0).T
-    images = dict(zip(("row_stride", "column_stride", "channel_stride", "height", "width"), layouts, strict=True))
-    images["address"] = np.concatenate([a.data.ptr + a.strides[0] * np.arange(a.shape[0]) for a in arrays])
-    areas = images["height"] * images["width"]
+def _pack(launcher: Launcher, stacks: Sequence[Stack]) -> tuple[DeviceArray, Columns]:
+    """The packed pixels, and a table with a row for each reduction of each image."""
+    runtime, rows = launcher.runtime, []
+    arrays = [on_device(runtime, images)[..., :: 1 if plan.bgr else -1] for images, plan in stacks]
+    for array, (_, plan) in zip(arrays, stacks, strict=True):
+        layout = np.array([(array.data.ptr, *array.strides[1:], *array.shape[1:3], side) for side in plan.reductions])
+        rows.append(np.tile(layout, (array.shape[0], 1)))
+        rows[-1][:, 0] += np.arange(array.shape[0]).repeat(len(layout)) * array.strides[0]
+    names = ("address", "row_stride", "column_stride", "channel_stride", "height", "width", "reduction")
+    images = dict(zip(names, np.concatenate(rows).T, strict=True))
+    areas = reduced(images["height"], images["reduction"]) * reduced(images["width"], images["reduction"])
     images["pixels"] = _starts(areas)
     pixels = runtime.empty((int(areas.sum()),), launcher.pixel_type)
     table = runtime.upload(sources.table("Image", images))
     launcher.launch("pack_pixels", shapes.groups(areas, shapes.PACK_TILE), pixels=pixels, images=table)
-    return pixels, images["pixels"]
+    return pixels, images
 
 
-def _scans(
-    stacks: Sequence[Stack], image_starts: np.ndarray, band_points: int, first_window: int
-) -> tuple[Columns, np.ndarray]:
+def _scans(stacks: Sequence[Stack], packed: Columns, band_points: int, first_window: int) -> tuple[Columns, np.ndarray]:
     """Every scan of every image, and the taps that they point into. Images with one plan share its taps."""
     plans = list(dict.fromkeys(stack.plan for stack in stacks))
-    bands = {plan: plan.bands(band_points) for plan in plans}
+    bands = {plan: plan.bands(band_points, strict=True) for plan in plans}
     tap_starts = dict(zip(plans, _starts(np.array([len(plan.taps) for plan in plans])), strict=True))
-    layouts = [(len(bands[plan]), tap_starts[plan], images.shape[2]) for images, plan in stacks]
-    scan_counts, first_taps, widths = np.repeat(layouts, [stack.images.shape[0] for stack in stacks], axis=0).T
+    layouts = [(len(bands[plan]), tap_starts[plan], len(plan.reductions)) for _, plan in stacks]
+    scan_counts, first_taps, source_counts = np.repeat(layouts, [len(stack.images) for stack in stacks], axis=0).T
 
-    planned = np.concatenate([np.tile(bands[plan], images.shape[0]) for images, plan in stacks])
+    planned = np.concatenate([np.tile(bands[plan], len(images)) for images, plan in stacks])
+    ranks = {plan: np.searchsorted(plan.reductions, bands[plan]["reduction"]) for plan in plans}
+    source = np.concatenate([np.tile(ranks[plan], len(images)) for images, plan in stacks])
+    source += np.repeat(_starts(source_counts), scan_counts)  # each scan's row in `packed`
+
     scans = {name: planned[name].astype(np.int64) for name in ("rows", "columns", "tie_column")}
     scans |= {name: planned[name] + np.repeat(first_taps, scan_counts) for name in ("row_taps", "column_taps")}
     scans |= {
-        "pixels": np.repeat(image_starts, scan_counts),
-        "width": np.repeat(widths, scan_counts),
+        "pixels": packed["pixels"][source],
+        "width": reduced(packed["width"], packed["reduction"])[source],
         "lattice_rows": plans[0].lattice.points(scans["rows"], 0),
         "lattice_columns": plans[0].lattice.points(scans["columns"], 1),
         "first_window": first_window + _starts(scans["rows"] * scans["columns"]),

@@ -8,7 +8,7 @@ import numpy as np
 from gpuhog.backends.cuda.launch import THREADS
 from gpuhog.geometry import DalalTriggs, Lattice
 
-PACK_TILE = 8 * THREADS
+PACK_TILE = 4 * THREADS
 _FUSED_TILE_ROWS = 16
 _SCORE_TILE_COLUMNS = 32
 

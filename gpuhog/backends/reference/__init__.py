@@ -49,10 +49,11 @@ def _windows(image: np.ndarray, plan: Plan) -> Iterator[tuple[int, np.ndarray]]:
     """For each band of the plan, the number of its first window and a view of its descriptors."""
     lattice, descriptor = plan.lattice, plan.lattice.descriptor
     bgr = image if plan.bgr else image[..., ::-1]
+    sources = {side: formulas.reduce(bgr, side) for side in plan.reductions}
     for scan in plan.bands(_BAND_PIXELS // (lattice.pitch[0] * lattice.pitch[1])):
         row_taps = plan.taps[scan["row_taps"] :][: lattice.pixels(scan["rows"], 0) + 2]
         column_taps = plan.taps[scan["column_taps"] :][: lattice.pixels(scan["columns"], 1) + 2]
-        pixels = formulas.resample(bgr, row_taps, column_taps)
+        pixels = formulas.resample(sources[scan["reduction"]], row_taps, column_taps)
         dx, dy = formulas.gradients(pixels, descriptor.gamma, scan["tie_column"])
         histograms = formulas.histograms(formulas.votes(dx, dy, descriptor), lattice)
         yield int(scan["first_window"]), formulas.windows(formulas.normalise(histograms, descriptor.clip), lattice)

@@ -11,6 +11,14 @@ Votes = tuple[np.ndarray, np.ndarray, np.ndarray]
 """For each pixel: a bin, its share of the gradient's magnitude, and the next bin's share."""
 
 
+def reduce(image: np.ndarray, side: int) -> np.ndarray:
+    """The rounded means of squares."""
+    height, width, channels = image.shape
+    padded = np.pad(image, [(0, -height % side), (0, -width % side), (0, 0)], mode="edge")
+    sums = padded.reshape(len(padded) // side, side, -1, side, channels).sum(axis=(1, 3), dtype=np.int32)
+    return ((sums + side * side // 2) // (side * side)).astype(np.uint8)
+
+
 def resample(image: np.ndarray, row_taps: np.ndarray, column_taps: np.ndarray) -> np.ndarray:
     """Bilinear resizing in integers, rounded once."""
     for axis, taps in enumerate([row_taps[:, None, None], column_taps[None, :, None]]):

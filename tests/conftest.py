@@ -1,0 +1,88 @@
+"""Back ends under test. "cuda" runs on the emulator always, and on a real GPU too wherever there is one."""
+
+import os
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from gpuhog import DeviceError
+from gpuhog.backends import choice
+from gpuhog.backends.cuda import runtime
+from tests.emulator.compiler import COMPILER
+from tests.emulator.runtime import EmulatedRuntime
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+EMULATOR_BUILD = os.environ.get("GPUHOG_EMULATOR", "fused")
+
+
+@cache
+def has_gpu():
+    try:
+        runtime.open_runtime(0)
+    except DeviceError:
+        return False
+    return True
+
+
+TUNED = ["cpu", "emulator", *(["gpu"] if has_gpu() else [])]
+
+
+def pytest_report_header():
+    emulator = f"{EMULATOR_BUILD} build" if COMPILER else "SKIPPED, for want of a C++ compiler"
+    return f"CUDA emulator: {emulator}; real GPU: {'yes' if has_gpu() else 'none'}"
+
+
+def skip_outside_ci(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def forget_gpus():
+    choice._cuda.cache_clear()
+    choice._trusted_gpu.cache_clear()
+
+
+@pytest.fixture
+def emulator(monkeypatch):
+    """Puts an emulated GPU behind device="cuda"."""
+    if not COMPILER:
+        skip_outside_ci("the CUDA emulator needs a C++ compiler: install g++, or set CXX")
+    emulated = EmulatedRuntime(EMULATOR_BUILD)
+    monkeypatch.setattr(runtime, "open_runtime", lambda number: emulated)
+    forget_gpus()
+    yield emulated
+    forget_gpus()
+
+
+def _device(request):
+    if request.param == "emulator":
+        request.getfixturevalue("emulator")
+    return "cuda" if request.param in ("emulator", "gpu") else request.param
+
+
+@pytest.fixture(params=["numpy", *TUNED])
+def device(request):
+    return _device(request)
+
+
+@pytest.fixture(params=TUNED)
+def tuned_device(request):
+    return _device(request)
+
+
+@pytest.fixture(params=TUNED[1:])
+def gpu(request):
+    """The runtime behind device="cuda"."""
+    return choice.choose(_device(request), None).runtime
+
+
+@pytest.fixture
+def data():
+    if "GPUHOG_DATA" not in os.environ:
+        pytest.skip("set GPUHOG_DATA to check against the labelled photos")
+    return Path(os.environ["GPUHOG_DATA"])

@@ -1,0 +1,72 @@
+"""Images, models and comparisons for the tests."""
+
+from functools import cache
+
+import numpy as np
+import skimage.data
+from PIL import Image, ImageDraw
+
+from gpuhog import HOG, Detector
+
+
+@cache
+def _photo(name):
+    return getattr(skimage.data, name)()
+
+
+def photo(name="astronaut", size=(170, 150)):
+    """The middle of a real photo, as (height, width[, 3])."""
+    whole = _photo(name)
+    top, left = (whole.shape[0] - size[0]) // 2, (whole.shape[1] - size[1]) // 2
+    return whole[top : top + size[0], left : left + size[1]].copy()
+
+
+def noise(shape, seed=0, levels=256):
+    """With few levels, ties between channels are everywhere."""
+    return (np.random.default_rng(seed).integers(0, levels, shape) * (255 // (levels - 1))).astype(np.uint8)
+
+
+def street(people=((120, 40, 170),), size=(240, 320)):
+    """A drawn scene with a figure for each (middle x, top y, height)."""
+    picture = Image.fromarray(170 + noise((*size, 3)) // 64)
+    draw = ImageDraw.Draw(picture)
+    for x, y, height in people:
+
+        def at(*percents, x=x, y=y, height=height):
+            return [(x, y)[n % 2] + percent * height / 100 for n, percent in enumerate(percents)]
+
+        draw.ellipse(at(-5.5, 0, 5.5, 15), fill=(90, 60, 40))
+        draw.polygon(at(-4, 14, 4, 14, 13, 20, 16, 50, 11, 54, -11, 54, -16, 50, -13, 20), fill=(40, 50, 110))
+        for side in (-1, 1):
+            draw.polygon(
+                at(11 * side, 52, 9 * side, 95, 12 * side, 100, 3 * side, 100, 0, 60, 0, 52), fill=(30, 30, 35)
+            )
+    return np.asarray(picture)
+
+
+def random_weights(length, seed=0):
+    weights = np.random.default_rng(seed).normal(0, 2 / np.sqrt(length), length)
+    return (weights - weights.mean()).astype(np.float32)
+
+
+def random_detector(hog=None, **options):
+    hog = hog or HOG.dalal_triggs()
+    return Detector(hog, random_weights(hog.length), -0.2, **options)
+
+
+def assert_close(actual, expected, tolerance):
+    """Same shape, and no NaN."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert actual.shape == expected.shape
+    assert np.all(np.abs(actual - expected) <= tolerance), f"off by up to {np.abs(actual - expected).max()}"
+
+
+def assert_same_detections(actual, expected, tolerance=0.0):
+    assert_close(actual.xyxy, expected.xyxy, 0)
+    assert_close(actual.scores, expected.scores, tolerance)
+    assert actual.labels == expected.labels
+
+
+def iou(a, b):
+    shared = np.prod(np.clip(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0, None))
+    return shared / (np.prod(np.subtract(a[2:], a[:2])) + np.prod(np.subtract(b[2:], b[:2])) - shared)

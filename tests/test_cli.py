@@ -1,0 +1,158 @@
+"""The command line."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from PIL import Image
+
+from gpuhog import Detector
+from gpuhog.backends.cpu import CpuBackend
+from gpuhog.cli import main
+from tests.conftest import has_gpu
+from tests.support import assert_close, street
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, people in [("a/one.png", [(120, 40, 170)]), ("a/sub/none, é.JPG", []), ("b/one.png", [(220, 40, 170)])]:
+        Path(name).parent.mkdir(exist_ok=True)
+        Image.fromarray(street(people)).save(name)
+
+
+def run(*arguments, status=0):
+    result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def records(*arguments, status=0):
+    return [json.loads(line) for line in run("detect", *arguments, status=status).stdout.splitlines()]
+
+
+def test_records_equal_the_librarys_detections(device):
+    [record] = records("./a/one.png", "--device", device, "--threshold", "-0.9", "--scale-step", "1.2")
+    found = Detector.load("person", device).detect(street(), -0.9, scale_step=1.2)
+    assert list(record) == ["source", "width", "height", "boxes", "scores", "labels"]
+    assert (record["source"], record["width"], record["height"], record["labels"]) == (
+        "./a/one.png",
+        320,
+        240,
+        found.labels,
+    )
+    assert_close(np.float32(record["boxes"]), found.xyxy, 0)
+    assert_close(np.float32(record["scores"]), found.scores, 0)
+
+
+def test_folders_and_bad_files():
+    Path("a/broken.jpg").write_text("no picture")
+    Image.fromarray(np.full((200, 200), np.nan, np.float32)).save("a/nan.tif")
+    lines = records("b/one.png", "missing.jpg", "a", status=3)
+    names = ["b/one.png", "missing.jpg", "a/broken.jpg", "a/nan.tif", "a/one.png", "a/sub/none, é.JPG"]
+    assert [Path(line["source"]) for line in lines] == list(map(Path, names))
+    assert [len(line["boxes"]) if "boxes" in line else list(line) for line in lines] == [
+        1,
+        *[["source", "error"]] * 3,
+        1,
+        0,
+    ]
+
+
+def test_each_page_has_a_record_and_a_picture():
+    Image.fromarray(street([])).save("two.tif", save_all=True, append_images=[Image.fromarray(street())])
+    assert [(line["frame"], len(line["boxes"])) for line in records("two.tif", "--draw", "out")] == [(0, 0), (1, 1)]
+    assert len(list(Path("out").iterdir())) == 2
+
+
+def test_drawings_do_not_collide():
+    lines = records("a", "b", "--draw", "out")
+    assert sorted(path.as_posix() for path in Path("out").rglob("*.*")) == [
+        "out/one-2.png",
+        "out/one.png",
+        "out/sub/none, é.JPG",
+    ]
+    for name, line in [("out/one.png", lines[0]), ("out/one-2.png", lines[2])]:
+        x1, y1, _, y2 = line["boxes"][0]
+        assert Image.open(name).getpixel((int(x1) + 1, (y1 + y2) // 2)) == (0, 230, 90)
+
+
+def test_drawings_inside_an_input_folder_are_no_inputs():
+    assert records("a", "--draw", "a/out") == records("a", "--draw", "a/out", "--overwrite")
+
+
+def test_nothing_is_overwritten_unasked():
+    expected = records("a", "--draw", "out")
+    Path("found.jsonl").write_text("earlier")
+    assert "--overwrite" in run("detect", "a", "--draw", "out", status=1).stderr
+    assert "--overwrite" in run("detect", "a", "-o", "found.jsonl", status=1).stderr
+    assert "is an input" in run("detect", "a", "--draw", "a", "--overwrite", status=1).stderr
+    assert "is an input" in run("detect", "found.jsonl", "-o", "found.jsonl", "--overwrite", status=1).stderr
+    assert Path("found.jsonl").read_text() == "earlier"
+    assert records("a", "-o", "found.jsonl", "--overwrite") == []
+    assert [json.loads(line) for line in Path("found.jsonl").read_text().splitlines()] == expected
+
+
+@pytest.mark.parametrize(
+    "options", [("--stride", "0"), ("--device", "tpu"), ("--max-size", "20"), ("--threshold", "nan"), ("-o", "a.png")]
+)
+def test_wrong_usage(options):
+    assert run("detect", "a", *options, status=2).stdout == ""
+
+
+def test_failures_are_one_line():
+    Path("empty").mkdir()
+    assert run("detect", "empty", status=1).stderr == "Error: there are no image files in empty\n"
+    assert "built-in" in run("detect", "a", "--model", "nobody", status=1).stderr
+    assert run("detect", "a", "--device", "cuda:99", status=1).stderr.count("\n") == 1
+
+
+def test_demo():
+    assert "skimage.data.astronaut" in run("demo").stdout
+    assert Image.open("gpuhog-demo.png").size == (512, 512)
+    report = run("demo", "a/one.png", "--device", "cpu", "--threads", "1").stdout
+    assert all(part in report for part in ("cpu (1 thread)", " ms ", "person at x", "gpuhog-demo-2.png"))
+
+
+def test_demo_without_scikit_image(monkeypatch):
+    monkeypatch.setitem(sys.modules, "skimage", None)
+    assert 'pip install ".[demo]"' in run("demo", status=1).stderr
+
+
+def statuses(report):
+    return {line.split()[0]: line.split()[1] for line in report.splitlines()[1:]}
+
+
+def test_check():
+    found = statuses(run("check").stdout)
+    assert (found["numpy"], found["cpu"], found["cuda"]) == ("ok", "ok", "ok" if has_gpu() else "missing")
+    assert statuses(run("check", "--device", "cuda:99", status=1).stdout) == {"cuda:99": "missing"}
+
+
+def test_check_compares_a_gpu(emulator):
+    assert statuses(run("check").stdout)["cuda"] == "ok"
+
+
+def test_check_fails_on_nan(monkeypatch):
+    describe = CpuBackend.describe
+    monkeypatch.setattr(CpuBackend, "describe", lambda *arguments: describe(*arguments) * np.nan)
+    assert statuses(run("check", status=1).stdout)["cpu"] == "FAILED"
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+
+
+def test_help_loads_no_heavy_library():
+    code = "import sys, gpuhog.cli; gpuhog.cli.main(['--help'], standalone_mode=False); print(*sys.modules)"
+    assert not {"numba", "cupy", "sklearn", "scipy"} & set(python(code).stdout.split())
+
+
+def test_without_numba_it_is_slow_but_works():
+    result = python("import sys; sys.modules['numba'] = None; import gpuhog.cli; gpuhog.cli.main(['detect', 'b'])")
+    assert len(json.loads(result.stdout)["boxes"]) == 1
+    assert "slow numpy back end" in result.stderr

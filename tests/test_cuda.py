@@ -1,0 +1,125 @@
+"""The host side of the cuda back end."""
+
+import ctypes
+
+import numpy as np
+import pytest
+
+from gpuhog import HOG, DeviceError
+from gpuhog.backends import choose
+from gpuhog.backends.cuda import shapes, sources
+from gpuhog.backends.cuda.launch import Launcher
+from gpuhog.geometry import Lattice
+from tests.emulator.compiler import library
+from tests.support import assert_close, assert_same_detections, noise, photo, random_detector
+
+MACROS = shapes.macros(Lattice(HOG.dalal_triggs().descriptor, (8, 8)), channels=3)
+MIXED = [photo("coffee", (200, 260)), photo("astronaut", (130, 70)), noise((9, 9, 3)), photo("chelsea", (190, 141))]
+
+
+def upload(gpu, array):
+    with gpu.active():
+        return gpu.upload(array)
+
+
+def test_launches_do_not_grow_with_images_or_levels(emulator):
+    assert len(list(random_detector(device="cuda", threshold=1).detect_many(MIXED * 2))) == 8
+    assert emulator.launches == ["pack_pixels", "fused_blocks", "score_windows"]
+
+
+def test_a_full_hit_buffer_is_grown(gpu):
+    detector = random_detector(device="cuda", threshold=-np.inf, overlap=1, scale_step=1.5)
+    found = detector.detect(MIXED[0])
+    assert len(found) == detector.search().prepare(MIXED[0]).plan.window_count > 300
+
+
+@pytest.mark.parametrize("order", [0, 1, 5])
+def test_the_order_of_threads_does_not_matter(emulator, order):
+    detector = random_detector(device="cuda", threshold=-0.3, scale_step=1.5)
+    expected = detector.detect(MIXED[0])
+    emulator.order = order
+    assert_same_detections(detector.detect(MIXED[0]), expected)
+
+
+@pytest.mark.parametrize("stride", [8, (8, 2)], ids=["fused", "staged"])
+def test_detection_is_split_to_fit_the_memory(emulator, stride):
+    hog = HOG.dalal_triggs(32, bins=9 if stride == 8 else 20)
+    detector = random_detector(hog, device="cuda", threshold=0, overlap=1, stride=stride, scale_step=2.5)
+    images = [*MIXED, photo("camera", (300, 100))]
+    expected = list(detector.detect_many(images))
+    emulator.capacity, launches = emulator.peak * 3 // 4, len(emulator.launches)
+    for found, wanted in zip(detector.detect_many(images), expected, strict=True):
+        assert_same_detections(found, wanted)
+    assert len(emulator.launches) > 3 * launches
+    assert len(expected[0]) > 10
+
+
+def test_features_are_split_to_fit_the_memory(emulator):
+    hog, crops = HOG.dalal_triggs(), noise((30, 128, 64, 3))
+    expected = hog.describe(crops, "cuda"), hog.windows(MIXED[0], device="cuda")
+    emulator.capacity = 600_000
+    assert_close(hog.describe(crops, "cuda"), expected[0], 0)
+    emulator.capacity = 1_500_000
+    assert expected[1].nbytes > 2 * emulator.capacity
+    assert_close(hog.windows(MIXED[0], device="cuda"), expected[1], 0)
+
+
+def test_device_arrays_stay_on_the_device(gpu):
+    hog, crops = HOG.dalal_triggs(), noise((3, 4, 128, 128))
+    features = hog.describe(upload(gpu, crops)[..., ::-2], channel_axis=1)
+    assert isinstance(features, gpu.array_type)
+    assert getattr(gpu, "downloads", 0) == 0
+    assert_close(gpu.download(features), hog.describe(crops[..., ::-2], "numpy", channel_axis=1), 1e-4)
+
+
+def test_detection_in_a_batch_on_the_device(gpu):
+    frames, detector = np.stack([photo("coffee"), photo("chelsea")]), random_detector(threshold=-0.3)
+    for found, frame in zip(detector.detect_many(upload(gpu, frames)), frames, strict=True):
+        assert_same_detections(found, detector.replace(device="cuda").detect(frame))
+    with pytest.raises(DeviceError, match='use device="cuda:0"'):
+        detector.replace(device="cpu").detect(upload(gpu, frames[0]))
+
+
+def test_auto_takes_a_gpu_that_agrees_with_the_reference(emulator):
+    assert choose("auto", None).name == emulator.name
+    assert choose("auto", None, small_job=True).name.startswith("cpu")
+
+
+def test_auto_passes_over_a_wrong_gpu_and_says_so_once(emulator, monkeypatch):
+    compile_source = emulator.compile
+    monkeypatch.setattr(emulator, "compile", lambda source, name: compile_source(source.replace(".001f", ".1f"), name))
+    with pytest.warns(RuntimeWarning, match="off the reference") as caught:
+        names = [choose("auto", None).name for _ in range(2)]
+    assert len(caught) == 1
+    assert all(name.startswith("cpu") for name in names)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_parsed_signatures_equal_the_compilers(emulator, channels):
+    launcher = Launcher(emulator, MACROS | {"CHANNELS": channels})
+    for name, (file, parameters) in sources.kernels().items():
+        sizes = library(sources.specialised(file, launcher.macros), emulator.build)[f"sizes_{name}"]
+        sizes.restype = ctypes.POINTER(ctypes.c_int)
+        elements = [(*launcher.element(each.type), each.is_pointer) for each in parameters]
+        expected = [np.dtype(dtype).itemsize * count * (-1 if pointer else 1) for dtype, count, pointer in elements]
+        assert sizes()[: len(expected) + 1] == [*expected, 0]
+
+
+def test_wrong_arguments_never_reach_a_kernel(emulator):
+    with emulator.active():
+        blocks, table = emulator.empty((72,), np.float32), emulator.empty((1, len(sources.fields("Scan"))), np.int64)
+        right = {"blocks": blocks, "clip": 0.2, "scans": table}
+        for wrong in [
+            {"blocks": np.zeros(72, np.float32)},
+            {"blocks": blocks[::2]},
+            {"blocks": emulator.empty((72,), np.float64)},
+            {"scans": table[:, :5]},
+            {"clip": 1},
+            {"extra": 1},
+        ]:
+            with pytest.raises(TypeError):
+                Launcher(emulator, MACROS).launch("normalise_blocks", np.array([1]), **right | wrong)
+        for tiles in ([], [0], [2**31]):
+            with pytest.raises(ValueError, match="tile"):
+                Launcher(emulator, MACROS).launch("normalise_blocks", np.array(tiles), **right)
+    assert emulator.launches == []

@@ -1,0 +1,176 @@
+"""`Detector`."""
+
+import itertools
+import pickle
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from sklearn.svm import LinearSVC
+
+from benchmarks.accuracy import measure
+from gpuhog import HOG, Detector
+from tests.support import assert_close, assert_same_detections, iou, noise, photo, random_detector, street
+
+
+def figure_box(x, y, height):
+    return [x - 0.205 * height, y, x + 0.205 * height, y + height]
+
+
+@pytest.fixture(scope="module")
+def person():
+    return Detector.load("person", "cpu")
+
+
+def test_one_box_for_each_person_best_first(device):
+    people = [(60, 30, 110), (220, 20, 200)]
+    found = Detector.load("person", device).detect(street(people))
+    assert (len(found), found.labels) == (2, ["person", "person"])
+    assert (found.xyxy.dtype, found.scores.dtype) == (np.float32, np.float32)
+    assert found.scores[0] >= found.scores[1]
+    for box, figure in zip(sorted(found.xyxy.tolist()), people, strict=True):
+        assert iou(box, figure_box(*figure)) > 0.6
+
+
+@pytest.mark.parametrize("figure", [(28, 40, 160), (292, 40, 160), (160, 0, 160), (160, 80, 160), (160, 0, 240)])
+def test_people_who_touch_an_edge(person, figure):
+    found = person.detect(street([figure]))
+    assert len(found) == 1
+    assert iou(found.xyxy[0], figure_box(*figure)) > 0.5
+    assert np.all((found.xyxy >= 0) & (found.xyxy <= (320, 240, 320, 240)))
+
+
+def test_the_range_of_sizes(person):
+    image = street([(60, 30, 50), (220, 20, 200)])
+    assert [box[0] > 150 for box in person.detect(image).xyxy] == [True]
+    assert [box[0] > 150 for box in person.detect(image, min_size=40, max_size=70).xyxy] == [False]
+    assert len(person.detect(image, min_size=40)) == 2
+
+
+def test_levels_outside_the_range_are_never_made(person):
+    plan = person.replace(min_size=192, max_size=384, scale_step=2).search().prepare(noise((800, 600))).plan
+    assert plan.level_sizes.tolist() == [[400, 300], [200, 150]]
+
+
+def test_scores_at_one_scale_are_the_estimators(device):
+    hog, image = HOG.dalal_triggs((32, 24)), photo(size=(60, 70))
+    features = hog.windows(image, 4, "numpy").reshape(-1, hog.length)
+    svm = LinearSVC().fit(features, np.arange(len(features)) % 3 == 0)
+    detector = Detector.from_estimator(svm, hog, device=device, stride=4, padding=0, overlap=1, max_size=32)
+    found = detector.detect(image, threshold=-np.inf)
+    order = np.lexsort(found.xyxy.T[:2])
+    assert_close(found.scores[order], svm.decision_function(features), 1e-4)
+    assert found.xyxy[order][[0, 1, -1]].tolist() == [[0, 0, 24, 32], [4, 0, 28, 32], [44, 28, 68, 60]]
+
+
+def test_the_threshold_is_inclusive_and_exact(device):
+    detector = random_detector(device=device, overlap=1, scale_step=2)
+    best = float(detector.detect(photo(), -9).scores[0])
+    assert [len(detector.detect(photo(), threshold)) for threshold in (best, best + 1e-12, np.inf)] == [1, 0, 0]
+
+
+def test_weights_that_live_on_a_gpu():
+    """cuML gives CuPy arrays, and a plain 0.0 where it fitted no intercept."""
+    weights = np.arange(3780, dtype=np.float32)
+    estimator = SimpleNamespace(coef_=SimpleNamespace(get=lambda: weights[None]), intercept_=0.0)
+    detector = Detector.from_estimator(estimator, HOG.dalal_triggs())
+    assert (detector.weights.tolist(), detector.bias) == (weights.tolist(), 0)
+
+
+def test_unsuitable_estimators():
+    hog, features = HOG.dalal_triggs(), np.eye(6, 3780)
+    for estimator, message in [
+        (LinearSVC(), "fitted"),
+        (LinearSVC().fit(features, [0, 1, 2] * 2), "3 classes"),
+        (LinearSVC().fit(features[:, :100], [0, 1] * 3), "3780 weights.*100"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            Detector.from_estimator(estimator, hog)
+
+
+@pytest.mark.parametrize("shape", [(32, 32, 3), (1, 1), (0, 5), (2000, 3), (3, 2000, 4)])
+def test_images_too_small_hold_nothing(shape, device):
+    found = random_detector(device=device).detect(noise(shape), threshold=-np.inf)
+    assert (found.xyxy.shape, found.scores.shape, found.labels, len(found)) == ((0, 4), (0,), [], 0)
+
+
+@pytest.mark.parametrize("bits", [10, 12, 16])
+def test_deep_images_give_the_detections_of_their_8_bit_form(person, bits):
+    image = street()
+    deep = np.rint(image * ((2**bits - 1) / 255)).astype(np.uint16)
+    assert_same_detections(person.detect(deep), person.detect(image))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"stride": (8, 0)}, r"\(8, 0\)"),
+        ({"scale_step": 1}, "scale_step"),
+        ({"scale_step": 1.000001}, "limit"),
+        ({"min_size": 0}, "min_size"),
+        ({"min_size": 1.01}, "limit"),
+        ({"max_size": 50}, "below min_size"),
+        ({"overlap": 2}, "overlap"),
+        ({"threshold": float("nan")}, "threshold"),
+        ({"padding": -1}, "padding"),
+        ({"padding": 10**9}, "limit"),
+    ],
+)
+def test_bad_settings(person, settings, message):
+    with pytest.raises(ValueError, match=message):
+        person.detect(noise((600, 800)), **settings)
+
+
+def test_an_unknown_setting_names_the_known(person):
+    with pytest.raises(TypeError, match=r"scale: no such setting.*scale_step"):
+        person.detect(street(), scale=1.1)
+
+
+@pytest.mark.parametrize("box", [(0, 0, 65, 128), (10, 10, 10, 20), (1, 2, 3), (0, 0, np.nan, 5)])
+def test_bad_boxes(box):
+    with pytest.raises(ValueError, match="inside the window"):
+        random_detector(box=box)
+
+
+def test_the_weights_are_its_own():
+    weights = np.ones(3780, np.float32)
+    detector = Detector(HOG.dalal_triggs(), weights)
+    weights[0] = np.nan
+    assert detector.weights[0] == 1
+    with pytest.raises(ValueError, match="NaN"):
+        Detector(HOG.dalal_triggs(), weights)
+
+
+def test_pickling(person):
+    assert_same_detections(pickle.loads(pickle.dumps(person)).detect(street()), person.detect(street()))
+
+
+def test_detect_many_is_lazy(person):
+    counter = itertools.count()
+    results = person.detect_many(noise((40, 40)) for _ in counter)
+    assert len(list(itertools.islice(results, 3))) == 3
+    assert next(counter) <= 32
+    assert list(person.detect_many([])) == []
+
+
+def test_detect_many_with_a_reused_buffer(tuned_device):
+    frames, buffer = [photo("coffee"), photo("chelsea"), photo()], np.empty((170, 150, 3), np.uint8)
+    detector = random_detector(device=tuned_device, threads=4, threshold=-0.3)
+
+    def camera():
+        for buffer[:] in frames:
+            yield buffer
+
+    for found, frame in zip(list(detector.detect_many(camera())), frames, strict=True):
+        assert_same_detections(found, detector.detect(frame))
+
+
+def test_results_before_a_bad_image_are_not_lost(person):
+    results = person.replace(threads=8).detect_many([street(), street(), np.full((9, 9), np.nan)])
+    assert [len(next(results)) for _ in range(2)] == [1, 1]
+    with pytest.raises(ValueError, match="NaN"):
+        next(results)
+
+
+def test_accuracy_on_the_street_scenes(data, person):
+    assert measure(data / "people/scenes/annotations.json", person)["ap50"] >= 0.73

@@ -1,0 +1,34 @@
+"""Imports run down the list of layers, never up."""
+
+import ast
+from pathlib import Path
+
+import gpuhog
+
+LAYERS = [
+    {"__init__", "__main__", "cli"},
+    {"batch", "opencv"},
+    {"detection"},
+    {"features"},
+    {"streaming"},
+    {"backends"},
+    {"io", "plots", "models"},
+    {"geometry", "boxes", "errors"},
+]
+DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
+
+
+def imported(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from (f"{prefix}{alias.name}".split(".") for alias in node.names)
+
+
+def test_imports():
+    root = Path(gpuhog.__file__).parent
+    for path in root.rglob("*.py"):
+        part = path.relative_to(root).parts[0].removesuffix(".py")
+        for package, *inner in imported(path):
+            assert package not in ("numba", "llvmlite", "cupy", "cuml") or part == "backends", path
+            assert package != "gpuhog" or DEPTH.get(inner[0], 0) >= DEPTH[part], path

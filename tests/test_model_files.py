@@ -1,0 +1,110 @@
+"""gpuhog's own model files."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpuhog import HOG, Detector
+from tests.support import assert_close, assert_same_detections, photo, random_detector
+
+STORED = Path(__file__).parent / "stored"
+
+
+@settings(max_examples=25)
+@given(
+    hog=st.builds(
+        HOG.dalal_triggs,
+        st.sampled_from([(48, 24), 72]),
+        cell=st.sampled_from([8, (6, 4)]),
+        bins=st.integers(1, 12),
+        signed=st.booleans(),
+        gamma=st.booleans(),
+        sigma=st.floats(0.5, 20),
+        grey=st.booleans(),
+        value_range=st.sampled_from([None, (10, 200.5)]),
+    ),
+    label=st.text(),
+    threshold=st.sampled_from([-np.inf, -0.3]),
+    max_size=st.sampled_from([None, 90.5]),
+    padding=st.sampled_from([None, 0, (3, 9)]),
+)
+def test_round_trip(tmp_path, hog, **options):
+    detector = random_detector(hog, box=(1.5, 2, 20, 40), scale_step=1.5, **options)
+    detector.save(tmp_path / "é model.hog")
+    loaded = Detector.load(tmp_path / "é model.hog")
+    assert (loaded.hog, loaded.box, loaded.label, loaded.settings) == (
+        hog,
+        detector.box,
+        detector.label,
+        detector.settings,
+    )
+    assert_same_detections(loaded.detect(photo()), detector.detect(photo()))
+
+
+def test_format_1_still_opens():
+    detector = Detector.load(STORED / "model-format-1.safetensors")
+    assert detector.hog == HOG.dalal_triggs(
+        (24, 16), bins=4, signed=True, gamma=False, grey=True, value_range=(0, 4095)
+    )
+    assert (detector.label, detector.box, detector.bias) == ("thing", (1, 2, 15, 22), -0.5)
+    expected = {"threshold": 0.25, "min_size": 30, "max_size": 90, "scale_step": 1.1, "stride": (4, 8), "overlap": 0.4}
+    assert vars(detector.settings) == expected | {"padding": None, "smooth": True}
+    assert_close(detector.weights, np.arange(32) / 32, 0)
+
+
+def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    path = tmp_path / "model.safetensors"
+    random_detector(label="earlier").save(path)
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match=r"No space.*model\.safetensors"):
+        random_detector(label="later").save(path)
+    assert Detector.load(path).label == "earlier"
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_model_has_the_permissions_of_any_new_file(tmp_path):
+    random_detector().save(tmp_path / "model")
+    (tmp_path / "other").touch()
+    assert (tmp_path / "model").stat().st_mode == (tmp_path / "other").stat().st_mode
+
+
+def with_metadata(**metadata):
+    return safetensors.numpy.save({"weights": np.zeros(3)}, {"gpuhog": json.dumps(metadata)})
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "not a gpuhog model"),
+        (b"\x80\x04a pickle", "not a gpuhog model"),
+        ((STORED / "model-format-1.safetensors").read_bytes()[:-5], "damaged"),
+        (safetensors.numpy.save({"weights": np.zeros(3)}), "not a gpuhog model"),
+        (with_metadata(kind="model", format_version=99), "upgrade gpuhog"),
+        (with_metadata(kind="index", format_version=1), "index, not a model"),
+        (with_metadata(kind="model", format_version=1), "damaged"),
+    ],
+    ids=range(7),
+)
+def test_unusable_files(tmp_path, content, message):
+    (tmp_path / "model").write_bytes(content)
+    with pytest.raises(ValueError, match=message):
+        Detector.load(tmp_path / "model")
+
+
+def test_an_unknown_name_lists_the_built_in_models():
+    with pytest.raises(FileNotFoundError, match="person"):
+        Detector.load("people")
+
+
+def test_a_name_that_would_not_load_again_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"model\.safetensors"):
+        random_detector().save(tmp_path / "model.xml")

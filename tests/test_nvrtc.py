@@ -1,0 +1,84 @@
+"""What NVRTC makes of the kernels. This needs no GPU."""
+
+import re
+
+import pytest
+
+from gpuhog import HOG, Detector
+from gpuhog.backends.cuda import shapes, sources
+from gpuhog.backends.cuda.launch import THREADS
+from gpuhog.geometry import Lattice
+from tests.conftest import skip_outside_ci
+
+pytestmark = pytest.mark.thorough
+FILES = sorted({file for file, _ in sources.kernels().values()})
+
+
+def compile_cleanly(source, architecture):
+    """With CuPy's options. Returns the PTX, and the most registers that a kernel takes."""
+    try:
+        from cuda.bindings import nvrtc
+    except ImportError:
+        skip_outside_ci("NVRTC comes with the dev extra")
+    options = [f"-arch=sm_{architecture}".encode(), b"--std=c++17", b"-ftz=true", b"--ptxas-options=-v"]
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+
+    def output(size, read):
+        buffer = b" " * size(program)[1]
+        read(program, buffer)
+        return buffer.decode()
+
+    log = output(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log
+    ptx = output(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+    nvrtc.nvrtcDestroyProgram(program)
+
+    assert "warning" not in log
+    assert set(re.findall(r"(\d+) bytes (?:spill|stack)", log)) == {"0"}, log
+    assert ".f64" not in ptx
+    assert set(re.findall(r"\.maxntid (\d+)", ptx)) == {str(THREADS)}
+    assert not re.search(r"(atom|red)\.\S*f32", ptx)
+    return ptx, max(map(int, re.findall(r"Used (\d+) registers", log)))
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 90, 120])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_default_kernels(architecture, channels):
+    for descriptor in {HOG.dalal_triggs().descriptor, Detector.load("person").hog.descriptor}:
+        lattice = Lattice(descriptor, descriptor.block_stride)
+        assert shapes.can_fuse(lattice)
+        for file in FILES:
+            source = sources.specialised(file, shapes.macros(lattice, channels))
+            assert compile_cleanly(source, architecture)[1] <= 168  # three thread blocks on a multiprocessor
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_each_file_compiles_with_no_macros(file):
+    assert "#include" not in sources.text(file)
+    ptx, _ = compile_cleanly(sources.text(file), 90)
+    assert set(re.findall(r"\.entry (\w+)", ptx)) == {
+        name for name, (home, _) in sources.kernels().items() if home == file
+    }
+
+
+GEOMETRIES = [
+    *((HOG.dalal_triggs(), stride) for stride in (1, 2, 4, 16, 64, (8, 1))),
+    (HOG.dalal_triggs(bins=18, signed=True), 8),
+    (HOG.dalal_triggs(cell=4), 4),
+    (HOG.dalal_triggs(cell=16), 16),
+    (HOG.dalal_triggs(cell=16, bins=18), 16),
+    (HOG.dalal_triggs(cell=16, block=64, bins=6), 16),
+    (HOG.dalal_triggs(block=24), 8),
+    (HOG.dalal_triggs(block=8, bins=36), 8),
+    (HOG.dalal_triggs((256, 256)), 8),
+    (HOG.dalal_triggs((192, 280), block=(192, 280)), 8),
+    (HOG.dalal_triggs(16, bins=300), 8),
+]
+
+
+@pytest.mark.parametrize(("hog", "stride"), GEOMETRIES, ids=range(len(GEOMETRIES)))
+def test_other_geometries(hog, stride):
+    lattice = Lattice(hog.descriptor, stride if isinstance(stride, tuple) else (stride, stride))
+    for file in ("blocks_fused.cu" if shapes.can_fuse(lattice) else "blocks_staged.cu", "score.cu", "descriptors.cu"):
+        compile_cleanly(sources.specialised(file, shapes.macros(lattice, 3)), 90)

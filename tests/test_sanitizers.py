@@ -1,0 +1,60 @@
+"""The kernels under AddressSanitizer, UBSan and ThreadSanitizer, and proof that those see planted defects."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.emulator.compiler import sanitizer_environment
+
+pytestmark = pytest.mark.thorough
+ROOT = Path(__file__).parents[1]
+
+PLANT = """
+import sys
+from gpuhog.backends.cuda import CudaBackend
+from gpuhog.backends.selftest import compare_with_reference
+from tests.emulator.runtime import EmulatedRuntime
+
+build, right, wrong = sys.argv[1:]
+runtime = EmulatedRuntime(build)
+compile_source = runtime.compile
+runtime.compile = lambda source, name: compile_source(source.replace(right, wrong), name)
+compare_with_reference(CudaBackend(runtime, 0))
+"""
+
+
+def run(build, *arguments):
+    environment = os.environ | {"GPUHOG_EMULATOR": build}
+    environment |= {} if build == "plain" else sanitizer_environment(build)
+    environment.pop("GPUHOG_DATA", None)
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.parametrize("build", ["plain", "address", "thread"])
+def test_kernels_are_clean(build, emulator):
+    files = ["tests/test_opencv_parity.py", "tests/test_backends.py", "tests/test_cuda.py"]
+    chosen = "(emulator or test_cuda) and not (gpu] or whole_photo or another_clip or auto or on_the_device)"
+    result = run(build, "-m", "pytest", *files, "-k", chosen, "-x", "-q", "-s", "-p", "no:cacheprovider")
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-5000:]
+
+
+@pytest.mark.parametrize(
+    ("build", "right", "wrong", "report"),
+    [
+        ("address", "BLOCK_STEP_Y), last_row)", "BLOCK_STEP_Y), last_row + 9)", "AddressSanitizer"),
+        ("address", "level < 256", "level <= 256", "out of bounds"),
+        ("thread", "atomicAdd(hit_count, 1)", "(*hit_count)++", "data race"),
+        ("thread", "__syncthreads();\n    const int finished", "\n    const int finished", "data race"),
+        ("plain", "if (t <= last_thread) {", "if (t > last_thread) return; {", "misses the __syncthreads"),
+        ("plain", "if (finished >= 0)", "if (finished >= 0 && t != 5)", "misses the shuffle"),
+        ("plain", "shared.brightness[level] = brightness(level)", "", "off the reference"),
+    ],
+)
+def test_planted_defects_are_caught(build, right, wrong, report, emulator):
+    result = run(build, "-c", PLANT, build, right, wrong)
+    assert result.returncode != 0
+    assert report in result.stderr
