@@ -3,18 +3,19 @@
 DATA holds people/crops and backgrounds. docs/models.md describes them, and says how the constants were chosen.
 """
 
+import math
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageFilter
+from PIL import Image
 from sklearn.svm import LinearSVC
 
 from gpuhog import HOG, Detector
 from gpuhog.io import images
 
-DESCRIPTOR = HOG.dalal_triggs()
+DESCRIPTOR = HOG.dalal_triggs(bins=12)
 MARGIN = 16  # between the window and the edge of a crop
 HEIGHT = 96  # of the person in the window
 WIDTH = 0.41 * HEIGHT  # a pedestrian's mean shape: Dollar, Wojek, Schiele and Perona, 2012
@@ -22,8 +23,9 @@ BOX = (32 - WIDTH / 2, 64 - HEIGHT / 2, 32 + WIDTH / 2, 64 + HEIGHT / 2)
 C = 0.003
 OVERLAP = 0.65
 HARD_ROUNDS = 3
-NEGATIVES_PER_PHOTO = 8
-FALSE_BOXES_PER_MEGAPIXEL = 0.5
+NEGATIVES_PER_BACKGROUND = 5  # in each round
+NEGATIVES_PER_CROP = 8
+FALSE_BOXES_PER_MEGAPIXEL = 0.9  # about the rate of OpenCV's people detector
 
 
 def read_folder(folder: Path) -> list[np.ndarray]:
@@ -39,16 +41,10 @@ def jittered(crop: np.ndarray, random: np.random.Generator) -> np.ndarray:
     return np.asarray(picture.transform(picture.size, Image.Transform.AFFINE, matrix, Image.Resampling.BICUBIC))
 
 
-def sharpened(crop: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """The crops are softer than the levels of a pyramid. Left so, the model would learn that sharp means background."""
-    return np.asarray(Image.fromarray(crop).filter(ImageFilter.UnsharpMask(1, int(random.uniform(50, 200)), 0)))
-
-
 def positives(crops: Sequence[np.ndarray], random: np.random.Generator) -> np.ndarray:
     """The middle window of each view of each crop, with its real neighbours as in a scan."""
     views = [view for crop in crops for view in (crop, crop[:, ::-1])]
     views += [jittered(view, random) for view in views]
-    views = [sharpened(view, random) if random.random() < 0.5 else view for view in views]
     return np.array([DESCRIPTOR.windows(view, MARGIN)[1, 1] for view in views])
 
 
@@ -67,7 +63,7 @@ def negatives(
         levels, corners = job.plan.locate(ranked)
         middles = (corners + np.divide(DESCRIPTOR.window, 2)) / job.plan.level_sizes[levels]
         ranked = ranked[np.all(np.abs(middles - 0.5) * photo.shape[:2] < (HEIGHT / 2, 16), axis=1)]
-    new = ranked[~np.isin(ranked, list(taken))][:NEGATIVES_PER_PHOTO]
+    new = ranked[~np.isin(ranked, list(taken))][: NEGATIVES_PER_CROP if limbs else NEGATIVES_PER_BACKGROUND]
     taken.update(new.tolist())
     return search.backend.describe(job.image[None], job.plan.only(new))[0]
 
@@ -92,7 +88,7 @@ def threshold(detector: Detector, backgrounds: Sequence[np.ndarray]) -> float:
     """The score that false boxes pass at the wanted rate, in photos that training has not seen."""
     scores = np.concatenate([found.scores for found in detector.detect_many(backgrounds, threshold=-1)])
     allowed = round(FALSE_BOXES_PER_MEGAPIXEL * sum(photo.shape[0] * photo.shape[1] for photo in backgrounds) / 1e6)
-    return float(np.ceil(np.sort(scores)[-allowed - 1] * 20) / 20)
+    return math.ceil(np.sort(scores)[-allowed - 1] * 20) / 20
 
 
 def main(data: Path, output: Path) -> None:

@@ -97,7 +97,10 @@ def test_a_smooth_level_is_the_level_of_the_averaged_image(device):
     hog, small = HOG.dalal_triggs(32), photo(size=(60, 52)).clip(20, 230)
     checkers = np.tile(np.kron([[20, -20], [-20, 20]], np.ones((1, 3), int))[:, :4], (120, 52))[..., None]
     large = (small.repeat(4, 0).repeat(4, 1) + checkers).astype(np.uint8)
-    plans = plan_pyramid(hog.descriptor, (240, 208), (8, 8), scales=(5.0,), smooth=True), plan_pyramid(hog.descriptor, (60, 52), (8, 8), scales=(1.25,))
+    plans = (
+        plan_pyramid(hog.descriptor, (240, 208), (8, 8), scales=(5.0,), smooth=True),
+        plan_pyramid(hog.descriptor, (60, 52), (8, 8), scales=(1.25,)),
+    )
     backend = choose(device, 1)
     assert_close(backend.describe(large[None], plans[0]), backend.describe(small[None], plans[1]), 0)
 

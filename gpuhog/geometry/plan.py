@@ -210,7 +210,9 @@ def _plan(
     return Plan(lattice, sizes, np.concatenate([np.empty(0, np.int32), *taps[0], *taps[1]]), scans, bgr)
 
 
-def _taps(source: int, targets: NDArray[np.int64], reductions: NDArray[np.int64], border: int) -> list[NDArray[np.int32]]:
+def _taps(
+    source: int, targets: NDArray[np.int64], reductions: NDArray[np.int64], border: int
+) -> list[NDArray[np.int32]]:
     """For each target length, the taps of OpenCV's INTER_LINEAR_EXACT with a mirrored border: c b | a b c."""
     tables = []
     for target, reduction in zip(targets.tolist(), reductions.tolist(), strict=True):

@@ -59,7 +59,9 @@ class CpuBackend(HostBackend):
         def scan(task: tuple[int, np.ndarray]) -> Hits:
             n, scans = task
             channels, taps = jobs[n].image.shape[2], jobs[n].plan.taps
-            scores = kernel(sources[n][scans[0]["reduction"]][0], channels, taps, scans, constants, weights, template.bias)
+            scores = kernel(
+                sources[n][scans[0]["reduction"]][0], channels, taps, scans, constants, weights, template.bias
+            )
             return Hits.above(threshold, scores, int(scans[0]["first_window"]))
 
         parts = iter(self._map(scan, [(n, scans) for n in range(len(jobs)) for scans in runs[n]]))
