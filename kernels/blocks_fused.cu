@@ -17,6 +17,9 @@ constexpr int PLANES = CELLS_Y * BINS;
 __host__ __device__ constexpr int power_of_two_up_to(int n) { return n < 2 ? 1 : 2 * power_of_two_up_to(n / 2); }
 constexpr int TEAM = power_of_two_up_to(THREADS / TILE_COLUMNS < 32 ? THREADS / TILE_COLUMNS : 32);
 constexpr int PLANES_PER_THREAD = groups(PLANES, TEAM);
+// A multiprocessor holds this many tiles at least, which sets how many registers a thread may use: 128, 168 or 255.
+constexpr int HELD_VALUES = OPEN * PLANES + PLANES_PER_THREAD * CELLS_X + (PITCH_Y + 2) * CHANNELS;
+constexpr int RESIDENT_TILES = HELD_VALUES <= 72 ? 4 : HELD_VALUES <= 96 ? 3 : 2;
 
 struct alignas(16) Shared {
   float column_sums[PLANES][THREADS + 4];  // the padding puts a team's 16-byte loads in different banks
@@ -101,7 +104,7 @@ __device__ __forceinline__ void finish_row(float* __restrict__ row, int stride, 
 }
 
 // The weights are [cell][pixel of the block].
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_TILES)
 fused_blocks(float* __restrict__ blocks, const Pixel* __restrict__ pixels, const int* __restrict__ taps,
              const float* __restrict__ row_weights, const float* __restrict__ column_weights, float clip,
              const Scan* __restrict__ scans, const int* __restrict__ first_tiles, int count) {

@@ -19,7 +19,7 @@
 #define BLOCK_STEP_X 1
 #endif
 
-constexpr int BLOCK_Y = CELLS_Y * CELL_Y, BLOCK_X = CELLS_X * CELL_X;
+[[maybe_unused]] constexpr int BLOCK_Y = CELLS_Y * CELL_Y, BLOCK_X = CELLS_X * CELL_X;
 constexpr int BLOCK_LENGTH = CELLS_X * CELLS_Y * BINS;
 
 // A regular grid of windows on one pyramid level. The host fills in a table's fields by name.

@@ -16,7 +16,7 @@ constexpr int UNROLLED_COLUMNS = BLOCKS_X * BLOCKS_Y <= 128 ? BLOCKS_X : 1;
 
 // `weights` is [value][block column][block row, padded to whole quads].
 // Hits come in no order. `hit_count` counts them all, also those past `capacity`, which are not stored.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCK_STEP_Y == 1 ? 3 : 2)
 score_windows(long long* __restrict__ hit_windows, float* __restrict__ hit_scores, int* __restrict__ hit_count,
               int capacity, const float* __restrict__ blocks, const float4* __restrict__ weights, float bias,
               float threshold, const Scan* __restrict__ scans, const int* __restrict__ first_tiles, int count) {

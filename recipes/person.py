@@ -41,10 +41,18 @@ def jittered(crop: np.ndarray, random: np.random.Generator) -> np.ndarray:
     return np.asarray(picture.transform(picture.size, Image.Transform.AFFINE, matrix, Image.Resampling.BICUBIC))
 
 
+def at_an_edge(crop: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """As a scan sees a person whose head or feet, or both, touch the edge of a photo: mirrored beyond it."""
+    cuts = np.array([(1, 0), (0, 1), (1, 1)])[random.integers(3)] * (
+        (len(crop) - HEIGHT) // 2 - random.integers(0, 5, 2)
+    )
+    return np.pad(crop[cuts[0] : len(crop) - cuts[1]], [cuts, (0, 0), (0, 0)], mode="reflect")
+
+
 def positives(crops: Sequence[np.ndarray], random: np.random.Generator) -> np.ndarray:
     """The middle window of each view of each crop, with its real neighbours as in a scan."""
     views = [view for crop in crops for view in (crop, crop[:, ::-1])]
-    views += [jittered(view, random) for view in views]
+    views += [jittered(at_an_edge(view, random) if random.random() < 0.5 else view, random) for view in views]
     return np.array([DESCRIPTOR.windows(view, MARGIN)[1, 1] for view in views])
 
 

@@ -38,7 +38,7 @@ def compile_cleanly(source, architecture):
     assert set(re.findall(r"(\d+) bytes (?:spill|stack)", log)) == {"0"}, log
     assert ".f64" not in ptx
     assert set(re.findall(r"\.maxntid (\d+)", ptx)) == {str(THREADS)}
-    assert not re.search(r"(atom|red)\.\S*f32", ptx)
+    assert not re.search(r"\b(atom|red)\.\S*f32", ptx)
     return ptx, max(map(int, re.findall(r"Used (\d+) registers", log)))
 
 

@@ -101,10 +101,10 @@ def test_bad_arguments(method, image, options, message):
 
 def test_a_lone_hit_is_dropped_here_and_kept_by_a_detector(tmp_path):
     hog = HOGDescriptor()
-    hog.setSVMDetector(Detector.load("person").weights)
+    hog.setSVMDetector(hog.getDefaultPeopleDetector())
     hog.save(tmp_path / "person.xml")
     image, detector = street(), Detector.load(tmp_path / "person.xml", padding=0)
-    best = hog.detectMultiScale(image[..., ::-1], groupThreshold=0)[1].max()
+    best = hog.detectMultiScale(image[..., ::-1], -1, groupThreshold=0)[1].max()
     assert hog.detectMultiScale(image[..., ::-1], best) == ((), ())
     assert detector.detect(image, best).scores.tolist() == [best]
 

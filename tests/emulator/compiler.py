@@ -19,10 +19,12 @@ BUILDS = {
     "thread": ["-O1", "-g", "-fsanitize=thread"],
 }
 
+_TSAN_THREADS = (ctypes.c_void_p * 1024)()
+
 
 def translate(source):
     """C++ with the same line numbers, in which a `__shared__` variable is static and poisoned for each block."""
-    names = re.findall(r'extern "C" __global__ void (?:__launch_bounds__\(\w+\)\s+)?(\w+)', source)
+    names = re.findall(r'extern "C" __global__ void (?:__launch_bounds__\([^)]*\)\s+)?(\w+)', source)
     source = re.sub(
         r"__shared__\s+([^;\[]*?(\w+)\s*(?:\[[^;]*\])?);",
         r"static \1; { static unsigned long long block; emulator::poison(&\2, sizeof \2, block); }",
@@ -47,7 +49,9 @@ def library(source, build):
             [*command, "-x", "c++", "-", "-o", unfinished], input=text, text=True, check=True, env=environment
         )
         unfinished.replace(path)
-    return ctypes.PyDLL(str(path))  # keeps the GIL, since the scheduler's state is global
+    loaded = ctypes.PyDLL(str(path))  # keeps the GIL, since the scheduler's state is global
+    ctypes.c_void_p.in_dll(loaded, "tsan_threads").value = ctypes.addressof(_TSAN_THREADS)
+    return loaded
 
 
 def sanitizer_environment(build):

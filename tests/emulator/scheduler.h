@@ -47,7 +47,6 @@ struct Fiber {
   State state;
   int line;  // where it waits
   unsigned long long offered, published;  // its value in the shuffle that it waits at, and in the last one
-  void* tsan;
 };
 
 static Fiber fibers[MAX_THREADS];
@@ -56,6 +55,7 @@ static void (*kernel)(void**);
 static void** arguments;
 static unsigned long long blocks_begun;
 static char error[200];
+extern "C" { void** tsan_threads; }  // one set for all libraries, from the loader, since TSan allows only 8,128
 TSAN(static void* tsan_scheduler; static char block_start, block_end, barriers[2]; static int barrier_phase;)
 
 static void fail(const char* what, int line) {
@@ -83,7 +83,7 @@ static void start(Fiber& fiber) {
   const bool parked = fiber.state == FINISHED;  // in fiber_main, ready for another block
   fiber.state = RUNNING;
   if (parked) return;
-  TSAN(fiber.tsan = __tsan_create_fiber(0);)
+  TSAN(void*& thread = tsan_threads[&fiber - fibers]; if (!thread) thread = __tsan_create_fiber(0);)
   free(fiber.stack);
   fiber.stack = (char*)aligned_alloc(64, STACK_BYTES);
 #ifdef OWN_CONTEXT_SWITCH
@@ -110,7 +110,7 @@ static void run_warp(unsigned first, unsigned order) {
   for (;;) {
     for (int n = 0; n < WARP; n++) {
       Fiber& fiber = fibers[threadIdx.x = first + nth(n, WARP, order)];
-      TSAN(__tsan_switch_to_fiber(fiber.tsan, __tsan_switch_to_fiber_no_sync);)
+      TSAN(__tsan_switch_to_fiber(tsan_threads[threadIdx.x], __tsan_switch_to_fiber_no_sync);)
       switch_context(&scheduler, &fiber.context);
     }
     Fiber *lanes = fibers + first, *shuffling = nullptr;

@@ -12,7 +12,7 @@ _PACKAGE = Path(__file__).parents[2]
 FOLDER = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent / "kernels"
 """Inside the package in a wheel, and beside it in a checkout."""
 
-_KERNEL = r'extern "C" __global__ void __launch_bounds__\(THREADS\)\s+(\w+)\(([^)]*)\)'
+_KERNEL = r'extern "C" __global__ void __launch_bounds__\(THREADS[^)]*\)\s+(\w+)\(([^)]*)\)'
 
 
 class Parameter(NamedTuple):
