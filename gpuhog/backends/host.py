@@ -23,5 +23,11 @@ class HostBackend:
             raise DeviceError(f'the image is on a GPU: use device="cuda:{gpu}", or copy it to main memory first')
         return np.asarray(array)
 
+    def extremes(self, images: np.ndarray) -> tuple[float, float]:
+        return float(images.min()), float(images.max())
+
+    def to_host(self, array: np.ndarray) -> np.ndarray:
+        return array
+
     def snapshot(self, image: np.ndarray) -> np.ndarray:
         return image.copy()

@@ -37,7 +37,10 @@ class Template:
 
 
 class Job(NamedTuple):
-    """An 8-bit image shaped (height, width, 1 or 3), and its plan."""
+    """An image shaped (height, width, channels), and its plan.
+
+    Dalal-Triggs takes uint8 with 1 or 3 channels. Skimage takes uint8, uint16, float32 or float64 with any number.
+    """
 
     image: Array
     plan: Plan
@@ -83,11 +86,17 @@ class Backend(Protocol):
     def adopt(self, array: Any) -> Array:
         """A caller's array as one that this back end reads, sharing its memory."""
 
+    def extremes(self, images: Array) -> tuple[float, float]:
+        """The least and the greatest value of an array that is not empty; NaN if it has one."""
+
+    def to_host(self, array: Array) -> np.ndarray:
+        """An array that this back end gave, in main memory."""
+
     def snapshot(self, image: Array) -> Array:
         """A copy that waits for its batch, safe from a caller who reuses the buffer."""
 
     def describe(self, images: Array, plan: Plan) -> Array:
-        """(image, height, width, 1 or 3) uint8 to (image, window, value) float32, where the images live."""
+        """(image, height, width, channels) to (image, window, value) float32, where the images live."""
 
     def detect(self, jobs: Sequence[Job], template: Template, threshold: float) -> list[Hits]:
         """Each job's windows that score `threshold` or more. The plans share one lattice and channel order."""

@@ -9,7 +9,7 @@ import numpy as np
 from gpuhog.backends import Array, Backend, choose
 from gpuhog.errors import whole_pair
 from gpuhog.features.pixels import ValueRange, checked_range, one_image, to_bytes
-from gpuhog.geometry import DalalTriggs, Size, plan_pyramid
+from gpuhog.geometry import DalalTriggs, Size, plan_pyramid, window_grid
 
 _SMALL_JOB = 1 << 24
 """Input values that a CPU describes in less time than a GPU takes to start."""
@@ -113,7 +113,7 @@ class HOG:
         padding = whole_pair("padding", padding, minimum=0)
         backend = choose(device, threads, image, small_job=math.prod(np.shape(image)) < _SMALL_JOB)
         pixels = self.with_range(value_range).prepare(image, backend)
-        rows, columns = self.descriptor.window_grid(pixels.shape[:2], stride, padding)
+        rows, columns = window_grid(self.descriptor, pixels.shape[:2], stride, padding)
         plan = plan_pyramid(self.descriptor, pixels.shape[:2], stride, padding)
         return backend.describe(pixels[None], plan).reshape(rows, columns, self.length)
 

@@ -3,25 +3,29 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from gpuhog.errors import Size
-from gpuhog.geometry.descriptor import DalalTriggs
+from gpuhog.geometry.dalal_triggs import DalalTriggs
+from gpuhog.geometry.skimage import Skimage
+
+Descriptor = DalalTriggs | Skimage
+Variant = TypeVar("Variant", bound=Descriptor)
 
 
 @dataclass(frozen=True)
-class Lattice:
+class Lattice(Generic[Variant]):
     """The blocks of windows that lie `stride` pixels apart.
 
     Along an axis, block k of window n is lattice point `n * window_step + k * block_step`, and lattice point p
     starts `p * pitch` pixels after the first window. The methods take numbers or arrays.
     """
 
-    descriptor: DalalTriggs
+    descriptor: Variant
     stride: Size
 
     @classmethod
-    def of_one_window(cls, descriptor: DalalTriggs) -> "Lattice":
+    def of_one_window(cls, descriptor: Variant) -> "Lattice[Variant]":
         y, x = (descriptor.block_stride[a] if descriptor.blocks[a] > 1 else descriptor.block[a] for a in (0, 1))
         return cls(descriptor, (y, x))
 
@@ -45,6 +49,8 @@ class Lattice:
     @property
     def saves_work(self) -> bool:
         """Whether filling the lattice is cheaper than computing each window alone. At a stride of 63 it is not."""
+        if isinstance(self.descriptor, Skimage):
+            return True  # its spans leave out the points that no window uses
         close = all(stride <= 2 * side for stride, side in zip(self.stride, self.descriptor.window, strict=True))
         return close and math.prod(self.window_step) <= math.prod(self.descriptor.blocks)
 

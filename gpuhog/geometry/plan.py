@@ -1,6 +1,6 @@
 """The plan for one size of image: its pyramid levels, how each is resampled, and which windows are wanted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhog.errors import Size
-from gpuhog.geometry.descriptor import DalalTriggs
-from gpuhog.geometry.lattice import Lattice
+from gpuhog.geometry.lattice import Descriptor, Lattice
 
 MAX_SIDE = 1 << 20
 MAX_IMAGE_PIXELS = 1 << 29
@@ -50,6 +49,7 @@ class Plan:
     taps: NDArray[np.int32]
     scans: NDArray[np.void]
     bgr: bool
+    resamples: bool  # false if the only level is the image itself, with no padding
 
     @cached_property
     def window_count(self) -> int:
@@ -67,13 +67,23 @@ class Plan:
     def only(self, windows: NDArray[np.integer]) -> "Plan":
         """The plan for just the numbered windows, in the order given."""
         scans = self.scans[np.searchsorted(self.scans["first_window"], windows, side="right") - 1]
-        row, column = np.divmod(windows - scans["first_window"], scans["columns"])
-        for name in ("y", "row_taps"):
-            scans[name] += row * self.lattice.stride[0]
-        for name, sign in (("x", 1), ("column_taps", 1), ("tie_column", -1)):
-            scans[name] += sign * column * self.lattice.stride[1]
+        self._move(scans, *np.divmod(windows - scans["first_window"], scans["columns"]))
         scans["rows"], scans["columns"], scans["first_window"] = 1, 1, np.arange(len(scans))
         return replace(self, lattice=Lattice.of_one_window(self.lattice.descriptor), scans=scans)
+
+    def chunks(self, size: int) -> Iterator[tuple[int, "Plan"]]:
+        """Plans for runs of at most `size` windows, each with the number of its first window in this plan."""
+        size = min(size, MAX_WINDOWS)
+        parts, first_rows = _cut(self.scans, "rows", np.maximum(size // self.scans["columns"], 1))
+        self._move(parts, first_rows, 0)
+        parts, first_columns = _cut(parts, "columns", size)  # only a single row can still be too long
+        self._move(parts, 0, first_columns)
+        counts = parts["rows"].astype(np.int64) * parts["columns"]
+        firsts = np.cumsum(counts) - counts
+        for run in runs(counts, size):
+            scans = parts[run]
+            scans["first_window"] = firsts[run] - firsts[run.start]
+            yield int(firsts[run.start]), replace(self, scans=scans)
 
     def bands(self, max_blocks: int, strict: bool = False) -> NDArray[np.void]:
         """The same windows in the same order, with scans cut into bands of rows that hold about `max_blocks` blocks.
@@ -84,17 +94,48 @@ class Plan:
         lattice, scans = self.lattice, self.scans
         lattice_rows, window = max_blocks // lattice.points(scans["columns"], 1), lattice.points(1, 0)
         lattice_rows = lattice_rows - window if strict else np.maximum(lattice_rows, window)
-        counts = -(-scans["rows"] // np.maximum(lattice_rows // lattice.window_step[0], 1))
-        if (counts == 1).all():
-            return scans
-        bands = np.repeat(scans, counts)
-        rows, parts, part = bands["rows"].astype(np.int64), np.repeat(counts, counts), ranks(counts)
-        first_row = rows * part // parts
-        bands["rows"] = rows * (part + 1) // parts - first_row
-        bands["y"] += first_row * lattice.stride[0]
-        bands["row_taps"] += first_row * lattice.stride[0]
-        bands["first_window"] += first_row * bands["columns"]
+        bands, first_rows = _cut(scans, "rows", np.maximum(lattice_rows // lattice.window_step[0], 1))
+        self._move(bands, first_rows, 0)
+        bands["first_window"] += first_rows * bands["columns"]
         return bands
+
+    def _move(self, scans: NDArray[np.void], rows: Any, columns: Any) -> None:
+        """Make scans start so many windows further down and to the right."""
+        for name in ("y", "row_taps"):
+            scans[name] += rows * self.lattice.stride[0]
+        for name, sign in (("x", 1), ("column_taps", 1), ("tie_column", -1)):
+            scans[name] += sign * columns * self.lattice.stride[1]
+
+
+def _cut(scans: NDArray[np.void], side: str, most: Any) -> tuple[NDArray[np.void], NDArray[np.int64]]:
+    """Scans in equal parts of at most `most` "rows" or "columns", yet to be moved, and where each part begins."""
+    counts = -(-scans[side] // most)
+    parts = np.repeat(scans, counts)
+    whole, count, part = parts[side].astype(np.int64), np.repeat(counts, counts), ranks(counts)
+    offsets = whole * part // count
+    parts[side] = whole * (part + 1) // count - offsets
+    return parts, offsets
+
+
+def runs(sizes: NDArray[np.integer], limit: int) -> Iterator[slice]:
+    """Consecutive items whose sizes add up to `limit` at most. One that is larger goes alone."""
+    start, ends = 0, np.cumsum(sizes)
+    while start < len(sizes):
+        stop = max(int(np.searchsorted(ends, ends[start] - sizes[start] + limit, side="right")), start + 1)
+        yield slice(start, stop)
+        start = stop
+
+
+def window_grid(descriptor: Descriptor, image: Size, stride: Size, padding: Size) -> Size:
+    """The rows and columns of windows in an image. Raises if it has none."""
+    window = descriptor.window
+    rows, columns = ((image[a] + 2 * padding[a] - window[a]) // stride[a] + 1 for a in (0, 1))
+    if min(rows, columns, *image) < 1:
+        raise ValueError(
+            f"the image, {image[0]} high and {image[1]} wide, is smaller than the window, {window[0]} high and "
+            f"{window[1]} wide: enlarge or pad it, or use a smaller window"
+        )
+    return rows, columns
 
 
 def ranks(counts: NDArray[np.integer]) -> NDArray[np.int64]:
@@ -118,7 +159,7 @@ def level_size(image: Size, scale: float) -> Size:
 
 @lru_cache(maxsize=32)
 def plan_pyramid(
-    descriptor: DalalTriggs,
+    descriptor: Descriptor,
     image: Size,
     stride: Size,
     padding: Size = (0, 0),
@@ -151,16 +192,19 @@ def plan_pyramid(
     return _plan(lattice, image, sizes, reductions, padding, levels, corners - padding, counts, bgr)
 
 
-def plan_positions(descriptor: DalalTriggs, image: Size, corners: NDArray[np.int64], padding: Size, bgr: bool) -> Plan:
+def plan_positions(descriptor: Descriptor, image: Size, corners: NDArray[np.int64], padding: Size, bgr: bool) -> Plan:
     """The windows with the given (y, x) corners, in that order. Each must lie inside the padded image."""
     sizes = _checked_sizes(image, [image], padding)
     if not inside(descriptor, image, corners, padding).all():
-        raise ValueError(f"a window lies outside the image of {image[0]}x{image[1]} pixels and its padding")
+        stray = corners[~inside(descriptor, image, corners, padding)][0].tolist()
+        raise ValueError(
+            f"the window {descriptor.window} at (y, x) = {stray} leaves the image {image}: move it, or pad"
+        )
     lattice, levels = Lattice.of_one_window(descriptor), np.zeros(len(corners), np.int64)
     return _plan(lattice, image, sizes, np.ones(1, np.int64), padding, levels, corners, np.ones_like(corners), bgr)
 
 
-def inside(descriptor: DalalTriggs, image: Size, corners: NDArray[np.int64], padding: Size) -> NDArray[np.bool_]:
+def inside(descriptor: Descriptor, image: Size, corners: NDArray[np.int64], padding: Size) -> NDArray[np.bool_]:
     """Which of the windows with the given (y, x) corners lie wholly in the padded image."""
     last = np.add(image, padding) - descriptor.window
     return np.all((corners >= np.negative(padding)) & (corners <= last), axis=1)
@@ -207,7 +251,8 @@ def _plan(
     scans["row_taps"], scans["column_taps"] = (starts[levels] + corners + padding).T
     scans["tie_column"] = tie_column(padded_widths) - padding[1] - corners[:, 1]
     scans["first_window"] = np.cumsum(totals) - totals
-    return Plan(lattice, sizes, np.concatenate([np.empty(0, np.int32), *taps[0], *taps[1]]), scans, bgr)
+    resamples = any(padding) or sizes.tolist() != [list(image)] or bool((reductions > 1).any())
+    return Plan(lattice, sizes, np.concatenate([np.empty(0, np.int32), *taps[0], *taps[1]]), scans, bgr, resamples)
 
 
 def _taps(

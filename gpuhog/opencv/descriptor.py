@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from gpuhog.backends import Job, Template, check_device, choose
-from gpuhog.backends.reference import pixel_votes
+from gpuhog.backends.reference.dalal_triggs import pixel_votes
 from gpuhog.errors import MissingDependencyError, real_number, whole_pair
-from gpuhog.geometry import MAX_LEVELS, Plan, Size, inside, level_size, plan_positions, plan_pyramid
+from gpuhog.geometry import MAX_LEVELS, Plan, Size, inside, level_size, plan_positions, plan_pyramid, window_grid
 from gpuhog.io import opencv_file
 from gpuhog.io.opencv_file import PARAMETER_NAMES, Parameters
 from gpuhog.opencv.grouping import group_by_mean_shift, group_similar
@@ -104,7 +104,7 @@ class HOGDescriptor:
         image = _image(img)
         plan, usable = self._plan(image, winStride, padding, locations)
         if usable is None:
-            self._parameters.descriptor().window_grid(image.shape[:2], *self._steps(winStride, padding, self.cellSize))
+            window_grid(self._parameters.descriptor(), image.shape[:2], *self._steps(winStride, padding, self.cellSize))
         backend = choose(self.device, self.threads, small_job=Job(image, plan).area() < _SMALL_IMAGE)
         features = backend.describe(image[None], plan)[0]
         if usable is None or usable.all():

@@ -47,7 +47,7 @@ def compile_kernel(function: Callable[..., Any], arguments: tuple[Any, ...]) -> 
 
 @cache
 def _sources_hash() -> str:
-    files = sorted(Path(__file__).parent.glob("*.py"))
+    files = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 

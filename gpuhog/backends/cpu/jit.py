@@ -1,12 +1,12 @@
-"""How the kernels are compiled, and the constants that they take."""
+"""What all kernels are built from."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
 import numpy as np
+from numba import types
 
 from gpuhog.backends.cpu.simd import LANES
-from gpuhog.geometry import Lattice, Size
 
 inner: Any = numba.njit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
 """For a function that only kernels call and that allocates nothing, so that it need not count references."""
@@ -15,39 +15,9 @@ outer: Any = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_mo
 """For one that allocates."""
 
 
-class Constants(NamedTuple):
-    """A lattice and its descriptor as plain values. They are arguments, so a new geometry needs no compiling."""
-
-    block: Size
-    blocks: Size
-    pitch: Size
-    window_step: Size
-    block_step: Size
-    bins: int
-    signed: bool
-    gamma: bool
-    clip: float
-    bgr: bool
-    row_weights: np.ndarray  # [cell, pixel of the block]
-    column_weights: np.ndarray
-
-    @classmethod
-    def of(cls, lattice: Lattice, bgr: bool) -> "Constants":
-        descriptor = lattice.descriptor
-        return cls(
-            descriptor.block,
-            descriptor.blocks,
-            lattice.pitch,
-            lattice.window_step,
-            lattice.block_step,
-            descriptor.bins,
-            descriptor.signed,
-            descriptor.gamma,
-            descriptor.clip,
-            bgr,
-            descriptor.cell_weights(0),
-            descriptor.cell_weights(1),
-        )
+def array_type(dtype: Any, dimensions: int, readonly: bool = True) -> Any:
+    """The type of a contiguous array, for a kernel's signature. A read-only one accepts a writable one too."""
+    return types.Array(numba.from_dtype(np.dtype(dtype)), dimensions, "C", readonly=readonly)
 
 
 @inner

@@ -87,10 +87,13 @@ _operator([operator.sub], lambda emit, floats, a, b: emit.fsub(a, b) if floats e
 _operator([operator.mul], lambda emit, floats, a, b: emit.fmul(a, b) if floats else emit.mul(a, b))
 _operator([operator.truediv], lambda emit, _, a, b: emit.fdiv(a, b))
 _operator([operator.and_], lambda emit, _, a, b: emit.and_(a, b))
+_operator([operator.or_], lambda emit, _, a, b: emit.or_(a, b))
+_operator([operator.xor], lambda emit, _, a, b: emit.xor(a, b))
 _operator([operator.lshift], lambda emit, _, a, b: emit.shl(a, b))
 _operator([operator.rshift], lambda emit, _, a, b: emit.lshr(a, b))  # shifts zeros in
 _operator([operator.lt], _comparison("<"), MASK)
 _operator([operator.gt], _comparison(">"), MASK)
+_operator([operator.ne], _comparison("!="), MASK)
 _operator([operator.eq], _comparison("=="), MASK)
 
 
@@ -111,6 +114,31 @@ absolute = _unary(FLOATS, FLOATS, lambda builder, value, _: _call(builder, "fabs
 truncate = _unary(FLOATS, INTS, ir.IRBuilder.fptosi)
 to_float = _unary(INTS, FLOATS, ir.IRBuilder.sitofp)
 bits = _unary(FLOATS, INTS, ir.IRBuilder.bitcast)
+
+
+@intrinsic
+def any_lane(_: Any, mask: Any) -> Any:
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return cgutils.is_not_null(builder, builder.bitcast(values[0], ir.IntType(LANES)))
+
+    return types.boolean(MASK), lower
+
+
+@intrinsic
+def lane(_: Any, vector: Any, number: Any) -> Any:
+    return vector.dtype(vector, number), lambda context, builder, _, values: builder.extract_element(*values)
+
+
+@intrinsic
+def lane_sum(_: Any, vector: Any) -> Any:
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        total, distance = values[0], LANES // 2
+        while distance:
+            partners = ir.Constant(ir.VectorType(_LANE_NUMBER, LANES), [n ^ distance for n in range(LANES)])
+            total, distance = builder.fadd(total, builder.shuffle_vector(total, total, partners)), distance // 2
+        return builder.extract_element(total, _LANE_NUMBER(0))
+
+    return types.float32(FLOATS), lower
 
 
 @intrinsic

@@ -1,14 +1,24 @@
-"""The steps of docs/descriptor.md, one function each."""
+"""The Dalal-Triggs descriptor: the steps of docs/descriptor.md, one function each."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from gpuhog.backends.protocol import Template
-from gpuhog.geometry import DalalTriggs, Lattice
-from gpuhog.geometry.descriptor import ARCTAN_TERMS
+from gpuhog.geometry import DalalTriggs, Lattice, Plan, Size
+from gpuhog.geometry.dalal_triggs import ARCTAN_TERMS
+from gpuhog.geometry.plan import tie_column
 
 Votes = tuple[np.ndarray, np.ndarray, np.ndarray]
 """For each pixel: a bin, its share of the gradient's magnitude, and the next bin's share."""
+
+
+def windows(image: np.ndarray, plan: Plan, scan: np.void) -> np.ndarray:
+    """A scan's descriptors, as a view shaped (row, column, ...). `image` has the scan's reduction."""
+    lattice, descriptor = plan.lattice, plan.lattice.descriptor
+    row_taps = plan.taps[scan["row_taps"] :][: lattice.pixels(scan["rows"], 0) + 2]
+    column_taps = plan.taps[scan["column_taps"] :][: lattice.pixels(scan["columns"], 1) + 2]
+    pixels = resample(image if plan.bgr else image[..., ::-1], row_taps, column_taps)
+    dx, dy = gradients(pixels, descriptor.gamma, scan["tie_column"])
+    return as_windows(normalise(histograms(votes(dx, dy, descriptor), lattice), descriptor.clip), lattice)
 
 
 def reduce(image: np.ndarray, side: int) -> np.ndarray:
@@ -27,7 +37,7 @@ def resample(image: np.ndarray, row_taps: np.ndarray, column_taps: np.ndarray) -
     return (image + 32768) >> 16
 
 
-def gradients(bgr: np.ndarray, gamma: bool, tie_column: int) -> tuple[np.ndarray, np.ndarray]:
+def gradients(bgr: np.ndarray, gamma: bool, last_wins_from: int) -> tuple[np.ndarray, np.ndarray]:
     """(dx, dy) of the strongest channel, inside a border of one pixel. Float32 decides which that is."""
     values = np.sqrt(bgr.astype(np.float32)) if gamma else bgr.astype(np.float32)
     dx = values[1:-1, 2:] - values[1:-1, :-2]
@@ -35,7 +45,7 @@ def gradients(bgr: np.ndarray, gamma: bool, tie_column: int) -> tuple[np.ndarray
     strength = dx * dx + dy * dy
     first_strongest = strength.argmax(axis=2)
     last_strongest = strength.shape[2] - 1 - strength[..., ::-1].argmax(axis=2)
-    channel = np.where(np.arange(dx.shape[1]) < tie_column, first_strongest, last_strongest)[..., None]
+    channel = np.where(np.arange(dx.shape[1]) < last_wins_from, first_strongest, last_strongest)[..., None]
     return np.take_along_axis(dx, channel, 2)[..., 0], np.take_along_axis(dy, channel, 2)[..., 0]
 
 
@@ -73,13 +83,16 @@ def normalise(blocks: np.ndarray, clip: float) -> np.ndarray:
     return clipped / (np.linalg.norm(clipped, axis=-1, keepdims=True) + 0.001)
 
 
-def windows(blocks: np.ndarray, lattice: Lattice) -> np.ndarray:
+def as_windows(blocks: np.ndarray, lattice: Lattice) -> np.ndarray:
     """A view shaped (window row, window column, block column, block row, value)."""
     spans = sliding_window_view(blocks, (lattice.points(1, 0), lattice.points(1, 1)), axis=(0, 1))
     (window_y, window_x), (block_y, block_x) = lattice.window_step, lattice.block_step
     return spans[::window_y, ::window_x, :, ::block_y, ::block_x].transpose(0, 1, 4, 3, 2)
 
 
-def scores(windows: np.ndarray, template: Template) -> np.ndarray:
-    weights = template.weights.reshape(windows.shape[2:]).astype(np.float64)
-    return (np.einsum("yxuvf,uvf->yx", windows, weights) + template.bias).astype(np.float32)
+def pixel_votes(bgr: np.ndarray, descriptor: DalalTriggs, before: Size, after: Size) -> tuple[np.ndarray, np.ndarray]:
+    """The two shares and the two bins of each pixel of a padded image."""
+    padded = np.pad(bgr, [(before[0] + 1, after[0] + 1), (before[1] + 1, after[1] + 1), (0, 0)], mode="reflect")
+    dx, dy = gradients(padded, descriptor.gamma, tie_column(padded.shape[1] - 2))
+    lower, *shares = votes(dx, dy, descriptor)
+    return np.dstack(shares), np.dstack([lower, (lower + 1) % descriptor.bins])

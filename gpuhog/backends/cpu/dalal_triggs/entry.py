@@ -8,22 +8,19 @@ import numba
 import numpy as np
 from numba import types
 
-from gpuhog.backends.cpu.blocks import compute_blocks
 from gpuhog.backends.cpu.caching import compile_kernel
-from gpuhog.backends.cpu.jit import Constants
-from gpuhog.backends.cpu.reduce import reduce
-from gpuhog.backends.cpu.windows import copy_windows, score_windows
+from gpuhog.backends.cpu.dalal_triggs.blocks import compute_blocks
+from gpuhog.backends.cpu.dalal_triggs.constants import Constants
+from gpuhog.backends.cpu.dalal_triggs.reduce import reduce
+from gpuhog.backends.cpu.dalal_triggs.windows import copy_windows, score_windows
+from gpuhog.backends.cpu.jit import array_type
 from gpuhog.geometry import SCAN, DalalTriggs, Lattice
-
-
-def _input(dtype: Any, dimensions: int) -> Any:
-    return types.Array(numba.from_dtype(np.dtype(dtype)), dimensions, "C", readonly=True)
 
 
 def _common_arguments() -> tuple[Any, ...]:
     any_descriptor = DalalTriggs((1, 1), (1, 1), (1, 1), (1, 1), 1, False, False, None, 1)
     constants = numba.typeof(Constants.of(Lattice(any_descriptor, (1, 1)), bgr=False))
-    return types.intp, _input(np.int32, 1), _input(SCAN, 1), constants
+    return types.intp, array_type(np.int32, 1), array_type(SCAN, 1), constants
 
 
 @cache
@@ -37,7 +34,7 @@ def describe_kernel() -> Callable[..., None]:
                 blocks = compute_blocks(images[n], channels, taps, scan, constants)
                 copy_windows(blocks, scan["columns"], constants, features)
 
-    return compile_kernel(describe, (_input(np.uint8, 3), *_common_arguments(), types.float32[:, :, ::1]))
+    return compile_kernel(describe, (array_type(np.uint8, 3), *_common_arguments(), types.float32[:, :, ::1]))
 
 
 @cache
@@ -60,9 +57,11 @@ def score_kernel() -> Callable[..., np.ndarray]:
             score_windows(blocks, weights, bias, constants, scores.reshape(scan["rows"], scan["columns"]))
         return out
 
-    return compile_kernel(score, (_input(np.uint8, 2), *_common_arguments(), _input(np.float32, 4), types.float64))
+    return compile_kernel(
+        score, (array_type(np.uint8, 2), *_common_arguments(), array_type(np.float32, 4), types.float64)
+    )
 
 
 @cache
 def reduce_kernel() -> Callable[..., np.ndarray]:
-    return compile_kernel(reduce, (_input(np.uint8, 2), types.intp, types.intp))
+    return compile_kernel(reduce, (array_type(np.uint8, 2), types.intp, types.intp))

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gpuhog.backends.cpu.jit import Constants, aligned, outer
+from gpuhog.backends.cpu.dalal_triggs.constants import Constants
+from gpuhog.backends.cpu.jit import aligned, outer
 from gpuhog.backends.cpu.simd import LANES, fma, load, registers, store
 from gpuhog.geometry import DalalTriggs
 

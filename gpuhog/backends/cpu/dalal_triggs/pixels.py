@@ -9,7 +9,8 @@ import math
 
 import numpy as np
 
-from gpuhog.backends.cpu.jit import Constants, inner
+from gpuhog.backends.cpu.dalal_triggs.constants import Constants
+from gpuhog.backends.cpu.jit import inner
 from gpuhog.backends.cpu.simd import (
     HAS_MASKS,
     LANES,
@@ -26,7 +27,7 @@ from gpuhog.backends.cpu.simd import (
     where,
     zeros,
 )
-from gpuhog.geometry.descriptor import ARCTAN_TERMS
+from gpuhog.geometry.dalal_triggs import ARCTAN_TERMS
 
 SOURCE, WEIGHT, TIE = range(3)
 """The rows of a tile's column table."""

@@ -5,8 +5,9 @@ Blocks are stored as [lattice row, vector, value, lane], where the lattice colum
 
 import numpy as np
 
-from gpuhog.backends.cpu.jit import Constants, aligned, groups, inner, outer
-from gpuhog.backends.cpu.pixels import EVEN, ODD, blend_rows, order_columns, resize_row, vote_row
+from gpuhog.backends.cpu.dalal_triggs.constants import Constants
+from gpuhog.backends.cpu.dalal_triggs.pixels import EVEN, ODD, blend_rows, order_columns, resize_row, vote_row
+from gpuhog.backends.cpu.jit import aligned, groups, inner, outer
 from gpuhog.backends.cpu.simd import HAS_MASKS, LANES, Vector, fma, load, registers, sqrt, store, where, zeros
 
 TILE_PIXELS = 384

@@ -84,16 +84,6 @@ class DalalTriggs:
         """Values in a window, ordered (block column, block row, value of the block)."""
         return math.prod(self.blocks) * self.block_length
 
-    def window_grid(self, image: Size, stride: Size, padding: Size) -> Size:
-        """The rows and columns of windows in an image. Raises if it has none."""
-        rows, columns = ((image[a] + 2 * padding[a] - self.window[a]) // stride[a] + 1 for a in (0, 1))
-        if min(rows, columns, *image) < 1:
-            raise ValueError(
-                f"the image, {image[0]} high and {image[1]} wide, is smaller than the window, {self.window[0]} high "
-                f"and {self.window[1]} wide: enlarge or pad it, or use a smaller window"
-            )
-        return rows, columns
-
     def cell_weights(self, axis: int) -> NDArray[np.float32]:
         """[k, i]: how much pixel i of a block counts toward its cell k, along one axis."""
         assert self.sigma is not None
