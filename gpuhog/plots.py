@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from gpuhog.geometry import Descriptor
+
 _BOX_COLOUR = (0, 230, 90)
 
 
@@ -20,3 +22,49 @@ def draw_boxes(pixels: np.ndarray, boxes: np.ndarray, captions: Sequence[str]) -
         draw.rectangle((left, top, left + width, top + height), fill=_BOX_COLOUR)
         draw.text((left + line, top + height / 2), caption, fill="black", font=font, anchor="lm")
     return picture
+
+
+def draw_features(features: np.ndarray, descriptor: Descriptor) -> Image.Image:
+    """One window's descriptor as glyphs, twice the size of the window."""
+    cells = _cell_means(features, descriptor)
+    return Image.fromarray(_glyphs(cells, descriptor, 2 * descriptor.cell[0], cells.max()))
+
+
+def draw_weights(templates: np.ndarray, descriptor: Descriptor) -> Image.Image:
+    """A row for each template: the edges that speak for the object, and beside them in red those that speak against."""
+    rows = []
+    for weights in templates:
+        cells = _cell_means(weights, descriptor)
+        pro, contra = (_glyphs(np.maximum(sign * cells, 0), descriptor, 32, abs(cells).max()) for sign in (1, -1))
+        panels = np.dstack([pro] * 3), np.dstack([contra, contra // 2, contra // 2])
+        rows.append(np.hstack([np.pad(panel, [(4, 4), (4, 4), (0, 0)], constant_values=90) for panel in panels]))
+    return Image.fromarray(np.vstack(rows))
+
+
+def _cell_means(values: np.ndarray, descriptor: Descriptor) -> np.ndarray:
+    """(row, column, bin): each cell's mean over the blocks that hold it, or hold a cell that is nearest to it."""
+    y, x = (
+        np.rint(np.arange(descriptor.blocks[a]) * descriptor.block_stride[a] / descriptor.cell[a]).astype(int)[:, None]
+        + np.arange(descriptor.cells[a])
+        for a in (0, 1)
+    )
+    places, sums = (y[:, None, :, None], x[None, :, None, :]), np.zeros((y.max() + 1, x.max() + 1, descriptor.bins))
+    np.add.at(sums, places, descriptor.as_grid(values))
+    return sums / np.maximum(np.outer(np.bincount(y.ravel()), np.bincount(x.ravel())), 1)[..., None]
+
+
+def _glyphs(cells: np.ndarray, descriptor: Descriptor, height: int, brightest: float) -> np.ndarray:
+    """In each cell, a line along the edge that each bin stands for. A signed bin has half a line."""
+    width = max(round(height * descriptor.cell[1] / descriptor.cell[0]), 1)
+    y, x = np.ogrid[0.5 - height / 2 : height / 2, 0.5 - width / 2 : width / 2]
+    picture = np.zeros((len(cells), height, cells.shape[1], width), np.float32)
+    for k in range(descriptor.bins):
+        angle = (k + 0.5) / descriptor.bins * np.pi * (2 if descriptor.signed else 1)  # of the gradient, y downward
+        off, along = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
+        line = (
+            np.clip(1.1 - abs(off), 0, 1)
+            * (abs(along) < min(height, width) / 2)
+            * (along > 0 if descriptor.signed else 1)
+        )
+        np.maximum(picture, cells[:, None, :, None, k] * line[:, None], out=picture)
+    return np.rint(picture * (255 / max(brightest, 1e-30))).astype(np.uint8).reshape(len(cells) * height, -1)

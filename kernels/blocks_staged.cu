@@ -1,32 +1,42 @@
-// The same blocks as blocks_fused.cu, in three plain steps through global memory, for geometries that do not fit its
+// The same blocks as blocks_fused.cu, in plain steps through global memory, for geometries that do not fit its
 // registers.
 //
-// A tile is THREADS consecutive items of one scan, with a thread for each: pixels in `store_votes`, cells of blocks
-// in `sum_cells`, and blocks in `normalise_blocks`. Neighbouring threads take neighbouring columns.
+// A tile is THREADS consecutive items of one scan, with a thread for each: pixels in `resize_levels` and
+// `store_votes`, cells of blocks in `sum_cells`, and blocks in `normalise_blocks`. Neighbouring threads take
+// neighbouring columns.
 #include "votes.cuh"
 
 __device__ __forceinline__ int pixel_rows(const Scan& scan) { return (scan.lattice_rows - 1) * PITCH_Y + BLOCK_Y; }
 __device__ __forceinline__ int pixel_columns(const Scan& scan) { return (scan.lattice_columns - 1) * PITCH_X + BLOCK_X; }
 
+// `levels` is [row][column][channel], with a border of one pixel.
 extern "C" __global__ void __launch_bounds__(THREADS)
-store_votes(Vote* __restrict__ votes, const Pixel* __restrict__ pixels, const int* __restrict__ taps,
-            const Scan* __restrict__ scans, const int* __restrict__ first_tiles, int count) {
+resize_levels(unsigned char* __restrict__ levels, const Pixel* __restrict__ pixels, const int* __restrict__ taps,
+              const Scan* __restrict__ scans, const int* __restrict__ first_tiles, int count) {
+  const Tile tile = own_tile(first_tiles, count);
+  const Scan scan = scans[tile.row];
+  const int n = tile.number * THREADS + threadIdx.x, y = n / (pixel_columns(scan) + 2), x = n % (pixel_columns(scan) + 2);
+  if (y >= pixel_rows(scan) + 2) return;
+
+  unsigned pixel[CHANNELS];
+  resample(pixels, scan, unpack_tap(taps[scan.row_taps + y]), unpack_tap(taps[scan.column_taps + x]), pixel);
+  for (int c = 0; c < CHANNELS; c++) levels[(scan.levels + n) * CHANNELS + c] = pixel[c];
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+store_votes(Vote* __restrict__ votes, const unsigned char* __restrict__ levels, const Scan* __restrict__ scans,
+            const int* __restrict__ first_tiles, int count) {
   const Tile tile = own_tile(first_tiles, count);
   const Scan scan = scans[tile.row];
   const int n = tile.number * THREADS + threadIdx.x, y = n / pixel_columns(scan), x = n % pixel_columns(scan);
   if (y >= pixel_rows(scan)) return;
 
-  const int* row = taps + scan.row_taps + y + 1;
-  const int* column = taps + scan.column_taps + x + 1;
-  unsigned left[CHANNELS], right[CHANNELS], above[CHANNELS], below[CHANNELS];
-  resample(pixels, scan, unpack_tap(row[0]), unpack_tap(column[-1]), left);
-  resample(pixels, scan, unpack_tap(row[0]), unpack_tap(column[1]), right);
-  resample(pixels, scan, unpack_tap(row[-1]), unpack_tap(column[0]), above);
-  resample(pixels, scan, unpack_tap(row[1]), unpack_tap(column[0]), below);
+  const int width = pixel_columns(scan) + 2;
+  const unsigned char* pixel = levels + (scan.levels + (y + 1) * width + x + 1) * CHANNELS;
   float dx[CHANNELS], dy[CHANNELS];
   for (int c = 0; c < CHANNELS; c++) {
-    dx[c] = brightness(right[c]) - brightness(left[c]);
-    dy[c] = brightness(below[c]) - brightness(above[c]);
+    dx[c] = brightness(pixel[c + CHANNELS]) - brightness(pixel[c - CHANNELS]);
+    dy[c] = brightness(pixel[c + width * CHANNELS]) - brightness(pixel[c - width * CHANNELS]);
   }
   votes[scan.votes + n] = vote(dx, dy, x >= scan.tie_column);
 }

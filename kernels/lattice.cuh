@@ -25,7 +25,7 @@ constexpr int BLOCK_LENGTH = CELLS_X * CELLS_Y * BINS;
 // A regular grid of windows on one pyramid level. The host fills in a table's fields by name.
 struct Scan {
   long long pixels;  // where its image starts among the packed pixels
-  long long width;   // of that image
+  long long source_width;
   long long row_taps;
   long long column_taps;
   long long tie_column;
@@ -34,7 +34,8 @@ struct Scan {
   long long lattice_rows;
   long long lattice_columns;
   long long blocks;  // where its blocks start; they are stored as [lattice row][value][lattice column]
-  long long votes;   // where its votes start, if they are stored
+  long long levels;  // where its resized pixels start, if they are stored
+  long long votes;   // and its votes
   long long first_window;
 };
 

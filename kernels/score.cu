@@ -3,6 +3,7 @@
 // A tile is 32 columns of windows by 4 * ROWS_PER_THREAD rows. A lane owns one column, so a warp's loads are
 // contiguous, and ROWS_PER_THREAD rows of it. Those windows share most of their blocks: with the default descriptor,
 // 22 loads of blocks and 4 of weights feed 120 multiplications.
+#include "hits.cuh"
 #include "lattice.cuh"
 
 #ifndef ROWS_PER_THREAD
@@ -15,7 +16,6 @@ constexpr int UNROLLED_QUADS = ROWS_PER_THREAD > 1 ? QUADS : 1;
 constexpr int UNROLLED_COLUMNS = BLOCKS_X * BLOCKS_Y <= 128 ? BLOCKS_X : 1;
 
 // `weights` is [value][block column][block row, padded to whole quads].
-// Hits come in no order. `hit_count` counts them all, also those past `capacity`, which are not stored.
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCK_STEP_Y == 1 ? 3 : 2)
 score_windows(long long* __restrict__ hit_windows, float* __restrict__ hit_scores, int* __restrict__ hit_count,
               int capacity, const float* __restrict__ blocks, const float4* __restrict__ weights, float bias,
@@ -51,11 +51,6 @@ score_windows(long long* __restrict__ hit_windows, float* __restrict__ hit_score
 
 #pragma unroll
   for (int r = 0; r < ROWS_PER_THREAD; r++)
-    if (top + r < rows && scores[r] + bias >= threshold) {
-      const int slot = atomicAdd(hit_count, 1);
-      if (slot < capacity) {
-        hit_windows[slot] = scan.first_window + (top + r) * columns + x;
-        hit_scores[slot] = scores[r] + bias;
-      }
-    }
+    if (top + r < rows && scores[r] + bias >= threshold)
+      add_hit(scan.first_window + (top + r) * columns + x, scores[r] + bias, hit_windows, hit_scores, hit_count, capacity);
 }

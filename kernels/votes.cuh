@@ -20,7 +20,7 @@ __device__ __forceinline__ void resample(const Pixel* __restrict__ pixels, const
   for (int c = 0; c < CHANNELS; c++) levels[c] = 32768;
 #pragma unroll
   for (int side = 0; side < 2; side++) {
-    const unsigned start = scan.pixels + (side ? y.second : y.first) * scan.width;  // 32 bits make cheap addresses
+    const unsigned start = scan.pixels + (side ? y.second : y.first) * scan.source_width;  // 32 bits are cheaper
     const unsigned weights = across * (side ? y.second_weight : y.first_weight);
     const unsigned left = pixels[start + x.first], right = pixels[start + x.second];
     const unsigned blue_green = __byte_perm(left, right, 0x5140);

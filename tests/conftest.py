@@ -44,6 +44,7 @@ def skip_outside_ci(reason):
 
 def forget_gpus():
     choice._cuda.cache_clear()
+    choice._numba_cuda.cache_clear()
     choice._trusted_gpu.cache_clear()
 
 

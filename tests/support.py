@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import skimage.data
+import skimage.feature
 from PIL import Image, ImageDraw
 
 from gpuhog import HOG, Detector
@@ -42,6 +43,14 @@ def street(people=((120, 40, 170),), size=(240, 320)):
                 at(11 * side, 52, 9 * side, 95, 12 * side, 100, 3 * side, 100, 0, 60, 0, 52), fill=(30, 30, 35)
             )
     return np.asarray(picture)
+
+
+def skimage_windows(image, window, stride, **options):
+    """The loop that gpuhog replaces."""
+    crops = np.lib.stride_tricks.sliding_window_view(image, window, (0, 1))
+    down, across = np.broadcast_to(stride, 2)
+    options |= {"channel_axis": 0 if image.ndim == 3 else None}
+    return np.array([[skimage.feature.hog(crop, **options) for crop in row] for row in crops[::down, ::across]])
 
 
 def random_weights(length, seed=0):

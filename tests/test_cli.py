@@ -7,10 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import skimage.color
+import skimage.feature
 from click.testing import CliRunner
 from PIL import Image
 
-from gpuhog import Detector
+from gpuhog import HOG, Detector
 from gpuhog.backends.cpu import CpuBackend
 from gpuhog.cli import main
 from tests.conftest import has_gpu
@@ -127,6 +129,24 @@ def statuses(report):
     return {line.split()[0]: line.split()[1] for line in report.splitlines()[1:]}
 
 
+def test_features(device):
+    Path("a/empty.png").touch()
+    run("features", "a", "b", "-o", "out.npy", "--size", "240x320", "--grey", "--device", device, status=3)
+    sources = [json.loads(line)["source"] for line in Path("out.sources.jsonl").read_text().splitlines()]
+    assert sources == ["a/one.png", "a/sub/none, é.JPG", "b/one.png"]
+    expected = [skimage.feature.hog(skimage.color.rgb2gray(np.asarray(Image.open(name)))) for name in sources]
+    assert_close(np.load("out.npy"), expected, 1e-5)
+    assert "--overwrite" in run("features", "b", "-o", "out.npy", status=1).stderr
+
+
+def test_features_of_resized_images():
+    run("features", "b", "-o", "out.npy", "--descriptor", "dalal-triggs", "--size", "64X32", "--cell", "4", "--signed")
+    crop = Image.open("b/one.png").resize((32, 64), Image.Resampling.BILINEAR)
+    assert_close(np.load("out.npy"), HOG.dalal_triggs((64, 32), cell=4, signed=True).describe([crop]), 0)
+    for wrong in (["--size", "big"], ["--size", "5"], ["--signed"], ["-o", "out.csv"]):
+        run("features", "b", "-o", "other.npy", *wrong, status=2)
+
+
 def test_check():
     found = statuses(run("check").stdout)
     assert (found["numpy"], found["cpu"], found["cuda"]) == ("ok", "ok", "ok" if has_gpu() else "missing")
@@ -134,7 +154,7 @@ def test_check():
 
 
 def test_check_compares_a_gpu(emulator):
-    assert statuses(run("check").stdout)["cuda"] == "ok"
+    assert statuses(run("check", "--device", "cuda").stdout)["cuda"] == "ok"
 
 
 def test_check_fails_on_nan(monkeypatch):

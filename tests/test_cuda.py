@@ -7,13 +7,14 @@ import pytest
 
 from gpuhog import HOG, DeviceError
 from gpuhog.backends import choose
-from gpuhog.backends.cuda import shapes, sources
+from gpuhog.backends.cuda import shapes, skimage, sources
 from gpuhog.backends.cuda.launch import Launcher
 from gpuhog.geometry import Lattice
 from tests.emulator.compiler import library
 from tests.support import assert_close, assert_same_detections, noise, photo, random_detector
 
 MACROS = shapes.macros(Lattice(HOG.dalal_triggs().descriptor, (8, 8)), channels=3)
+SKIMAGE_MACROS = skimage.macros(HOG.skimage().descriptor, 3, np.uint8)
 MIXED = [photo("coffee", (200, 260)), photo("astronaut", (130, 70)), noise((9, 9, 3)), photo("chelsea", (190, 141))]
 
 
@@ -64,6 +65,36 @@ def test_features_are_split_to_fit_the_memory(emulator):
     assert_close(hog.windows(MIXED[0], device="cuda"), expected[1], 0)
 
 
+def test_skimage_is_split_to_fit_the_memory(emulator):
+    hog, crops = HOG.skimage((30, 26), cells_per_block=2), noise((900, 30, 26))
+    detector = random_detector(hog, device="cuda", threshold=0, overlap=1, stride=4, scale_step=2.5)
+
+    def results():
+        scores = [found.scores for found in detector.detect_many(MIXED[1:])]
+        return hog.describe(crops, "cuda"), hog.windows(MIXED[1], 3, "cuda"), np.concatenate(scores)
+
+    expected = results()
+    emulator.capacity, launches = emulator.used + 1_600_000, len(emulator.launches)
+    for found, wanted in zip(results(), expected, strict=True):
+        assert_close(found, wanted, 0)
+    assert len(emulator.launches) > 4 * launches
+
+
+def test_crops_take_three_launches(emulator):
+    HOG.skimage().describe(noise((40, 62, 47)), "cuda")
+    assert emulator.launches == ["histograms_from_pixels", "normalise_cells", "copy_blocks"]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.int32, np.float16, np.float32])
+@pytest.mark.parametrize("hog", [HOG.skimage(32), HOG.dalal_triggs(32), HOG.dalal_triggs(32, grey=True)], ids=range(3))
+def test_types_and_lists_on_the_device(gpu, hog, dtype):
+    crops = (noise((2, 32, 32, 3)) / (256 if np.dtype(dtype).kind == "f" else 1)).astype(dtype)
+    for images in (upload(gpu, crops), list(upload(gpu, crops))):
+        features = hog.describe(images, feature_vector=False)
+        assert isinstance(features, gpu.array_type)
+        assert_close(gpu.download(features), hog.describe(crops, "numpy", feature_vector=False), 1e-4)
+
+
 def test_device_arrays_stay_on_the_device(gpu):
     hog, crops = HOG.dalal_triggs(), noise((3, 4, 128, 128))
     features = hog.describe(upload(gpu, crops)[..., ::-2], channel_axis=1)
@@ -96,7 +127,7 @@ def test_auto_passes_over_a_wrong_gpu_and_says_so_once(emulator, monkeypatch):
 
 @pytest.mark.parametrize("channels", [1, 3])
 def test_parsed_signatures_equal_the_compilers(emulator, channels):
-    launcher = Launcher(emulator, MACROS | {"CHANNELS": channels})
+    launcher = Launcher(emulator, SKIMAGE_MACROS | MACROS | {"CHANNELS": channels, "PIXEL_BYTES": channels + 1})
     for name, (file, parameters) in sources.kernels().items():
         sizes = library(sources.specialised(file, launcher.macros), emulator.build)[f"sizes_{name}"]
         sizes.restype = ctypes.POINTER(ctypes.c_int)

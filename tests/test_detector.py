@@ -80,7 +80,8 @@ def test_weights_that_live_on_a_gpu():
 def test_unsuitable_estimators():
     hog, features = HOG.dalal_triggs(), np.eye(6, 3780)
     for estimator, message in [
-        (LinearSVC(), "fitted"),
+        (LinearSVC(), "not fitted"),
+        (object(), "neither"),
         (LinearSVC().fit(features, [0, 1, 2] * 2), "3 classes"),
         (LinearSVC().fit(features[:, :100], [0, 1] * 3), "3780 weights.*100"),
     ]:

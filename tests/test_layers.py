@@ -7,7 +7,7 @@ import gpuhog
 
 LAYERS = [
     {"__init__", "__main__", "cli"},
-    {"batch", "opencv"},
+    {"batch", "opencv", "sklearn"},
     {"detection"},
     {"features"},
     {"streaming"},

@@ -5,16 +5,17 @@ import re
 import pytest
 
 from gpuhog import HOG, Detector
-from gpuhog.backends.cuda import shapes, sources
+from gpuhog.backends.cuda import shapes, skimage, sources
 from gpuhog.backends.cuda.launch import THREADS
 from gpuhog.geometry import Lattice
 from tests.conftest import skip_outside_ci
 
 pytestmark = pytest.mark.thorough
 FILES = sorted({file for file, _ in sources.kernels().values()})
+SKIMAGE_FILES = [file for file in FILES if file.startswith("skimage")]
 
 
-def compile_cleanly(source, architecture):
+def compile_cleanly(source, architecture, doubles=False):
     """With CuPy's options. Returns the PTX, and the most registers that a kernel takes."""
     try:
         from cuda.bindings import nvrtc
@@ -36,7 +37,7 @@ def compile_cleanly(source, architecture):
 
     assert "warning" not in log
     assert set(re.findall(r"(\d+) bytes (?:spill|stack)", log)) == {"0"}, log
-    assert ".f64" not in ptx
+    assert doubles or ".f64" not in ptx
     assert set(re.findall(r"\.maxntid (\d+)", ptx)) == {str(THREADS)}
     assert not re.search(r"\b(atom|red)\.\S*f32", ptx)
     return ptx, max(map(int, re.findall(r"Used (\d+) registers", log)))
@@ -48,7 +49,7 @@ def test_default_kernels(architecture, channels):
     for descriptor in {HOG.dalal_triggs().descriptor, Detector.load("person").hog.descriptor}:
         lattice = Lattice(descriptor, descriptor.block_stride)
         assert shapes.can_fuse(lattice)
-        for file in FILES:
+        for file in sorted({*FILES} - {*SKIMAGE_FILES}):
             source = sources.specialised(file, shapes.macros(lattice, channels))
             assert compile_cleanly(source, architecture)[1] <= 168  # three thread blocks on a multiprocessor
 
@@ -56,10 +57,28 @@ def test_default_kernels(architecture, channels):
 @pytest.mark.parametrize("file", FILES)
 def test_each_file_compiles_with_no_macros(file):
     assert "#include" not in sources.text(file)
-    ptx, _ = compile_cleanly(sources.text(file), 90)
+    ptx, _ = compile_cleanly(sources.text(file), 90, doubles=file in SKIMAGE_FILES)
     assert set(re.findall(r"\.entry (\w+)", ptx)) == {
         name for name, (home, _) in sources.kernels().items() if home == file
     }
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 90, 120])
+@pytest.mark.parametrize(
+    ("hog", "channels", "dtype"),
+    [
+        (HOG.skimage(), 1, "uint8"),
+        (HOG.skimage(), 3, "float64"),
+        (HOG.skimage(block_norm="L1-sqrt", transform_sqrt=True), 3, "float32"),
+        (HOG.skimage((1080, 1920), 100, 1, 1, "L1", transform_sqrt=True), 5, "uint16"),
+    ],
+    ids=range(4),
+)
+def test_skimage_kernels(hog, channels, dtype, architecture):
+    """scikit-image defines its bins and its resampled pixels in doubles."""
+    for file in SKIMAGE_FILES:
+        source = sources.specialised(file, skimage.macros(hog.descriptor, channels, dtype))
+        compile_cleanly(source, architecture, doubles=file != "skimage_blocks.cu")
 
 
 GEOMETRIES = [

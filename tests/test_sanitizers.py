@@ -22,7 +22,7 @@ build, right, wrong = sys.argv[1:]
 runtime = EmulatedRuntime(build)
 compile_source = runtime.compile
 runtime.compile = lambda source, name: compile_source(source.replace(right, wrong), name)
-compare_with_reference(CudaBackend(runtime, 0))
+compare_with_reference(CudaBackend(runtime))
 """
 
 
@@ -36,8 +36,14 @@ def run(build, *arguments):
 
 @pytest.mark.parametrize("build", ["plain", "address", "thread"])
 def test_kernels_are_clean(build, emulator):
-    files = ["tests/test_opencv_parity.py", "tests/test_backends.py", "tests/test_cuda.py"]
-    chosen = "(emulator or test_cuda) and not (gpu] or whole_photo or another_clip or auto or on_the_device)"
+    files = [
+        "tests/test_opencv_parity.py",
+        "tests/test_backends.py",
+        "tests/test_cuda.py",
+        "tests/test_skimage_parity.py",
+    ]
+    slow = "whole_photo or another_clip or auto or on_the_device or test_photos or every_8_bit or crops_on or face_scan"
+    chosen = f"(emulator or test_cuda) and not (gpu] or {slow})"
     result = run(build, "-m", "pytest", *files, "-k", chosen, "-x", "-q", "-s", "-p", "no:cacheprovider")
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-5000:]
 

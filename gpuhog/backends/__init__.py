@@ -1,6 +1,20 @@
 """The arithmetic, on one of several devices. Numba and CuPy are imported only when their back end is chosen."""
 
+from gpuhog.backends.arrays import gpu_of, like, to_numpy
 from gpuhog.backends.choice import DEVICES, check_device, choose, usable_threads
 from gpuhog.backends.protocol import Array, Backend, Hits, Job, Template
 
-__all__ = ["DEVICES", "Array", "Backend", "Hits", "Job", "Template", "check_device", "choose", "usable_threads"]
+__all__ = [
+    "DEVICES",
+    "Array",
+    "Backend",
+    "Hits",
+    "Job",
+    "Template",
+    "check_device",
+    "choose",
+    "gpu_of",
+    "like",
+    "to_numpy",
+    "usable_threads",
+]

@@ -1,5 +1,6 @@
 """From `device=` and `threads=` to a back end."""
 
+import importlib.util
 import multiprocessing
 import os
 import re
@@ -8,21 +9,24 @@ import warnings
 from functools import cache
 from typing import Any
 
+import numpy as np
+from numpy.lib import NumpyVersion
+
+from gpuhog.backends.arrays import gpu_of
 from gpuhog.backends.cuda import CudaBackend, runtime
-from gpuhog.backends.host import gpu_of
 from gpuhog.backends.protocol import Backend
 from gpuhog.backends.reference import ReferenceBackend
 from gpuhog.backends.selftest import compare_with_reference
-from gpuhog.errors import DeviceError, whole_number
+from gpuhog.errors import DeviceError, install_command, whole_number
 
-DEVICES = ("numpy", "cpu", "cuda")
+DEVICES = ("numpy", "cpu", "cuda", "numba-cuda")
 MAX_THREADS = 1024
 
 
 def check_device(device: str, threads: int | None) -> None:
     """Raise if either is no possible value. Nothing is started."""
     if not isinstance(device, str) or not (device in ("auto", *DEVICES) or re.fullmatch("cuda:[0-9]+", device)):
-        raise ValueError(f'device must be "auto", "numpy", "cpu", "cuda" or "cuda:N", not {device!r}')
+        raise ValueError(f'device must be "auto", "numpy", "cpu", "cuda", "cuda:N" or "numba-cuda", not {device!r}')
     if threads is not None and whole_number("threads", threads) > MAX_THREADS:
         raise ValueError(f"{threads} threads are past the limit of {MAX_THREADS}")
 
@@ -35,6 +39,8 @@ def choose(device: str, threads: int | None, array: Any = None, small_job: bool 
         return ReferenceBackend()
     if device == "cpu":
         return _cpu(threads)
+    if device == "numba-cuda":
+        return _numba_cuda(gpu or 0, os.getpid())
     if device != "auto" or gpu is not None:
         return _cuda(int(device.partition(":")[2] or gpu or 0), os.getpid())
     if not small_job and not _in_worker() and (backend := _trusted_gpu(os.getpid())):
@@ -69,7 +75,20 @@ def _cpu(threads: int | None) -> Backend:
 @cache
 def _cuda(number: int, process: int) -> Backend:
     """One for each process, since CUDA does not survive a fork."""
-    return CudaBackend(runtime.open_runtime(number), number)
+    return CudaBackend(runtime.open_runtime(number))
+
+
+@cache
+def _numba_cuda(number: int, process: int) -> Backend:
+    remedy = f'{install_command("numba-cuda")}, or use device="cuda", which is faster'
+    if NumpyVersion(np.__version__) >= "2.5.0.dev0":
+        raise DeviceError(f"numba-cuda cannot compile with NumPy {np.__version__}, and needs one before 2.5: {remedy}")
+    if importlib.util.find_spec("numba_cuda") is None:
+        raise DeviceError(f"numba-cuda is not installed: {remedy}")
+    gpu = runtime.open_runtime(number)
+    from gpuhog.backends.numba_cuda import NumbaCudaBackend
+
+    return NumbaCudaBackend(gpu)
 
 
 @cache

@@ -1,6 +1,7 @@
 """What a back end does, and the data that it takes and gives."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -82,6 +83,9 @@ class Backend(Protocol):
     @property
     def batch_pixels(self) -> int:
         """How many pixels of input keep this back end busy."""
+
+    def serving(self, array: Any) -> AbstractContextManager[Any]:
+        """The context for work on a caller's array: its GPU and its stream."""
 
     def adopt(self, array: Any) -> Array:
         """A caller's array as one that this back end reads, sharing its memory."""

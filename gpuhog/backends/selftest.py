@@ -5,19 +5,25 @@ import numpy as np
 from gpuhog.backends.protocol import Backend, Job, Template
 from gpuhog.backends.reference import ReferenceBackend
 from gpuhog.errors import DeviceError
-from gpuhog.geometry import DalalTriggs, plan_pyramid
+from gpuhog.geometry import DalalTriggs, Descriptor, Size, Skimage, plan_pyramid
 
 FEATURE_TOLERANCE = 1e-4
 SCORE_TOLERANCE = 1e-3
 
 
 def compare_with_reference(backend: Backend) -> tuple[float, float]:
-    """The largest errors in features and in scores on a small pyramid. Raises if either is too large."""
-    descriptor = DalalTriggs((128, 64), (8, 8), (16, 16), (8, 8), 9, signed=False, gamma=True, sigma=None, clip=0.2)
+    """The largest errors in features and in scores on small pyramids. Raises if either is too large."""
+    dalal_triggs = DalalTriggs((128, 64), (8, 8), (16, 16), (8, 8), 9, signed=False, gamma=True, sigma=None, clip=0.2)
+    skimage = Skimage((62, 47), 9, (8, 8), (3, 3), "L2-Hys", transform_sqrt=False)
+    features, scores = zip(_errors(backend, dalal_triggs, (150, 141)), _errors(backend, skimage, (70, 60)), strict=True)
+    return max(features), max(scores)
+
+
+def _errors(backend: Backend, descriptor: Descriptor, size: Size) -> tuple[float, float]:
     random = np.random.default_rng(0)
-    image = random.integers(0, 256, (150, 141, 3), np.uint8)
+    image = random.integers(0, 256, (*size, 3), np.uint8)
     template = Template.checked(random.normal(0, 0.05, descriptor.length), 0.0, descriptor.length)
-    plan = plan_pyramid(descriptor, (150, 141), (8, 8), (8, 8), (1.0, 1.2))
+    plan = plan_pyramid(descriptor, size, (8, 8), (8, 8), (1.0, 1.2))
 
     both = (backend, ReferenceBackend())
     features = [each.describe(image[None], plan) for each in both]

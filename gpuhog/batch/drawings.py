@@ -4,19 +4,9 @@ from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
-from gpuhog import plots
 from gpuhog.batch.files import Outcome
 from gpuhog.batch.inputs import Input
-from gpuhog.detection import Detections
 from gpuhog.io import images
-
-
-def draw(pixels: np.ndarray, found: Detections) -> Image.Image:
-    captions = [f"{label} {score:.2f}" for label, score in zip(found.labels, found.scores, strict=True)]
-    return plots.draw_boxes(pixels, found.xyxy, captions)
 
 
 class Drawings:
@@ -34,7 +24,7 @@ class Drawings:
         path = self._paths[outcome.source]
         if outcome.frame:
             path = self._claim(path.with_stem(f"{path.stem}-frame{outcome.frame}"))
-        images.write(path, draw(outcome.job.image, outcome.found))
+        images.write(path, outcome.found.draw(outcome.job.image))
 
     def _claim(self, wanted: Path) -> Path:
         """`wanted`, or that with a number if another input has it. Some file systems ignore case."""

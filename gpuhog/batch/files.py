@@ -5,8 +5,13 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
-from gpuhog.backends import Job
+import numpy as np
+
+from gpuhog.backends import Backend, Job
 from gpuhog.detection import Detections, Search
+from gpuhog.features import HOG
+from gpuhog.features.patches import resize
+from gpuhog.geometry import plan_pyramid
 from gpuhog.io import images
 from gpuhog.streaming import batches, ordered_map
 
@@ -56,3 +61,25 @@ def _prepare(search: Search, source: str) -> Iterator[Outcome]:
                 yield Outcome(source, number, error=str(error))
     except images.UnreadableImageError as error:
         yield Outcome(source, error=str(error))
+
+
+def describe_files(
+    hog: HOG, backend: Backend, sources: Iterable[str], threads: int
+) -> Iterator[tuple[dict[str, Any], np.ndarray | None]]:
+    """Where each image is from, and its features once it is stretched to the window."""
+
+    def crops(source: str) -> list[tuple[dict[str, Any], np.ndarray | None]]:
+        try:
+            return [
+                (
+                    {"source": source} | ({} if n is None else {"frame": n}),
+                    resize(hog.prepare(pixels, backend), hog.window),
+                )
+                for pixels, n in images.read_frames(source)
+            ]
+        except ValueError as error:
+            return [({"source": source, "error": str(error)}, None)]
+
+    plan = plan_pyramid(hog.descriptor, hog.window, hog.descriptor.block_stride)
+    for where, crop in chain.from_iterable(ordered_map(crops, sources, threads)):
+        yield where, None if crop is None else backend.describe(crop[None], plan)[0]

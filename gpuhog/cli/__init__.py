@@ -11,6 +11,7 @@ from gpuhog import __version__
 from gpuhog.cli.check import check
 from gpuhog.cli.demo import demo
 from gpuhog.cli.detect import detect
+from gpuhog.cli.features import features
 from gpuhog.errors import DeviceError, MissingDependencyError
 
 
@@ -27,7 +28,9 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from error
 
 
-@click.group(cls=_Commands, commands=[check, demo, detect], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands, commands=[check, demo, detect, features], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(__version__)
 def main() -> None:
     """HOG features and sliding-window detection, on a GPU or any CPU."""

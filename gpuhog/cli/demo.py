@@ -7,7 +7,6 @@ from pathlib import Path
 import click
 import numpy as np
 
-from gpuhog.batch.drawings import draw
 from gpuhog.cli.options import device_options, usage_errors
 from gpuhog.detection import Detector
 from gpuhog.errors import MissingDependencyError, install_command
@@ -29,7 +28,7 @@ def demo(photo: str | None, device: str, threads: int | None) -> None:
 
     names = (Path(f"gpuhog-demo-{n}.png" if n > 1 else "gpuhog-demo.png") for n in count(1))
     picture = next(name for name in names if not name.exists())
-    images.write(picture, draw(job.image, found))
+    images.write(picture, found.draw(job.image))
 
     height, width = job.image.shape[:2]
     click.echo(f"Photo:   {click.format_filename(photo or 'skimage.data.astronaut')}, {width}x{height}")

@@ -7,8 +7,11 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
+from gpuhog import plots
 from gpuhog.backends import Array, Job, check_device, choose
+from gpuhog.detection.estimators import Estimator
 from gpuhog.detection.model import Box, Model
 from gpuhog.detection.search import Detections, Search
 from gpuhog.detection.settings import Settings
@@ -18,7 +21,7 @@ from gpuhog.streaming import batches
 
 
 class Detector:
-    """A linear model slid over an image pyramid. Safe to share between threads, and to pickle.
+    """A model slid over an image pyramid. Safe to share between threads, and to pickle.
 
     Wherever `**settings` appears, it takes `threshold`, `min_size`, `max_size`, `scale_step`, `stride`, `overlap`,
     `padding` and `smooth`. One that is left out, or None, keeps the model's default.
@@ -52,17 +55,22 @@ class Detector:
         return detector.replace(**changes)
 
     @classmethod
-    def from_estimator(cls, estimator: Any, hog: HOG, **options: Any) -> "Detector":
-        """From a two-class `LinearSVC`, scikit-learn's or cuML's, fitted on `hog.describe(crops)`.
+    def from_estimator(
+        cls, estimator: Any, hog: HOG | None = None, *, fused: bool = True, **options: Any
+    ) -> "Detector":
+        """From a two-class classifier or pipeline, scikit-learn's or cuML's, fitted on `hog.describe(crops)`.
 
-        The object must be the larger of the two class labels. `options` are those of the constructor.
+        The object must be the larger of the two class labels. Scores are those of `decision_function` or, without one,
+        probabilities. A linear model becomes plain weights, unless `fused` is false. A pipeline that starts with a
+        `HOGTransformer` needs no `hog`. `options` are those of the constructor.
         """
-        if not hasattr(estimator, "coef_"):
-            raise ValueError(f"the {type(estimator).__name__} has no coef_: it must be a linear classifier, and fitted")
-        weights, bias = _to_host(estimator.coef_), _to_host(estimator.intercept_)
-        if weights.ndim == 2 and len(weights) != 1:
-            raise ValueError(f"the estimator has {len(weights)} classes: fit it on two, background 0 and object 1")
-        return cls(hog, weights, bias.item(), **options)
+        scorer, hog = Estimator.unwrapped(estimator, hog)
+        if fused and (template := scorer.template(hog.length)):
+            return cls(hog, template.weights, template.bias, **options)
+        scorer.scores(np.zeros((1, hog.length), np.float32))  # one that is not fitted says so now
+        if scorer.gives_probabilities and options.get("threshold") is None:
+            options["threshold"] = 0.5
+        return cls(hog, scorer, **options)
 
     @property
     def hog(self) -> HOG:
@@ -100,14 +108,16 @@ class Detector:
     ) -> "Detector":
         """A detector with the same weights and other defaults. With a new `box`, `min_size` follows its height."""
         model = self._model
+        scorer: tuple[Any, float] = (
+            (model.scorer, 0.0) if isinstance(model.scorer, Estimator) else (self.weights, self.bias)
+        )
         if box is not None:
-            moved = Model.checked(self.hog, self.weights, self.bias, self.label, box)
+            moved = Model.checked(self.hog, *scorer, self.label, box)
             min_size = self.settings.min_size * moved.object_size[0] / model.object_size[0]
             model = replace(moved, settings=self.settings.updated(min_size=min_size))
         return type(self)(
             self.hog.with_range(value_range),
-            self.weights,
-            self.bias,
+            *scorer,
             box=model.box,
             label=self.label if label is None else label,
             device=self.device if device is None else device,
@@ -118,6 +128,10 @@ class Detector:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model with its preprocessing and default settings, as a safetensors file."""
         self._model.save(path)
+
+    def draw_weights(self) -> Image.Image:
+        """A picture of the edges that speak for the object, and of those that speak against it."""
+        return plots.draw_weights(self.weights[None], self.hog.descriptor)
 
     def detect(
         self,
@@ -131,7 +145,8 @@ class Detector:
         """The objects in one grey, RGB or RGBA image."""
         model = self._adjusted(value_range, threshold=threshold, min_size=min_size, **settings)
         search = Search(model, choose(self.device, self.threads, image))
-        return search.run([search.prepare(image)])[0]
+        with search.backend.serving(image):
+            return search.run([search.prepare(image)])[0]
 
     def detect_many(
         self,
@@ -156,18 +171,9 @@ class Detector:
     def _stream(self, model: Model, images: Iterator[Array]) -> Iterator[Detections]:
         for first in images:  # runs once at most: the first image tells where they all live
             search = Search(model, choose(self.device, self.threads, first))
-            prepared = map(search.prepare, chain([first], images))
-            jobs = (Job(search.backend.snapshot(image), plan) for image, plan in prepared)
+            jobs = map(search.snapshot, chain([first], images))
             for batch in batches(jobs, Job.area, search.backend.batch_pixels):
                 yield from search.run(batch)
 
     def __repr__(self) -> str:
         return f"<Detector of {self.label!r}, window {self.hog.window}, device {self.device!r}>"
-
-
-def _to_host(array: Any) -> np.ndarray:
-    """cuML gives its weights as the type it was fitted on: NumPy, CuPy or cuDF. A sparsified model's are SciPy's."""
-    for method in ("to_numpy", "toarray", "get"):
-        if hasattr(array, method):
-            return getattr(array, method)()
-    return np.asarray(array)

@@ -9,9 +9,10 @@ import numpy as np
 
 from gpuhog import models
 from gpuhog.backends import Template
+from gpuhog.detection.estimators import Estimator
 from gpuhog.detection.settings import Settings
 from gpuhog.features import HOG
-from gpuhog.geometry import Size
+from gpuhog.geometry import Size, Skimage
 from gpuhog.io import opencv_file, tensor_file
 
 FORMAT_VERSION = 1
@@ -24,7 +25,7 @@ class Model:
     """`box` is where the object lies in the window, as (x1, y1, x2, y2)."""
 
     hog: HOG
-    template: Template
+    scorer: Template | Estimator
     label: str
     box: Box
     settings: Settings
@@ -39,8 +40,17 @@ class Model:
         if not (0 <= x1 <= x2 - 1 <= width - 1 and 0 <= y1 <= y2 - 1 <= height - 1):
             raise ValueError(f"box must be (x1, y1, x2, y2) inside the window, {width} wide and {height} high: {box!r}")
         defaults = Settings(0.0, max(y2 - y1, 2), None, 1.05, hog.descriptor.block_stride, 0.5, None, True)
-        template = Template.checked(weights, bias, hog.length)
-        return cls(hog, template, str(label), (x1, y1, x2, y2), defaults.updated(**settings))
+        scorer = weights if isinstance(weights, Estimator) else Template.checked(weights, bias, hog.length)
+        return cls(hog, scorer, str(label), (x1, y1, x2, y2), defaults.updated(**settings))
+
+    @property
+    def template(self) -> Template:
+        if isinstance(self.scorer, Estimator):
+            raise ValueError(
+                f"this detector calls a {type(self.scorer.steps[-1]).__name__}, which is not plain weights that can be "
+                "shown or saved: use a linear classifier, or keep the estimator yourself and call from_estimator again"
+            )
+        return self.scorer
 
     @property
     def object_size(self) -> tuple[float, float]:
@@ -51,6 +61,8 @@ class Model:
         """Whole strides that let the object's box reach past every edge of the image."""
         (x1, y1, x2, y2), (height, width) = self.box, self.hog.window
         margins = max(y1, height - y2), max(x1, width - x2)
+        if isinstance(self.hog.descriptor, Skimage) and not any(margins):
+            return 0, 0  # so that every box is a crop of the image
         y, x = (min(int(margins[a] // stride[a] + 1) * stride[a], self.hog.window[a]) for a in (0, 1))
         return y, x
 

@@ -5,10 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
+from gpuhog import plots
 from gpuhog.backends import Array, Backend, Hits, Job
 from gpuhog.boxes import Boxes, suppress
+from gpuhog.detection.estimators import Estimator
 from gpuhog.detection.model import Model
+from gpuhog.features.pixels import ValueRange, displayable
 from gpuhog.geometry import plan_pyramid
 
 
@@ -22,6 +26,11 @@ class Detections:
 
     def __len__(self) -> int:
         return len(self.scores)
+
+    def draw(self, image: Array, value_range: ValueRange | None = None) -> Image.Image:
+        """The image that these were found in, with the boxes drawn on it."""
+        captions = [f"{label} {score:.2f}" for label, score in zip(self.labels, self.scores, strict=True)]
+        return plots.draw_boxes(displayable(image, value_range), self.xyxy, captions)
 
 
 @dataclass(frozen=True)
@@ -40,8 +49,18 @@ class Search:
         plan = plan_pyramid(model.hog.descriptor, size, settings.stride, padding, scales, smooth=settings.smooth)
         return Job(pixels, plan)
 
+    def snapshot(self, image: Array) -> Job:
+        """`prepare`, with a copy of the pixels that can wait for its batch."""
+        with self.backend.serving(image):
+            pixels, plan = self.prepare(image)
+            return Job(self.backend.snapshot(pixels), plan)
+
     def run(self, jobs: Sequence[Job]) -> list[Detections]:
-        hits = self.backend.detect(jobs, self.model.template, self.model.settings.threshold) if jobs else []
+        scorer, threshold = self.model.scorer, self.model.settings.threshold
+        if isinstance(scorer, Estimator):
+            hits = [scorer.detect(job, self.backend, threshold) for job in jobs]
+        else:
+            hits = self.backend.detect(jobs, scorer, threshold) if jobs else []
         return [self._detections(job, found) for job, found in zip(jobs, hits, strict=True)]
 
     def _detections(self, job: Job, hits: Hits) -> Detections:

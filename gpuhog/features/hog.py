@@ -1,25 +1,33 @@
 """`HOG`: a descriptor together with its preprocessing."""
 
 import math
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from gpuhog.backends import Array, Backend, choose
-from gpuhog.errors import whole_pair
-from gpuhog.features.pixels import ValueRange, checked_range, one_image, to_bytes
-from gpuhog.geometry import DalalTriggs, Size, plan_pyramid, window_grid
+from gpuhog import plots
+from gpuhog.backends import Array, Backend, choose, gpu_of, like
+from gpuhog.errors import whole_number, whole_pair
+from gpuhog.features.pixels import ValueRange, checked_range, one_image, to_bytes, to_reals
+from gpuhog.geometry import DalalTriggs, Descriptor, Plan, Size, Skimage, plan_positions, plan_pyramid, window_grid
+from gpuhog.geometry.skimage import NORMS
 
 _SMALL_JOB = 1 << 24
 """Input values that a CPU describes in less time than a GPU takes to start."""
 
+CHUNK_VALUES = 1 << 23
+"""Feature values in a chunk of windows: 32 MB."""
+
 
 @dataclass(frozen=True)
 class HOG:
-    """How images become feature vectors. An immutable value: make one with `HOG.dalal_triggs`."""
+    """How images become feature vectors. An immutable value: make one with `HOG.dalal_triggs` or `HOG.skimage`."""
 
-    descriptor: DalalTriggs
+    descriptor: Descriptor
     grey: bool = False
     value_range: ValueRange | None = None
 
@@ -62,6 +70,29 @@ class HOG:
         )
         return cls(descriptor, grey, value_range)
 
+    @classmethod
+    def skimage(
+        cls,
+        window: int | Size = (62, 47),
+        orientations: int = 9,
+        pixels_per_cell: int | Size = (8, 8),
+        cells_per_block: int | Size = (3, 3),
+        block_norm: str = "L2-Hys",
+        *,
+        transform_sqrt: bool = False,
+        grey: bool = False,
+        value_range: ValueRange | None = None,
+    ) -> "HOG":
+        """`skimage.feature.hog` of crops of the size `window`, with its argument names and defaults.
+
+        Pixels are taken as they are, unless `grey` applies `skimage.color.rgb2gray` or `value_range` maps them to 0..1.
+        """
+        if block_norm not in NORMS[:-1]:
+            raise ValueError(f"block_norm must be one of {', '.join(map(repr, NORMS[:-1]))}, not {block_norm!r}")
+        sizes = {"window": window, "pixels_per_cell": pixels_per_cell, "cells_per_block": cells_per_block}
+        window, cell, cells = (whole_pair(name, size) for name, size in sizes.items())
+        return cls(Skimage(window, orientations, cell, cells, block_norm, transform_sqrt), grey, value_range)
+
     @property
     def window(self) -> Size:
         return self.descriptor.window
@@ -77,22 +108,26 @@ class HOG:
         device: str = "auto",
         threads: int | None = None,
         *,
-        channel_axis: int = -1,
+        channel_axis: int | None = -1,
         value_range: ValueRange | None = None,
+        feature_vector: bool = True,
     ) -> Array:
-        """Window-sized images, as a list or as (N, H, W[, C]), to (N, length) float32. `channel_axis=1` takes NCHW."""
-        if channel_axis not in (1, 3, -1, -3):
+        """Window-sized images, as a list or as (N, H, W[, C]), to (N, length) float32. `channel_axis=1` takes NCHW.
+
+        With `feature_vector=False`, each is shaped (block row, block column, cell row, cell column, bin).
+        """
+        if channel_axis not in (1, 3, -1, -3, None):
             raise ValueError(f"channel_axis must be -1 for NHWC or 1 for NCHW, not {channel_axis!r}")
         hog, channels_first = self.with_range(value_range), channel_axis in (1, -3)
-        images = images if hasattr(images, "shape") else list(images)
-        small_job = len(images) * math.prod(self.window) < _SMALL_JOB
-        backend = choose(device, threads, images[0] if isinstance(images, list) and images else images, small_job)
-        if isinstance(images, list):
-            pixels = hog._stack([hog._crops(one_image(image, backend), channels_first) for image in images])
-        else:
-            pixels = hog._crops(_batch(backend.adopt(images), channels_first), channels_first)
-        plan = plan_pyramid(self.descriptor, self.window, self.descriptor.block_stride)
-        return backend.describe(pixels, plan).reshape(len(pixels), self.length)
+        images = images if hasattr(images, "shape") and images.dtype != object else list(images)
+        first = images[0] if isinstance(images, list) and images else images
+        backend = choose(device, threads, first, small_job=len(images) * math.prod(self.window) < _SMALL_JOB)
+        with backend.serving(first):
+            if isinstance(images, list):
+                features = hog._describe_list(images, channels_first, backend)
+            else:
+                features = hog._describe_batch(backend.adopt(images), channels_first, backend)
+            return like(first, features if feature_vector else self.descriptor.as_grid(features))
 
     def windows(
         self,
@@ -101,66 +136,135 @@ class HOG:
         device: str = "auto",
         threads: int | None = None,
         *,
+        positions: Any = None,
         padding: int | Size = 0,
+        channel_axis: int | None = -1,
         value_range: ValueRange | None = None,
+        feature_vector: bool = True,
     ) -> Array:
-        """Every window of one image, as (rows, columns, length) float32.
+        """Every window of one image, as (rows, columns, length) float32, or those at N (y, x) corners as (N, length).
 
         Window [r, c] has its corner at `(r, c) * stride - padding`. The stride is a cell by default, and padding
-        mirrors the image. Windows see their real neighbours, so their edges differ from those of a crop.
+        mirrors the image. scikit-image's windows equal its crops; Dalal-Triggs windows see their real neighbours.
         """
-        stride = self.descriptor.cell if stride is None else whole_pair("stride", stride)
-        padding = whole_pair("padding", padding, minimum=0)
         backend = choose(device, threads, image, small_job=math.prod(np.shape(image)) < _SMALL_JOB)
-        pixels = self.with_range(value_range).prepare(image, backend)
-        rows, columns = window_grid(self.descriptor, pixels.shape[:2], stride, padding)
-        plan = plan_pyramid(self.descriptor, pixels.shape[:2], stride, padding)
-        return backend.describe(pixels[None], plan).reshape(rows, columns, self.length)
+        with backend.serving(image):
+            pixels = self.with_range(value_range).prepare(image, backend, channel_axis)
+            plan, shape = self._plan(pixels.shape[:2], stride, positions, padding)
+            features = backend.describe(pixels[None], plan).reshape(*shape, self.length)
+            return like(image, features if feature_vector else self.descriptor.as_grid(features))
 
-    def prepare(self, image: Any, backend: Backend) -> Array:
+    def iter_windows(
+        self,
+        image: Any,
+        stride: int | Size | None = None,
+        device: str = "auto",
+        threads: int | None = None,
+        *,
+        chunk: int | None = None,
+        positions: Any = None,
+        padding: int | Size = 0,
+        channel_axis: int | None = -1,
+        value_range: ValueRange | None = None,
+    ) -> Iterator[tuple[np.ndarray, Array]]:
+        """`windows` in order, as pairs of (n, 2) corners and (n, length) features: `chunk` at most, or about 32 MB."""
+        size = max(CHUNK_VALUES // self.length, 1) if chunk is None else whole_number("chunk", chunk)
+        backend = choose(device, threads, image, small_job=math.prod(np.shape(image)) < _SMALL_JOB)
+        with backend.serving(image):
+            pixels = backend.snapshot(self.with_range(value_range).prepare(image, backend, channel_axis))
+        plan, _ = self._plan(pixels.shape[:2], stride, positions, padding)
+
+        def describe(part: Plan) -> tuple[np.ndarray, Array]:
+            with backend.serving(image):
+                features = backend.describe(pixels[None], part)[0]
+                features = backend.to_host(features) if gpu_of(image) is None else features
+                return part.locate(np.arange(len(features)))[1], like(image, features)
+
+        return (describe(part) for _, part in plan.chunks(size))
+
+    def draw(self, image: Any, device: str = "auto", threads: int | None = None) -> Image.Image:
+        """A picture of the features of a whole image, of any size: a star of the directions of edges in each cell."""
+        backend = choose(device, threads, image, small_job=True)
+        with backend.serving(image):
+            pixels, block, step = self.prepare(image, backend), self.descriptor.block, self.descriptor.block_stride
+            rows, columns = window_grid(replace(self.descriptor, window=block), pixels.shape[:2], step, (0, 0))
+            window = (rows - 1) * step[0] + block[0], (columns - 1) * step[1] + block[1]
+            whole = replace(self.descriptor, window=window)
+            features = backend.describe(pixels[None], plan_pyramid(whole, pixels.shape[:2], step))
+            return plots.draw_features(backend.to_host(features)[0, 0], whole)
+
+    def prepare(self, image: Any, backend: Backend, channel_axis: int | None = -1) -> Array:
         """One image as a back end takes it."""
-        return to_bytes(one_image(image, backend), self.grey, self.value_range)[0]
+        if channel_axis not in (0, 2, -1, -3, None):
+            raise ValueError(f"channel_axis must be -1 for HWC or 0 for CHW, not {channel_axis!r}")
+        array = one_image(image, backend)
+        return self._converted(_channels_last(array[None], channel_axis in (0, -3)), backend)[0]
 
     def with_range(self, value_range: ValueRange | None) -> "HOG":
         """The same descriptor for another range of pixel values, if one is given."""
         return self if value_range is None else replace(self, value_range=value_range)
 
     def to_data(self) -> dict[str, Any]:
-        return {
-            "variant": "dalal_triggs",
-            **asdict(self.descriptor),
-            "grey": self.grey,
-            "value_range": self.value_range,
-        }
+        variant = "skimage" if isinstance(self.descriptor, Skimage) else "dalal_triggs"
+        return {"variant": variant, **asdict(self.descriptor), "grey": self.grey, "value_range": self.value_range}
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> "HOG":
         parameters = dict(data)
-        if (variant := parameters.pop("variant")) != "dalal_triggs":
+        if (variant := parameters.pop("variant")) not in ("dalal_triggs", "skimage"):
             raise ValueError(f"the descriptor {variant!r} is unknown to this version of gpuhog")
-        return cls.dalal_triggs(**parameters)
+        return getattr(cls, variant)(**parameters)
 
-    def _crops(self, images: Array, channels_first: bool) -> Array:
-        if channels_first and images.shape[1:] != (*self.window, 1):
-            images = images.transpose(0, 2, 3, 1)
+    def _converted(self, images: Array, backend: Backend) -> Array:
+        if isinstance(self.descriptor, Skimage):
+            return to_reals(images, self.grey, self.value_range, self.descriptor.transform_sqrt, backend)
+        return to_bytes(images, self.grey, self.value_range)
+
+    def _plan(self, size: Size, stride: Any, positions: Any, padding: Any) -> tuple[Plan, tuple[int, ...]]:
+        """A plan for one level, and the shape that its windows are given in."""
+        padding = whole_pair("padding", padding, minimum=0)
+        if positions is None:
+            stride = self.descriptor.cell if stride is None else whole_pair("stride", stride)
+            grid = window_grid(self.descriptor, size, stride, padding)
+            return plan_pyramid(self.descriptor, size, stride, padding), grid
+        corners = np.asarray(positions) if len(positions) else np.empty((0, 2), int)
+        if stride is not None or corners.dtype.kind not in "iu" or corners.shape[1:] != (2,):
+            raise ValueError("positions must be (y, x) pairs of whole numbers, shaped (N, 2), and given with no stride")
+        return plan_positions(self.descriptor, size, corners.astype(np.int64), padding, bgr=False), (len(corners),)
+
+    def _describe_batch(self, images: Array, channels_first: bool, backend: Backend) -> Array:
+        if images.ndim not in (3, 4):
+            raise ValueError(
+                f"`describe` takes a batch shaped (N, height, width[, channels]), not {images.shape}: "
+                "put a single image in a list"
+            )
+        images = _channels_last(images, channels_first)
         if images.shape[1:3] != self.window:
             raise ValueError(
                 f"`describe` takes a batch of images of the window's size, {self.window} as (height, width), not "
                 f"{images.shape[1:3]}: resize them, put a single image in a list, or scan a larger one with `windows`"
             )
-        return to_bytes(images, self.grey, self.value_range)
+        plan = plan_pyramid(self.descriptor, self.window, self.descriptor.block_stride)
+        return backend.describe(self._converted(images, backend), plan).reshape(len(images), self.length)
 
-    def _stack(self, crops: list[Array]) -> Array:
-        """Grey among colour is repeated into three channels, which changes none of its features."""
-        shape = (1, *self.window, max((crop.shape[3] for crop in crops), default=1))
-        crops = [crop if crop.shape == shape else np.broadcast_to(crop, shape) for crop in crops]
-        return np.concatenate(crops) if crops else np.empty((0, *shape[1:]), np.uint8)
+    def _describe_list(self, images: list[Any], channels_first: bool, backend: Backend) -> Array:
+        """Images of one type and shape are stacked, some megabytes at a time."""
+        arrays, kinds = [one_image(image, backend) for image in images], defaultdict(list)
+        for n, array in enumerate(arrays):
+            kinds[array.shape, array.dtype].append(n)
+        if len({gpu_of(array) for array in arrays}) > 1:
+            raise ValueError("the images must all be in main memory, or all on one GPU")
+        step = max(max(backend.batch_pixels, 1 << 20) // math.prod(self.window), 1)
+        parts = [
+            self._describe_batch(np.stack([arrays[n] for n in members[first : first + step]]), channels_first, backend)
+            for members in kinds.values()
+            for first in range(0, len(members), step)
+        ]
+        features = np.concatenate(parts) if parts else np.empty((0, self.length), np.float32)
+        return features[np.argsort(np.concatenate([*kinds.values()])).tolist()] if len(kinds) > 1 else features
 
 
-def _batch(images: Array, channels_first: bool) -> Array:
-    if images.ndim not in (3, 4):
-        raise ValueError(
-            f"`describe` takes a batch shaped (N, height, width[, channels]), not {images.shape}: "
-            "put a single image in a list"
-        )
-    return images if images.ndim == 4 else images[:, None] if channels_first else images[..., None]
+def _channels_last(images: Array, channels_first: bool) -> Array:
+    if images.ndim == 3:
+        return images[..., None]
+    return images.transpose(0, 2, 3, 1) if channels_first else images

@@ -1,4 +1,4 @@
-"""Images as people have them, brought to the 8-bit grey or RGB that the descriptor is defined on.
+"""Images as people have them, brought to the values that each descriptor is defined on.
 
 Arrays may be on a GPU: only functions that NumPy passes on to CuPy are used.
 """
@@ -8,12 +8,18 @@ from typing import Any
 import numpy as np
 
 from gpuhog.backends import Array, Backend
+from gpuhog.backends.host import HostBackend
 from gpuhog.errors import real_number
 
 ValueRange = tuple[float, float]
 
 _FLOAT_SLACK = 0.5
 """How far past 0..1 floats may stray, as sharpening and bicubic resizing make them, before the scale is in doubt."""
+
+_LARGEST_VALUE = 1e15
+"""Sums of squares of gradients must fit a float32."""
+
+_LUMINANCE = (0.2125, 0.7154, 0.0721)
 
 
 def checked_range(value_range: Any) -> ValueRange | None:
@@ -25,8 +31,8 @@ def checked_range(value_range: Any) -> ValueRange | None:
     return black, real_number("value_range's second value", value_range[1], above=black)
 
 
-def one_image(image: Any, backend: Backend) -> Array:
-    """(height, width[, channels]) as a batch of one, shaped (1, height, width, channels)."""
+def one_image(image: Any, backend: Backend | HostBackend) -> Array:
+    """An array of two or three dimensions."""
     if getattr(image, "mode", None) in ("P", "PA", "CMYK", "YCbCr", "HSV", "LAB"):
         image = image.convert("RGB")  # as an array, such a Pillow image would pass for grey or RGB
     array = backend.adopt(image)
@@ -36,19 +42,74 @@ def one_image(image: Any, backend: Backend) -> Array:
             f"an image must be an array shaped (height, width) or (height, width, channels), not {given}: "
             "read files first, and give batches to `describe` or `detect_many`"
         )
-    return array[None] if array.ndim == 3 else array[None, :, :, None]
+    return array
+
+
+def to_reals(images: Array, grey: bool, value_range: ValueRange | None, root: bool, backend: Backend) -> Array:
+    """(image, height, width, channels) with its values as they are, in a type that scikit-image's kernels take."""
+    _check_real(images)
+    if not images.shape[3]:
+        raise ValueError("the image has no channels")
+    if images.dtype not in (np.uint8, np.uint16):
+        images = images.astype(np.uint8 if images.dtype == bool else _working_type(images), copy=False)
+    if value_range is not None:
+        images = (images.astype(_working_type(images)) - value_range[0]) / (value_range[1] - value_range[0])
+    images = luminance(images) if grey else images
+    if images.dtype.kind == "f" and 0 not in images.shape:
+        darkest, brightest = backend.extremes(images)
+        _check_finite(darkest, brightest)
+        if root and darkest < 0:
+            raise ValueError(f"transform_sqrt cannot take negative pixels, here down to {darkest:g}: clip them at 0")
+        if max(-darkest, brightest) > _LARGEST_VALUE:
+            raise ValueError(f"pixels from {darkest:g} to {brightest:g} are past the limit of 1e15: scale them down")
+    return images
+
+
+def luminance(images: Array) -> Array:
+    """(..., channels) to (..., 1), as `skimage.color.rgb2gray` does it. Grey stays as it is, and alpha is dropped."""
+    colours = _without_alpha(images)
+    if colours.shape[-1] == 1:
+        return colours
+    colours = unit_floats(colours)
+    if isinstance(colours, np.ndarray):  # the same call as scikit-image's, since the last bit can decide a bin
+        return (colours @ np.array(_LUMINANCE, colours.dtype))[..., None]
+    return sum(colours[..., c : c + 1] * weight for c, weight in enumerate(_LUMINANCE))
+
+
+def unit_floats(images: Array) -> Array:
+    """Whole numbers scaled from their type's range to 0..1."""
+    return (
+        images * (1 / np.iinfo(images.dtype).max) if images.dtype.kind in "ui" else images.astype(_working_type(images))
+    )
+
+
+def _working_type(images: Array) -> type:
+    return np.float32 if images.dtype.kind == "f" and images.dtype.itemsize <= 4 else np.float64
+
+
+def _check_real(images: Array) -> None:
+    if images.dtype.kind not in "buif":
+        raise ValueError(f"pixels must be real numbers, not {images.dtype}")
+
+
+def _check_finite(darkest: float, brightest: float) -> None:
+    if not np.isfinite([darkest, brightest]).all():
+        raise ValueError("the image has NaN or infinite pixels: replace them, for instance with numpy.nan_to_num")
+
+
+def _without_alpha(images: Array) -> Array:
+    if not 1 <= images.shape[-1] <= 4:
+        raise ValueError(
+            f"an image shaped {images.shape[-3:]} has {images.shape[-1]} channels on its last axis: "
+            "grey, RGB or RGBA is needed, with the channels last"
+        )
+    return images[..., : 1 if images.shape[-1] < 3 else 3]
 
 
 def to_bytes(images: Array, grey: bool, value_range: ValueRange | None) -> Array:
     """(image, height, width, channels) of any real type as uint8 with one or three channels. Alpha is dropped."""
-    if images.dtype.kind not in "buif":
-        raise ValueError(f"pixels must be real numbers, not {images.dtype}")
-    if not 1 <= images.shape[3] <= 4:
-        raise ValueError(
-            f"an image shaped {images.shape[1:]} has {images.shape[3]} channels on its last axis: "
-            "grey, RGB or RGBA is needed, with the channels last"
-        )
-    images = images[..., : 1 if images.shape[3] < 3 else 3]
+    _check_real(images)
+    images = _without_alpha(images)
     if 0 in images.shape:
         return np.zeros(images.shape, np.uint8)
     if value_range is not None or images.dtype.kind in "bf":
@@ -58,10 +119,18 @@ def to_bytes(images: Array, grey: bool, value_range: ValueRange | None) -> Array
     return _grey(images) if grey and images.shape[3] == 3 else images
 
 
+def displayable(image: Any, value_range: ValueRange | None = None) -> np.ndarray:
+    """An image in main memory as (height, width, 1 or 3) bytes. Values of no known range are stretched to fit."""
+    images = np.atleast_3d(one_image(image, HostBackend()))[None]
+    try:
+        return to_bytes(images, False, value_range)[0]
+    except ValueError:
+        return to_bytes(images, False, (float(images.min()), float(images.max()) + 1e-9))[0]
+
+
 def _stretch(images: Array, value_range: ValueRange | None) -> Array:
     darkest, brightest = float(images.min()), float(images.max())
-    if not np.isfinite([darkest, brightest]).all():
-        raise ValueError("the image has NaN or infinite pixels: replace them, for instance with numpy.nan_to_num")
+    _check_finite(darkest, brightest)
     if value_range is None and not -_FLOAT_SLACK <= darkest <= brightest <= 1 + _FLOAT_SLACK:
         raise ValueError(
             f"float pixels must lie in 0..1, but these run from {darkest:g} to {brightest:g}: "

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -83,6 +84,12 @@ class DalalTriggs:
     def length(self) -> int:
         """Values in a window, ordered (block column, block row, value of the block)."""
         return math.prod(self.blocks) * self.block_length
+
+    def as_grid(self, features: Any) -> Any:
+        """(..., value) as a view shaped (..., block row, block column, cell row, cell column, bin)."""
+        n = features.ndim - 1
+        grid = features.reshape(*features.shape[:n], *self.blocks[::-1], *self.cells[::-1], self.bins)
+        return grid.transpose(*range(n), n + 1, n, n + 3, n + 2, n + 4)
 
     def cell_weights(self, axis: int) -> NDArray[np.float32]:
         """[k, i]: how much pixel i of a block counts toward its cell k, along one axis."""

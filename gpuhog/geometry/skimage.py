@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,8 @@ from gpuhog.geometry.dalal_triggs import MAX_BINS
 
 NORMS = ("L1", "L1-sqrt", "L2", "L2-Hys", None)
 """None leaves the histograms as they are, for pictures."""
+
+L1, L1_SQRT, L2, L2_HYS, UNNORMALISED = range(len(NORMS))
 
 MAX_BLOCK_LENGTH = 1 << 24
 MAX_LENGTH = 1 << 31
@@ -34,8 +36,6 @@ class Skimage:
             object.__setattr__(self, name, whole_pair(name, getattr(self, name)))
         object.__setattr__(self, "orientations", whole_number("orientations", self.orientations))
         object.__setattr__(self, "transform_sqrt", bool(self.transform_sqrt))
-        if self.block_norm not in NORMS:
-            raise ValueError(f"block_norm must be one of {', '.join(map(repr, NORMS[:-1]))}, not {self.block_norm!r}")
         if min(self.blocks) < 1:
             raise ValueError(
                 f"the image or window, {self.window}, is too small for one block: it needs at least {self.block[0]} "
@@ -85,6 +85,14 @@ class Skimage:
     def length(self) -> int:
         """Values in a window, ordered (block row, block column, value of the block)."""
         return math.prod(self.blocks) * self.block_length
+
+    @property
+    def signed(self) -> bool:
+        return False
+
+    def as_grid(self, features: Any) -> Any:
+        """(..., value) as a view shaped (..., block row, block column, cell row, cell column, bin)."""
+        return features.reshape(*features.shape[:-1], *self.blocks, *self.cells, self.bins)
 
 
 FIRST_IS_EDGE, LAST_IS_EDGE = 1, 2

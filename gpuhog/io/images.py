@@ -46,9 +46,10 @@ def find(folder: str) -> Iterator[str]:
 
 
 def read_frames(path: str) -> Iterator[Frame]:
-    """Each page or frame of a file, as (height, width[, channels])."""
+    """Each page or frame of a file, as (height, width[, channels]), without alpha."""
     try:
-        yield from _deep_tiff_frames(path) if _is_deep_tiff(path) else _pillow_frames(path)
+        for pixels, number in _deep_tiff_frames(path) if _is_deep_tiff(path) else _pillow_frames(path):
+            yield Frame(pixels[..., :-1] if pixels.shape[2:] in ((2,), (4,)) else pixels, number)
     except UnidentifiedImageError as error:
         empty = Path(path).stat().st_size == 0
         cause = (

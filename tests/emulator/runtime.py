@@ -11,8 +11,8 @@ import numpy as np
 from tests.emulator.compiler import library
 
 
-class DeviceArray:
-    """What the host may know of an array on a device. Only kernels and copies see the values."""
+class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
+    """What the host may know of an array on a device. As in CuPy, NumPy's functions of it give device arrays."""
 
     def __init__(self, memory, runtime):
         self._memory, self._runtime = memory, runtime
@@ -22,6 +22,9 @@ class DeviceArray:
 
     def __getitem__(self, index):
         return DeviceArray(self._memory[index], self._runtime)
+
+    def __iter__(self):
+        return (self[n] for n in range(len(self)))
 
     def __len__(self):
         return self.shape[0]
@@ -42,10 +45,40 @@ class DeviceArray:
         with self._runtime.active():
             return self._runtime.upload(self._memory)
 
+    def astype(self, dtype, copy=True):
+        return self if dtype == self.dtype and not copy else self._apply(np.astype, (self, dtype), {})
+
+    def min(self, **options):
+        return np.min(self, **options)
+
+    def max(self, **options):
+        return np.max(self, **options)
+
+    def __array_ufunc__(self, ufunc, method, *args, **kwargs):
+        return self._apply(getattr(ufunc, method), args, kwargs)
+
+    def __array_function__(self, function, types, args, kwargs):
+        return self._apply(function, args, kwargs)
+
+    def _apply(self, function, args, kwargs):
+        def values(argument):
+            if isinstance(argument, list | tuple):
+                return type(argument)(map(values, argument))
+            assert not isinstance(argument, np.ndarray), "CuPy does not mix its arrays with NumPy's"
+            return argument._memory if isinstance(argument, DeviceArray) else argument
+
+        self._runtime.wait()
+        result = function(*values(args), **{name: values(value) for name, value in kwargs.items()})
+        if not isinstance(result, np.ndarray):
+            return result
+        with self._runtime.active():
+            return self._runtime.upload(result.copy())
+
 
 class EmulatedRuntime:
     """`order` is 0 to run blocks, warps and lanes forward, 1 for backward, and more for a scrambled order."""
 
+    number = 0
     name = "cuda:0 (emulator)"
     array_type = DeviceArray
 
@@ -57,13 +90,16 @@ class EmulatedRuntime:
         self._lock, self._depth = threading.RLock(), 0
 
     @contextlib.contextmanager
-    def active(self):
+    def active(self, stream=None):
         with self._lock:
             self._depth += 1
             try:
                 yield
             finally:
                 self._depth -= 1
+
+    def stream(self):
+        return 0
 
     def free_bytes(self):
         return self.capacity - self.used

@@ -10,8 +10,14 @@ from gpuhog.backends.cuda.runtime import Function, Runtime
 
 THREADS = 128
 
-_SCALARS = {"int": np.int32, "long long": np.int64, "float": np.float32}
-_FLOAT_GROUPS = {"Vote": 2, "float4": 4}
+_SCALARS = {
+    "unsigned char": np.uint8,
+    "int": np.int32,
+    "long long": np.int64,
+    "float": np.float32,
+    "double": np.float64,
+}
+_FLOAT_GROUPS = {"Vote": 2, "Gradient": 4, "float4": 4}
 
 
 class Launcher:
@@ -19,7 +25,10 @@ class Launcher:
 
     def __init__(self, runtime: Runtime, macros: Mapping[str, int]) -> None:
         self.runtime, self.macros = runtime, macros
-        self.pixel_type = np.uint8 if macros["CHANNELS"] == 1 else np.uint32
+        self._scalars = _SCALARS | {
+            "Pixel": np.uint8 if macros["CHANNELS"] == 1 else np.uint32,
+            "Working": np.float32 if macros.get("PIXEL_BYTES") == 4 else np.float64,
+        }
         self._functions: dict[str, Function] = {}
 
     def launch(self, kernel: str, tiles: np.ndarray, **arguments: Any) -> None:
@@ -40,8 +49,8 @@ class Launcher:
         """The NumPy type of the numbers in a C++ type, and how many it has."""
         if c_type in _FLOAT_GROUPS:
             return np.float32, _FLOAT_GROUPS[c_type]
-        if c_type in _SCALARS or c_type == "Pixel":
-            return _SCALARS.get(c_type, self.pixel_type), 1
+        if c_type in self._scalars:
+            return self._scalars[c_type], 1
         return np.int64, len(sources.fields(c_type))
 
     def _checked(self, parameter: sources.Parameter, value: Any, rows: int) -> Any:

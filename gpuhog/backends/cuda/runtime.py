@@ -1,7 +1,8 @@
 """The little that the host code needs from a GPU, and CuPy's way of providing it."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,11 +19,15 @@ Function = Callable[[tuple[int], tuple[int], Sequence[Any]], None]
 class Runtime(Protocol):
     """One GPU. Work is queued in order on the calling thread's stream; only `wait` and `download` wait for it."""
 
+    number: int
     name: str
     array_type: type
 
-    def active(self) -> AbstractContextManager[Any]:
-        """The context in which the other methods are called."""
+    def active(self, stream: int | None = None) -> AbstractContextManager[Any]:
+        """The context in which the other methods are called. Given a stream's address, they use that stream."""
+
+    def stream(self) -> int:
+        """The address of the stream in use."""
 
     def free_bytes(self) -> int: ...
 
@@ -63,12 +68,23 @@ class CupyRuntime:
             ) from error
         if number >= count:
             raise DeviceError(f"there is no cuda:{number}: this machine's GPUs are cuda:0 to cuda:{count - 1}")
-        self._cupy, self._number = cupy, number
+        self._cupy, self.number = cupy, number
         self.name = f"cuda:{number} ({cupy.cuda.runtime.getDeviceProperties(number)['name'].decode()})"
         self.array_type: type = cupy.ndarray
 
-    def active(self) -> AbstractContextManager[Any]:
-        return self._cupy.cuda.Device(self._number)
+    @contextmanager
+    def active(self, stream: int | None = None) -> Iterator[None]:
+        cuda = self._cupy.cuda
+        with cuda.Device(self.number):
+            if stream is None or stream == self.stream():
+                yield
+                return
+            foreign = SimpleNamespace(__cuda_stream__=lambda: (0, stream))
+            with cuda.Stream.from_external(foreign) if stream else cuda.Stream.null:
+                yield
+
+    def stream(self) -> int:
+        return self._cupy.cuda.get_current_stream().ptr
 
     def free_bytes(self) -> int:
         return self._cupy.cuda.runtime.memGetInfo()[0] + self._cupy.get_default_memory_pool().free_bytes()

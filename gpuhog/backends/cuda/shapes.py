@@ -1,10 +1,10 @@
-"""How the kernels are specialised for a lattice, and the tiles that they then take. Each .cu file explains its own."""
+"""How the Dalal-Triggs kernels are specialised for a lattice, and their tiles. Each .cu file explains its own."""
 
 import math
-from typing import Any
 
 import numpy as np
 
+from gpuhog.backends.cuda.engine import groups, per_axis
 from gpuhog.backends.cuda.launch import THREADS
 from gpuhog.geometry import DalalTriggs, Lattice
 
@@ -13,21 +13,11 @@ _FUSED_TILE_ROWS = 16
 _SCORE_TILE_COLUMNS = 32
 
 
-def groups(count: Any, size: int) -> Any:
-    return -(-count // size)
-
-
 def macros(lattice: Lattice, channels: int) -> dict[str, int]:
     descriptor = lattice.descriptor
-    pairs = {
-        "CELL": descriptor.cell,
-        "CELLS": descriptor.cells,
-        "BLOCKS": descriptor.blocks,
-        "PITCH": lattice.pitch,
-        "WINDOW_STEP": lattice.window_step,
-        "BLOCK_STEP": lattice.block_step,
-    }
-    return {f"{name}_{axis}": value for name, pair in pairs.items() for axis, value in zip("YX", pair, strict=True)} | {
+    return {
+        **per_axis(CELL=descriptor.cell, CELLS=descriptor.cells, BLOCKS=descriptor.blocks),
+        **per_axis(PITCH=lattice.pitch, WINDOW_STEP=lattice.window_step, BLOCK_STEP=lattice.block_step),
         "CHANNELS": channels,
         "BINS": descriptor.bins,
         "SIGNED": int(descriptor.signed),

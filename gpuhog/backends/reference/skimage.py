@@ -1,6 +1,7 @@
 """scikit-image's descriptor: the steps of docs/skimage.md, one function each. Every window is computed as a crop."""
 
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -57,12 +58,18 @@ def orientation_bins(down: np.ndarray, across: np.ndarray, bins: int) -> np.ndar
     return np.searchsorted(180 / bins * np.arange(bins + 1), degrees, side="right") - 1
 
 
+@cache
+def exact_bins(bins: int) -> tuple[int, ...]:
+    """The bins of 45, 90 and 135 degrees, which gradients often have exactly."""
+    return tuple(orientation_bins(np.ones(3), np.array([1.0, 0.0, -1.0]), bins).tolist())
+
+
 def histograms(down: np.ndarray, across: np.ndarray, descriptor: Skimage) -> np.ndarray:
     """(crop, cell row, cell column, bin): the mean over each cell of its pixels' votes."""
     (height, width), bins = descriptor.cell, descriptor.bins
     shape = (len(down), down.shape[1] // height, down.shape[2] // width, bins + 1)
     down, across = (part[:, : shape[1] * height, : shape[2] * width].astype(np.float64) for part in (down, across))
-    crop, y, x = np.indices(down.shape, sparse=True)
+    crop, y, x = np.ix_(*map(np.arange, down.shape))
     places = np.ravel_multi_index((crop, y // height, x // width, orientation_bins(down, across, bins)), shape)
     sums = np.bincount(places.ravel(), np.hypot(down, across).ravel(), np.prod(shape))
     return sums.reshape(shape)[..., :bins] / (height * width)

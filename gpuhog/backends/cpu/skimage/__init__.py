@@ -5,7 +5,6 @@ A patch is the pixels under one scan of one image. A task takes patches of one s
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from gpuhog.backends.cpu.pool import Pool
 from gpuhog.backends.cpu.simd import LANES
 from gpuhog.backends.cpu.skimage import entry
 from gpuhog.backends.protocol import Hits, Job, Template
-from gpuhog.backends.reference.skimage import orientation_bins, reduce, working_type
+from gpuhog.backends.reference.skimage import exact_bins, orientation_bins, reduce, working_type
 from gpuhog.geometry import Plan
 from gpuhog.geometry.skimage import NORMS, Spans, spans
 
@@ -83,7 +82,7 @@ def _tasks(images: np.ndarray, plan: Plan, threads: int) -> Iterator[_Task]:
     point_values = descriptor.block_length + 4 * math.prod(lattice.pitch)
     share = len(images) * int(points) * point_values // threads + 1
     bands = plan.bands(min(max(share, _TASK_VALUES), _BAND_VALUES) // point_values + 1)
-    whole = np.ascontiguousarray(images) if plan.resamples else images
+    whole = np.require(images, requirements=["C", "A"]) if plan.resamples else images
     sources = {
         side: np.stack([reduce(each, side) for each in images]) if side > 1 else whole for side in plan.reductions
     }
@@ -144,9 +143,10 @@ def _cells_of_rows(task: _Task, row_spans: np.ndarray) -> np.ndarray:
     bins, shares = np.empty((count, used + LANES), np.int32), np.empty((count, 3, used + LANES), np.float32)
     bins[:, [0, used - 1]] = shares[:, :, [0, used - 1]] = 0  # corners, which `vote` passes over
     places, gradients = np.empty(count * used, np.intp), np.empty((count * used, 2))
-    exact = _exact_bins(descriptor.bins)
+    exact = (*exact_bins(descriptor.bins), descriptor.bins)
     if undecided := entry.vote_kernel(patches.dtype)(patches, width, used, exact, bins, shares, places, gradients):
-        bins.ravel()[places[:undecided]] = orientation_bins(*gradients[:undecided].T.copy(), descriptor.bins)
+        down, across = gradients[:undecided].T.copy()
+        bins.ravel()[places[:undecided]] = orientation_bins(down, across, descriptor.bins)
 
     slots = (descriptor.bins // LANES + 1) * LANES  # one at least is spare, for the votes for no bin
     cells = np.empty((count, len(row_spans), len(task.across.cells), slots), np.float32)
@@ -160,7 +160,8 @@ def _patches(task: _Task, top: int, height: int, width: int) -> np.ndarray:
     images, scans, sqrt = task.images, task.scans, task.plan.lattice.descriptor.transform_sqrt
     real = working_type(images.dtype)
     if task.plan.resamples:
-        patches, lower = np.empty((len(images), len(scans), images.shape[3], height, width), real), scans.copy()
+        patches: np.ndarray = np.empty((len(images), len(scans), images.shape[3], height, width), real)
+        lower = scans.copy()
         lower["row_taps"] += top
         for image, out in zip(images, patches, strict=True):
             entry.resample_kernel(images.dtype)(image, task.plan.taps, lower, out)
@@ -169,11 +170,5 @@ def _patches(task: _Task, top: int, height: int, width: int) -> np.ndarray:
         crops = [planes[:, None, :, y + top : y + top + height, x : x + width] for y, x in scans[["y", "x"]].tolist()]
         patches = np.concatenate(crops, axis=1) if len(crops) > 1 else crops[0]
     patches = np.sqrt(patches, dtype=real) if sqrt else patches
-    patches = np.ascontiguousarray(patches, np.uint8 if patches.dtype == np.uint8 else real)
+    patches = np.require(patches, np.uint8 if patches.dtype == np.uint8 else real, ["C", "A"])
     return patches.reshape(-1, images.shape[3], height * width)
-
-
-@cache
-def _exact_bins(bins: int) -> tuple[int, ...]:
-    """The bins of 45, 90 and 135 degrees, and the number of bins."""
-    return *orientation_bins(np.ones(3), np.array([1.0, 0.0, -1.0]), bins).tolist(), bins

@@ -12,9 +12,8 @@ from gpuhog.backends.cpu.simd import LANES, fma, lane_sum, load, sqrt, store, wh
 from gpuhog.backends.cpu.skimage.votes import ACROSS, DOWN, MAGNITUDE
 from gpuhog.backends.reference.skimage import EPSILON
 from gpuhog.geometry import Size
-from gpuhog.geometry.skimage import FIRST_IS_EDGE, LAST_IS_EDGE, NORMS, Spans
+from gpuhog.geometry.skimage import FIRST_IS_EDGE, L1, L1_SQRT, L2_HYS, LAST_IS_EDGE, UNNORMALISED, Spans
 
-L1, L1_SQRT, L2, L2_HYS, UNNORMALISED = (NORMS.index(name) for name in ("L1", "L1-sqrt", "L2", "L2-Hys", None))
 _TILE = 256  # columns whose sums stay in the first-level cache
 
 

@@ -1,0 +1,49 @@
+"""Callers' arrays: where they live, and what PyTorch's need. Nothing here imports PyTorch or CuPy."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+_DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
+
+
+def gpu_of(array: Any) -> int | None:
+    """The number of the GPU that holds an array, or None for anything else."""
+    if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack_device__"):
+        return None
+    kind, number = array.__dlpack_device__()
+    return int(number) if kind in (_DLPACK_CUDA, _DLPACK_CUDA_MANAGED) else None
+
+
+def _is_tensor(array: Any) -> bool:
+    return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
+
+
+def shareable(array: Any) -> Any:
+    """The array in a form that NumPy or CuPy can take over."""
+    if not _is_tensor(array):
+        return array
+    if array.requires_grad:
+        raise ValueError("the tensor requires gradients, and gpuhog cannot pass them on: give it `tensor.detach()`")
+    return array.float() if array.dtype == sys.modules["torch"].bfloat16 else array
+
+
+def stream_of(array: Any) -> int | None:
+    """The address of PyTorch's current stream for one of its CUDA tensors. Other callers' stream is CuPy's."""
+    if _is_tensor(array) and gpu_of(array) is not None:
+        return int(sys.modules["torch"].cuda.current_stream(array.device).cuda_stream)
+    return None
+
+
+def like(source: Any, result: Any) -> Any:
+    """A result as a tensor, sharing its memory, if its source was one."""
+    return sys.modules["torch"].from_dlpack(result) if _is_tensor(source) else result
+
+
+def to_numpy(array: Any) -> np.ndarray:
+    """cuML answers in the type that it was fitted on: NumPy, CuPy or cuDF. A sparsified model's weights are SciPy's."""
+    for method in ("to_numpy", "toarray", "get"):
+        if hasattr(array, method):
+            return getattr(array, method)()
+    return np.asarray(array)

@@ -1,0 +1,75 @@
+"""`gpuhog.hog`: `skimage.feature.hog`, argument for argument."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gpuhog.backends import Array, choose, like
+from gpuhog.features.hog import HOG
+from gpuhog.geometry import Size, Skimage, plan_pyramid
+
+_SMALL_IMAGE = 1 << 22
+"""Values for which one trip to a GPU, and starting it, take longer than the work."""
+
+
+def hog(
+    image: Any,
+    orientations: int = 9,
+    pixels_per_cell: Size = (8, 8),
+    cells_per_block: Size = (3, 3),
+    block_norm: str = "L2-Hys",
+    visualize: bool = False,
+    transform_sqrt: bool = False,
+    feature_vector: bool = True,
+    *,
+    channel_axis: int | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+) -> Any:
+    """The features of one image, as scikit-image gives them. With `visualize`, also its picture of them."""
+    backend = choose(device, threads, image, small_job=math.prod(np.shape(image)) < _SMALL_IMAGE)
+    with backend.serving(image):
+        array = _channels_last(backend.adopt(image), channel_axis)
+        size = array.shape[:2]
+        whole = HOG.skimage(
+            size, orientations, pixels_per_cell, cells_per_block, block_norm, transform_sqrt=transform_sqrt
+        )
+        pixels, descriptor = whole.prepare(array, backend)[None], whole.descriptor
+        real = np.float32 if pixels.dtype == np.float32 else np.float64
+        features = backend.describe(pixels, plan_pyramid(descriptor, size, descriptor.cell))[0, 0].astype(
+            real, copy=False
+        )
+        features = like(image, features if feature_vector else descriptor.as_grid(features))
+        if not visualize:
+            return features
+        plain = Skimage(size, orientations, descriptor.cell, (1, 1), None, transform_sqrt)
+        cells = backend.to_host(backend.describe(pixels, plan_pyramid(plain, size, plain.cell)))
+    return features, _picture(cells.reshape(*plain.blocks, -1), plain.cell, size).astype(real, copy=False)
+
+
+def _channels_last(array: Array, channel_axis: int | None) -> Array:
+    if array.ndim != (2 if channel_axis is None else 3):
+        raise ValueError(
+            f"only images with two spatial dimensions are supported, and this is shaped {array.shape} with "
+            f"channel_axis={channel_axis}: give channel_axis for colour, and use HOG.skimage(...).describe for batches"
+        )
+    return array if channel_axis is None else np.moveaxis(array, channel_axis, -1)
+
+
+def _picture(cells: np.ndarray, cell: Size, size: Size) -> np.ndarray:
+    """Each bin of each cell adds its value along a line, whose ends are rounded as scikit-image rounds them."""
+    (rows, columns, bins), picture = cells.shape, np.zeros(size)
+    radius, angles = min(cell) // 2 - 1, np.pi * (np.arange(bins) + 0.5) / bins
+    y, x = np.arange(rows)[:, None] * cell[0] + cell[0] // 2, np.arange(columns) * cell[1] + cell[1] // 2
+    for k, (down, across) in enumerate(zip(radius * np.cos(angles), radius * np.sin(angles), strict=True)):
+        top, left = (y - down).astype(int), (x + across).astype(int)
+        height, width = (y + down).astype(int) - top, (x - across).astype(int) - left
+        steps = np.maximum(abs(height), abs(width))
+        for j in range(steps.max() + 1):
+            dy, dx = (
+                np.sign(span) * ((2 * j * abs(span) + steps) // np.maximum(2 * steps, 1)) for span in (height, width)
+            )
+            drawn = (j <= steps) & (top + dy < size[0]) & (left + dx < size[1])  # 1x1 cells reach past the edge
+            np.add.at(picture, ((top + dy)[drawn], (left + dx)[drawn]), cells[..., k][drawn].astype(np.float64))
+    return picture

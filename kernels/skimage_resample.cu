@@ -1,0 +1,58 @@
+// Cuts the patches of pyramid levels out of images, in the working type.
+//
+// A tile is THREADS consecutive pixels of one patch, with a thread for each.
+#include "batch.cuh"
+#include "skimage_types.cuh"
+
+struct Resampling {
+  long long address;  // of the first image; strides are in bytes
+  long long image_stride;
+  long long row_stride;
+  long long column_stride;
+  long long channel_stride;
+  long long images;
+  long long source_height;
+  long long source_width;
+  long long reduction;  // the taps point at the means of squares of this side
+  long long row_taps;
+  long long column_taps;
+  long long height;
+  long long width;
+  long long patches;  // where its [image][row][column][channel] starts
+};
+
+// Summed down and then across, as the reference sums.
+__device__ __forceinline__ Working mean(const char* plane, const Resampling& job, int y, int x) {
+  const int side = job.reduction;
+  Working total = 0;
+#pragma unroll 1
+  for (int j = 0; j < side; j++) {
+    const char* column = plane + min(x * side + j, (int)job.source_width - 1) * job.column_stride;
+    Working part = 0;
+    for (int i = 0; i < side; i++)
+      part += __ldg((const Source*)(column + min(y * side + i, (int)job.source_height - 1) * job.row_stride));
+    total += part;
+  }
+  return times(total, (Working)(1.f / (side * side)));  // exact, as the side is a power of two
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 4)
+resample_patches(Working* __restrict__ patches, const int* __restrict__ taps, const Resampling* __restrict__ jobs,
+                 const int* __restrict__ first_tiles, int count) {
+  const Tile tile = own_tile(first_tiles, count);
+  const Resampling job = jobs[tile.row];
+  const int n = tile.number * THREADS + threadIdx.x, height = job.height, width = job.width;
+  if (n / width / height >= job.images) return;
+
+  const int down = taps[job.row_taps + 1 + n / width % height], across = taps[job.column_taps + 1 + n % width];
+  const Working lower = (down & 255) / 256.f, right = (across & 255) / 256.f;
+#pragma unroll 1
+  for (int c = 0; c < CHANNELS; c++) {
+    const char* plane = (const char*)job.address + n / width / height * job.image_stride + c * job.channel_stride;
+    const auto blend_down = [&](int x) {
+      return dot(mean(plane, job, down >> 8, x), 1 - lower, mean(plane, job, (down + 255) >> 8, x), lower);
+    };
+    patches[job.patches + (long long)n * CHANNELS + c] =
+        dot(blend_down(across >> 8), 1 - right, blend_down((across + 255) >> 8), right);
+  }
+}
