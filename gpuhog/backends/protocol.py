@@ -91,7 +91,7 @@ class Backend(Protocol):
         """A caller's array as one that this back end reads, sharing its memory."""
 
     def extremes(self, images: Array) -> tuple[float, float]:
-        """The least and the greatest value of an array that is not empty; NaN if it has one."""
+        """The least and the greatest of some float32 or float64 values; NaN if it has one."""
 
     def to_host(self, array: Array) -> np.ndarray:
         """An array that this back end gave, in main memory."""

@@ -6,12 +6,13 @@ from types import ModuleType
 import numpy as np
 
 from gpuhog.backends.cpu import dalal_triggs, skimage
+from gpuhog.backends.cpu.extremes import candidates
 from gpuhog.backends.cpu.pool import Pool
 from gpuhog.backends.host import HostBackend
 from gpuhog.backends.protocol import Hits, Job, Template
 from gpuhog.geometry import Plan, Skimage
 
-_CACHED_BYTES = 1 << 20
+_MANY_VALUES = 1 << 18
 
 
 class CpuBackend(HostBackend):
@@ -21,10 +22,10 @@ class CpuBackend(HostBackend):
         self.batch_pixels = (threads - 1) << 18
 
     def extremes(self, images: np.ndarray) -> tuple[float, float]:
-        """In parts that are still in the cache for the second pass."""
-        whole = images[0] if len(images) == 1 else images
-        parts = np.array_split(whole, min(whole.nbytes // _CACHED_BYTES + 1, len(whole)))
-        return super().extremes(np.array(self.pool.map(super().extremes, parts)))
+        if images.size < _MANY_VALUES or not (images.flags.forc and images.flags.aligned):
+            return super().extremes(images)
+        parts = np.array_split(images.ravel("K"), self.pool.threads)
+        return super().extremes(np.array(self.pool.map(candidates, parts)))
 
     def describe(self, images: np.ndarray, plan: Plan) -> np.ndarray:
         return _variant(plan).describe(self.pool, images, plan)

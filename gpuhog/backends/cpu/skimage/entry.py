@@ -4,12 +4,13 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import numba
 import numpy as np
 from numba import types
 
 from gpuhog.backends.cpu.caching import compile_kernel
 from gpuhog.backends.cpu.jit import array_type
-from gpuhog.backends.cpu.skimage import cells, resample, votes
+from gpuhog.backends.cpu.skimage import blocks, cells, resample, votes
 from gpuhog.backends.reference.skimage import working_type
 from gpuhog.geometry import SCAN
 from gpuhog.geometry.skimage import Spans
@@ -29,25 +30,19 @@ def resample_kernel(dtype: np.dtype) -> Callable[..., None]:
 
 
 @cache
-def vote_kernel(dtype: np.dtype) -> Callable[..., int]:
-    outputs = _output(np.int32, 2), _output(np.float32, 3), _output(np.intp, 1), _output(np.float64, 2)
-    return compile_kernel(votes.vote, (array_type(dtype, 3), _INT, _INT, types.UniTuple(_INT, 4), *outputs))
-
-
-@cache
-def cells_kernel() -> Callable[..., None]:
-    votes, spans = (array_type(np.int32, 2), array_type(np.float32, 3)), (array_type(np.int32, 1),) * 2
-    sizes = _INT, types.UniTuple(_INT, 2), _INT, _INT
-    return compile_kernel(cells.sum_cells, (*votes, *sizes, *spans, _output(np.float32, 4)))
+def cells_kernel(dtype: np.dtype) -> Callable[..., tuple[int, int]]:
+    layout = types.UniTuple(_INT, 2), types.UniTuple(_INT, 4), array_type(np.int32, 1), array_type(np.int32, 1), _INT
+    outputs = numba.typeof(votes.Votes.empty(1, 1)), _output(np.float32, 4)
+    return compile_kernel(cells.fill_cells, (array_type(dtype, 4), *layout, _INT, *outputs))
 
 
 @cache
 def describe_kernel() -> Callable[..., None]:
-    blocks = array_type(np.float32, 4), _SPANS, _SPANS, _INT, _INT
-    return compile_kernel(cells.describe, (*blocks, array_type(np.int64, 1), _output(np.float32, 1)))
+    inputs = array_type(np.float32, 4), _SPANS, _SPANS, _INT, _INT
+    return compile_kernel(blocks.describe, (*inputs, array_type(np.int64, 1), _output(np.float32, 1)))
 
 
 @cache
 def score_kernel() -> Callable[..., None]:
-    blocks = array_type(np.float32, 4), _SPANS, _SPANS, _INT, _INT
-    return compile_kernel(cells.score, (*blocks, array_type(np.float32, 3), _output(np.float32, 3)))
+    inputs = array_type(np.float32, 4), _SPANS, _SPANS, _INT, _INT
+    return compile_kernel(blocks.score, (*inputs, array_type(np.float32, 3), _output(np.float32, 3)))

@@ -4,8 +4,8 @@ import numpy as np
 
 
 def resample(image: np.ndarray, taps: np.ndarray, scans: np.ndarray, patches: np.ndarray) -> None:
-    """Fill `patches[scan, channel, row, column]`, down and then across, with each product and sum rounded."""
-    real, (channels, height, width) = patches.dtype.type, patches.shape[1:]
+    """Fill `patches[scan, row, column, channel]`, down and then across, with each product and sum rounded."""
+    real, (height, width, channels) = patches.dtype.type, patches.shape[1:]
     pixels = image.reshape(len(image), image.shape[1] * channels)
     blended = np.empty(pixels.shape[1], patches.dtype)
     for n, scan in enumerate(scans):
@@ -18,7 +18,7 @@ def resample(image: np.ndarray, taps: np.ndarray, scans: np.ndarray, patches: np
             for i in range(len(upper)):
                 line[i] = real(upper[i]) * (real(1) - weight) + real(lower[i]) * weight
             for channel in range(channels):
-                row = patches[n, channel, y]
+                row = patches[n, y, :, channel]
                 for x in range(width):
                     weight = real(across[x] & 255) * real(1 / 256)
                     left = blended[np.uintp((across[x] >> 8) * channels + channel)]

@@ -1,15 +1,15 @@
 """From pixels to votes, with exactly scikit-image's choice of channel and bin.
 
 Vectors of float32 decide nearly every pixel. Channels of almost equal strength are compared by `hypot`, as NumPy
-compares them. Angles close to the edge of a bin are handed back to NumPy, whose arctangent is not the C library's.
+compares them. Angles all but on the edge of a bin go back to NumPy, whose arctangent is not the C library's.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuhog.backends.cpu.jit import aligned, inner
+from gpuhog.backends.cpu.jit import inner, outer
 from gpuhog.backends.cpu.simd import (
     LANES,
     absolute,
@@ -29,9 +29,23 @@ from gpuhog.geometry.dalal_triggs import ARCTAN_TERMS
 MAGNITUDE, ACROSS, DOWN = range(3)
 """What a pixel adds: inside a window, on its top or bottom line, and on its left or right line."""
 
-_RUN = 1024  # pixels whose gradients stay in the first-level cache
+RUN = 1024  # pixels whose gradients stay in the first-level cache
 _NEAR_TIE = 2e-6
 _NEAR_EDGE = 0.012 / 180  # of a half turn: the polynomial is off by up to 0.0096 degrees
+
+
+class Votes(NamedTuple):
+    """Room for the votes of a few patches."""
+
+    bins: np.ndarray  # [slot, pixel]
+    shares: np.ndarray  # [slot, kind, pixel]
+    places: np.ndarray  # in `bins`, of the pixels left to NumPy
+    gradients: np.ndarray  # theirs, down and across
+
+    @classmethod
+    def empty(cls, slots: int, pixels: int) -> "Votes":
+        bins, shares = np.empty((slots, pixels + LANES), np.int32), np.empty((slots, 3, pixels + LANES), np.float32)
+        return cls(bins, shares, np.empty(slots * pixels, np.intp), np.empty((slots * pixels, 2)))
 
 
 @inner
@@ -41,14 +55,30 @@ def _difference(after: Any, before: Any, single: bool) -> float:
 
 
 @inner
-def _differences(after: np.ndarray, before: np.ndarray, out: np.ndarray) -> None:
+def _rough_difference(after: np.ndarray, before: np.ndarray, i: int) -> np.float32:
     """As float32, in which only an exact zero is zero."""
-    for i in range(len(after)):
-        if after.itemsize == 8:
-            difference = after[i] - before[i]
-            out[i] = difference + (math.copysign(1e-30, difference) if difference != 0 else 0.0)
-        else:
-            out[i] = np.float32(after[i]) - np.float32(before[i])
+    if after.itemsize < 8:
+        return np.float32(after[i]) - np.float32(before[i])
+    difference = after[i] - before[i]
+    return np.float32(difference + (math.copysign(1e-30, difference) if difference != 0 else 0.0))
+
+
+@inner
+def _differences(after: np.ndarray, before: np.ndarray, count: int, axis: int, gradients: np.ndarray) -> None:
+    """From interleaved channels to `gradients[channel, axis]`. Constant strides let the usual cases run on vectors."""
+    channels, first = len(gradients) - 1, gradients[0, axis]
+    if channels == 1:
+        for i in range(count):
+            first[i] = _rough_difference(after, before, i)
+    elif channels == 3:
+        second, third = gradients[1, axis], gradients[2, axis]
+        for i in range(count):
+            first[i] = _rough_difference(after, before, 3 * i)
+            second[i] = _rough_difference(after, before, 3 * i + 1)
+            third[i] = _rough_difference(after, before, 3 * i + 2)
+    else:
+        for i in range(count * channels):
+            gradients[i % channels, axis, i // channels] = _rough_difference(after, before, i)
 
 
 @inner
@@ -57,13 +87,13 @@ def _length(down: float, across: float, single: bool) -> float:
 
 
 @inner
-def _exact_gradient(planes: np.ndarray, n: int, above: int, below: int) -> tuple[int, float, float]:
+def _exact_gradient(pixels: np.ndarray, n: int, above: int, below: int) -> tuple[int, float, float]:
     """The strongest channel at pixel n, and its gradient down and across."""
-    single = planes.itemsize == 4
+    single = pixels.itemsize == 4
     best, best_down, best_across, strongest = 0, 0.0, 0.0, -1.0
-    for channel in range(len(planes)):
-        down = _difference(planes[channel, n + below], planes[channel, n - above], single)
-        across = _difference(planes[channel, n + 1], planes[channel, n - 1], single)
+    for channel in range(pixels.shape[1]):
+        down = _difference(pixels[n + below, channel], pixels[n - above, channel], single)
+        across = _difference(pixels[n + 1, channel], pixels[n - 1, channel], single)
         strength = down * down + across * across
         if strength < strongest * (1 - _NEAR_TIE):
             continue
@@ -77,14 +107,15 @@ def _exact_gradient(planes: np.ndarray, n: int, above: int, below: int) -> tuple
 
 @inner
 def _choose_channels(
-    planes: np.ndarray, start: int, count: int, above: int, below: int, gradients: np.ndarray, shares: np.ndarray
+    pixels: np.ndarray, start: int, count: int, above: int, below: int, gradients: np.ndarray, shares: np.ndarray
 ) -> None:
     """Leave the strongest channel's gradient in `gradients[-1]`, and fill in the shares."""
+    channels = pixels.shape[1]
     for i in range(0, count, LANES):
         down, across = load(gradients, (0, 0, i)), load(gradients, (0, 1, i))
         strongest, most_down, most_across = fma(down, down, across * across), absolute(down), absolute(across)
         doubtful = strongest < 0
-        for channel in range(1, len(planes)):
+        for channel in range(1, channels):
             other_down, other_across = load(gradients, (channel, 0, i)), load(gradients, (channel, 1, i))
             other = fma(other_down, other_down, other_across * other_across)
             turned = other_down * across != other_across * down  # if not, either channel gives the same vote
@@ -97,14 +128,14 @@ def _choose_channels(
         store(shares, (MAGNITUDE, start + i), sqrt(strongest))
         store(shares, (DOWN, start + i), most_down)
         store(shares, (ACROSS, start + i), most_across)
-        store(gradients, (len(planes), 0, i), down)
-        store(gradients, (len(planes), 1, i), across)
+        store(gradients, (channels, 0, i), down)
+        store(gradients, (channels, 1, i), across)
         if any_lane(doubtful):
             for k in range(min(LANES, count - i)):
                 if lane(doubtful, k):
-                    channel = _exact_gradient(planes, start + i + k, above, below)[0]
+                    channel = _exact_gradient(pixels, start + i + k, above, below)[0]
                     for axis in range(2):
-                        gradients[len(planes), axis, i + k] = gradients[channel, axis, i + k]
+                        gradients[channels, axis, i + k] = gradients[channel, axis, i + k]
 
 
 @inner
@@ -123,53 +154,56 @@ def _rough_bins(gradient: np.ndarray, i: int, bin_count: int, upright: int) -> t
     return bins, absolute(angle - to_float(bins) - 0.5) > 0.5 - _NEAR_EDGE * bin_count
 
 
+@inner
+def _close_bin(down: float, across: float, exact_bins: tuple[int, int, int, int]) -> int:
+    """The bin of a gradient near an edge, or -1 if the last bits of the arctangent decide it."""
+    if abs(down) == abs(across):
+        return exact_bins[0] if down == across else exact_bins[2]
+    position = math.atan2(down, across) / math.pi % 1 * exact_bins[3]
+    return int(position) if abs(position - round(position)) > 1e-10 else -1
+
+
+@outer
 def vote(
-    patches: np.ndarray,
-    width: int,
+    values: np.ndarray,
+    shape: tuple[int, int, int],
     used: int,
     exact_bins: tuple[int, int, int, int],
-    bins: np.ndarray,
-    shares: np.ndarray,
-    places: np.ndarray,
-    open_gradients: np.ndarray,
+    gradients: np.ndarray,
+    votes: Votes,
+    slot: int,
+    undecided: int,
 ) -> int:
-    """Fill `bins[patch, pixel]` and `shares[patch, kind, pixel]` for the first `used` pixels of each patch.
+    """Fill `votes` at `slot` for the first `used` pixels of a flattened patch, and count on from `undecided`.
 
-    `patches` is [patch, channel, pixel]. `exact_bins` are those of 45, 90 and 135 degrees, and the number of bins.
-    Pixels left to NumPy are listed by their place in `bins` and their gradient, and counted. On a patch's outline,
-    only the share along it has a meaning.
+    `exact_bins` are those of 45, 90 and 135 degrees, and the number of bins. On the patch's outline, only the share
+    along it has a meaning.
     """
-    channels, area = patches.shape[1:]
-    gradients = aligned((channels + 1) * 2 * _RUN).reshape(channels + 1, 2, _RUN)
-    for channel in range(channels):
-        for i in range(_RUN):
-            gradients[channel, 0, i] = gradients[channel, 1, i] = 0
-    undecided = 0
-    for patch in range(len(patches)):
-        planes, start = patches[patch], 1
-        while start < min(used, area - 1):
-            # The first and last rows have no row beyond them, so a run does not cross their ends.
-            above, below = width if start >= width else 0, width if start < area - width else 0
-            stop = min(start + _RUN, used, width if not above else area - width if below else area, area - 1)
-            for channel in range(channels):
-                plane = planes[channel]
-                _differences(plane[start + below : stop + below], plane[start - above :], gradients[channel, 0])
-                _differences(plane[start + 1 : stop + 1], plane[start - 1 :], gradients[channel, 1])
-            _choose_channels(planes, start, stop - start, above, below, gradients, shares[patch])
-            for i in range(0, stop - start, LANES):
-                rough, doubtful = _rough_bins(gradients[channels], i, exact_bins[3], exact_bins[1])
-                store(bins, (patch, start + i), rough)
-                if not any_lane(doubtful):
-                    continue
-                for k in range(min(LANES, stop - start - i)):
-                    if lane(doubtful, k):
-                        n = start + i + k
-                        _, down, across = _exact_gradient(planes, n, above, below)
-                        if abs(down) == abs(across):
-                            bins[patch, n] = exact_bins[0] if down == across else exact_bins[2]
-                        else:
-                            places[undecided] = patch * bins.shape[1] + n
-                            open_gradients[undecided, 0], open_gradients[undecided, 1] = down, across
-                            undecided += 1
-            start = stop
+    area, width, channels = shape[0] * shape[1], shape[1], shape[2]
+    pixels, bins, shares = values.reshape(area, channels), votes.bins[slot], votes.shares[slot]
+    for corner in (0, used - 1):  # which the runs may pass over
+        bins[corner] = shares[MAGNITUDE, corner] = shares[ACROSS, corner] = shares[DOWN, corner] = 0
+    start = 1
+    while start < min(used, area - 1):
+        # The first and last rows have no row beyond them, so a run does not cross their ends.
+        above, below = width if start >= width else 0, width if start < area - width else 0
+        count = min(start + RUN, used, width if not above else area - width if below else area, area - 1) - start
+        _differences(values[(start + below) * channels :], values[(start - above) * channels :], count, 0, gradients)
+        _differences(values[(start + 1) * channels :], values[(start - 1) * channels :], count, 1, gradients)
+        _choose_channels(pixels, start, count, above, below, gradients, shares)
+        for i in range(0, count, LANES):
+            rough, doubtful = _rough_bins(gradients[channels], i, exact_bins[3], exact_bins[1])
+            store(bins, start + i, rough)
+            if not any_lane(doubtful):
+                continue
+            for k in range(min(LANES, count - i)):
+                if lane(doubtful, k):
+                    n = start + i + k
+                    _, down, across = _exact_gradient(pixels, n, above, below)
+                    bins[n] = _close_bin(down, across, exact_bins)
+                    if bins[n] < 0:
+                        votes.places[undecided] = slot * len(bins) + n
+                        votes.gradients[undecided, 0], votes.gradients[undecided, 1] = down, across
+                        undecided += 1
+        start += count
     return undecided
