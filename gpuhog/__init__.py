@@ -4,14 +4,33 @@ import importlib
 from typing import Any
 
 from gpuhog import opencv
+from gpuhog.boxes import iou
 from gpuhog.detection import Detections, Detector
 from gpuhog.errors import DeviceError, MissingDependencyError
+from gpuhog.evaluation import evaluate
 from gpuhog.features import HOG
 from gpuhog.features.drop_in import hog
 from gpuhog.features.patches import sample_patches
+from gpuhog.io.annotations import Example, read_annotations
+from gpuhog.training import BoxRegressor, train
 
 __version__ = "0.1.0"
-__all__ = ["HOG", "Detections", "Detector", "DeviceError", "MissingDependencyError", "hog", "opencv", "sample_patches"]
+__all__ = [
+    "HOG",
+    "BoxRegressor",
+    "Detections",
+    "Detector",
+    "DeviceError",
+    "Example",
+    "MissingDependencyError",
+    "evaluate",
+    "hog",
+    "iou",
+    "opencv",
+    "read_annotations",
+    "sample_patches",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

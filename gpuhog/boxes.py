@@ -1,56 +1,89 @@
 """Boxes as rows of (x1, y1, x2, y2): their overlap, and non-maximum suppression."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-Boxes = NDArray[np.float32]
+Boxes = NDArray[np.floating]
+Measure = Callable[[Boxes, Boxes], NDArray[np.floating]]
 
-_FEW_BOXES = 512
+_FEW_BOXES = 128
 _FEW_PAIRS = 1 << 16
 
 
-def overlaps(first: Boxes, second: Boxes) -> NDArray[np.float32]:
+def centres(boxes: Boxes) -> Boxes:
+    return (boxes[..., :2] + boxes[..., 2:]) / 2
+
+
+def sides(boxes: Boxes) -> Boxes:
+    """(width, height)."""
+    return boxes[..., 2:] - boxes[..., :2]
+
+
+def around(middles: Any, extents: Any) -> Boxes:
+    return np.concatenate([middles - extents / 2, middles + extents / 2], axis=-1)
+
+
+def iou(first: Any, second: Any) -> NDArray[np.floating]:
+    """[i, j]: the intersection over union of first[i] and second[j]."""
+    shared, a, b = _areas(np.reshape(first, (-1, 4)), np.reshape(second, (-1, 4)))
+    return shared / np.maximum(a + b - shared, 1e-30)
+
+
+def overlaps(first: Boxes, second: Boxes) -> NDArray[np.floating]:
     """[i, j]: the share of the smaller of first[i] and second[j] that the other covers.
 
     Unlike intersection over union, this is 1 for a small box inside a large one.
     """
-    a, b = first.T[:, :, None], second.T[:, None, :]
-    width = np.minimum(a[2], b[2]) - np.maximum(a[0], b[0])
-    height = np.minimum(a[3], b[3]) - np.maximum(a[1], b[1])
-    smaller = np.minimum((a[2] - a[0]) * (a[3] - a[1]), (b[2] - b[0]) * (b[3] - b[1]))
-    return np.maximum(width, 0) * np.maximum(height, 0) / smaller
+    shared, a, b = _areas(first, second)
+    return shared / np.minimum(a, b)
 
 
-def suppress(boxes: Boxes, scores: NDArray[np.float32], overlap: float) -> NDArray[np.intp]:
+def coverage(first: Boxes, second: Boxes) -> NDArray[np.floating]:
+    """[i, j]: the share of first[i] that second[j] covers."""
+    shared, a, _ = _areas(first, second)
+    return shared / a
+
+
+def _areas(first: Boxes, second: Boxes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    a, b = first.T[:, :, None], np.ascontiguousarray(second.T)[:, None, :]
+    width = np.maximum(np.minimum(a[2], b[2]) - np.maximum(a[0], b[0]), 0)
+    height = np.maximum(np.minimum(a[3], b[3]) - np.maximum(a[1], b[1]), 0)
+    return width * height, (a[2] - a[0]) * (a[3] - a[1]), (b[2] - b[0]) * (b[3] - b[1])
+
+
+def suppress(boxes: Boxes, scores: np.ndarray, overlap: float, measure: Measure = overlaps) -> NDArray[np.intp]:
     """Indices, best score first, of the boxes that overlap no better kept box by more than `overlap`.
 
     Boxes must have an area. Of equal scores the earlier wins.
     """
     ranked = np.argsort(-scores, kind="stable")
-    return ranked if overlap >= 1 else _suppress_ranked(boxes, ranked, overlap)
+    return ranked if overlap >= 1 else _suppress_ranked(boxes, ranked, lambda a, b: measure(a, b) > overlap)
 
 
-def _suppress_ranked(boxes: Boxes, ranked: NDArray[np.intp], overlap: float) -> NDArray[np.intp]:
+def _suppress_ranked(boxes: Boxes, ranked: NDArray[np.intp], clash: Callable[..., np.ndarray]) -> NDArray[np.intp]:
     if len(ranked) > _FEW_BOXES:
         # The fate of the better half does not depend on the worse, and what it keeps thins the worse out in bulk.
-        better, worse = np.array_split(ranked, 2)
-        better = _suppress_ranked(boxes, better, overlap)
-        worse = worse[~_covered(boxes[worse], boxes[better], overlap)]
-        return np.concatenate([better, _suppress_ranked(boxes, worse, overlap)])
-    kept = []
-    while len(ranked):
-        kept.append(ranked[0])
-        ranked = ranked[1:][overlaps(boxes[ranked[:1]], boxes[ranked[1:]])[0] <= overlap]
-    return np.array(kept, np.intp)
+        better, worse = _suppress_ranked(boxes, ranked[: len(ranked) // 2], clash), ranked[len(ranked) // 2 :]
+        worse = worse[~_covered(boxes[worse], boxes[better], clash)]
+        return np.concatenate([better, _suppress_ranked(boxes, worse, clash)])
+    kept, dropped = [], 0  # bit n of `dropped` stands for box n
+    for n, row in enumerate(np.packbits(clash(boxes[ranked], boxes[ranked]), axis=1, bitorder="little")):
+        if not dropped >> n & 1:
+            kept.append(n)
+            dropped |= int.from_bytes(row.tobytes(), "little")
+    return ranked[kept]
 
 
-def _covered(boxes: Boxes, covers: Boxes, overlap: float) -> NDArray[np.bool_]:
-    """Which boxes overlap any cover by more than `overlap`. Halving the plane spares comparing distant pairs."""
-    low, high = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
-    covers = covers[np.all((covers[:, :2] < high) & (covers[:, 2:] > low), axis=1)]
+def _covered(boxes: Boxes, covers: Boxes, clash: Callable[..., np.ndarray]) -> NDArray[np.bool_]:
+    """Which boxes clash with any cover. Halving the plane spares comparing distant pairs."""
     if len(boxes) * len(covers) <= _FEW_PAIRS or len(boxes) == 1:
-        return np.any(overlaps(covers, boxes) > overlap, axis=0)
+        return np.any(clash(covers, boxes), axis=0)
     covered = np.empty(len(boxes), bool)
     for half in np.array_split(np.argsort(boxes[:, np.ptp(boxes, axis=0).argmax()]), 2):
-        covered[half] = _covered(boxes[half], covers, overlap)
+        low, high = boxes[half, :2].min(axis=0), boxes[half, 2:].max(axis=0)
+        near = covers[np.all((covers[:, :2] < high) & (covers[:, 2:] > low), axis=1)]
+        covered[half] = _covered(boxes[half], near, clash)
     return covered

@@ -1,5 +1,6 @@
 """The errors that gpuhog raises beside `ValueError`, and the checks that every layer makes on numbers."""
 
+import importlib
 import math
 import numbers
 from typing import Any
@@ -21,6 +22,16 @@ class MissingDependencyError(ImportError):
 def install_command(extra: str) -> str:
     """How to add an optional part of gpuhog."""
     return f'run `pip install ".[{extra}]"` in the gpuhog checkout'
+
+
+def optional(module: str, extra: str) -> Any:
+    """Import a module that one of the extras brings."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingDependencyError(
+            f"this needs {module.split('.')[0]} ({error}): {install_command(extra)}"
+        ) from error
 
 
 def whole_number(name: str, value: Any, minimum: int = 1) -> int:

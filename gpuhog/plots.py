@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 from gpuhog.geometry import Descriptor
 
 _BOX_COLOUR = (0, 230, 90)
+_TILE = 128
 
 
 def draw_boxes(pixels: np.ndarray, boxes: np.ndarray, captions: Sequence[str]) -> Image.Image:
@@ -22,6 +23,30 @@ def draw_boxes(pixels: np.ndarray, boxes: np.ndarray, captions: Sequence[str]) -
         draw.rectangle((left, top, left + width, top + height), fill=_BOX_COLOUR)
         draw.text((left + line, top + height / 2), caption, fill="black", font=font, anchor="lm")
     return picture
+
+
+def thumbnail(pixels: np.ndarray) -> Image.Image:
+    """An 8-bit image, shaped (height, width, 1 or 3), made to fit a tile of a contact sheet."""
+    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
+    return picture.resize(tuple(max(side * _TILE // max(picture.size), 1) for side in picture.size))  # type: ignore[arg-type]
+
+
+def contact_sheet(tiles: Sequence[tuple[Image.Image, str] | None], columns: int) -> Image.Image:
+    """Thumbnails in rows, each above two lines of caption, which lose their start if too long. None leaves a gap."""
+    width, height, font = _TILE + 8, _TILE + 40, ImageFont.load_default(12)
+    sheet = Image.new("RGB", (columns * width, max(-(-len(tiles) // columns), 1) * height), "white")
+    draw = ImageDraw.Draw(sheet)
+    for n, tile in enumerate(tiles):
+        if tile is None:
+            continue
+        (picture, caption), middle, top = tile, n % columns * width + width // 2, n // columns * height + 4
+        sheet.paste(picture, (middle - picture.width // 2, top + (_TILE - picture.height) // 2))
+        for k, line in enumerate(caption.split("\n", 1)):
+            line = " ".join(line.split())
+            while draw.textlength(line, font) > _TILE:
+                line = line[1:]
+            draw.text((middle, top + _TILE + 3 + 14 * k), line, fill="black", font=font, anchor="ma")
+    return sheet
 
 
 def draw_features(features: np.ndarray, descriptor: Descriptor) -> Image.Image:

@@ -1,6 +1,7 @@
 // From cells to normalised blocks, and from those to the descriptors or the scores of windows.
 //
-// In `normalise_cells` a warp takes one block, and in `score_blocks` one window; its lanes take neighbouring values.
+// In `normalise_cells` a warp takes one block, and in `score_blocks` one window and template; its lanes take
+// neighbouring values.
 // In `copy_blocks` a tile is COPY_TILE consecutive values of one window.
 #include "hits.cuh"
 #include "skimage.cuh"
@@ -76,19 +77,21 @@ copy_blocks(float* __restrict__ features, const float* __restrict__ blocks, cons
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-score_blocks(long long* __restrict__ hit_windows, float* __restrict__ hit_scores, int* __restrict__ hit_count,
-             int capacity, const float* __restrict__ blocks, const float* __restrict__ weights, float bias,
-             float threshold, const int* __restrict__ row_blocks, const int* __restrict__ column_blocks,
+score_blocks(long long* __restrict__ hit_numbers, float* __restrict__ hit_scores, int* __restrict__ hit_count,
+             int capacity, const float* __restrict__ blocks, const float* __restrict__ weights,
+             const float* __restrict__ biases, int templates, float threshold,
+             const int* __restrict__ row_blocks, const int* __restrict__ column_blocks,
              const Patch* __restrict__ patches, const int* __restrict__ first_tiles, int count) {
   const Tile tile = own_tile(first_tiles, count);
   const Patch patch = patches[tile.row];
-  const int n = tile.number * (THREADS / WARP) + threadIdx.x / WARP;
+  const int t = tile.number % templates, n = tile.number / templates * (THREADS / WARP) + threadIdx.x / WARP;
   const Place window = place(n, patch.rows, patch.columns);
   if (window.image >= patch.images) return;
 
-  const float score = bias + warp_sum(LENGTH, [&](int k) {
+  weights += (long long)t * LENGTH;
+  const float score = biases[t] + warp_sum(LENGTH, [&](int k) {
     return weights[k] * blocks[value_index(patch, window, k, row_blocks, column_blocks)];
   });
   if (threadIdx.x % WARP == 0 && score >= threshold)
-    add_hit(patch.first_window + n, score, hit_windows, hit_scores, hit_count, capacity);
+    add_hit((patch.first_window + n) * templates + t, score, hit_numbers, hit_scores, hit_count, capacity);
 }

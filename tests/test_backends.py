@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuhog import HOG
-from gpuhog.backends import Job, Template, choose
+from gpuhog.backends import Job, Templates, choose
 from gpuhog.geometry import plan_pyramid
 from tests.support import assert_close, assert_same_detections, noise, photo, random_detector, random_weights
 
@@ -48,7 +48,7 @@ def searches(draw):
 
 def assert_equals_reference(device, image, plan):
     length = plan.lattice.descriptor.length
-    template, tuned, reference = Template(random_weights(length), 0.5), choose(device, 2), choose("numpy", 1)
+    template, tuned, reference = Templates(random_weights(length), 0.5), choose(device, 2), choose("numpy", 1)
     hits, expected = (each.detect([Job(image, plan)], template, -np.inf)[0] for each in (tuned, reference))
     assert_close(hits.windows, np.arange(plan.window_count), 0)
     assert_close(hits.scores, expected.scores, 1e-3)

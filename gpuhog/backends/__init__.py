@@ -2,7 +2,7 @@
 
 from gpuhog.backends.arrays import gpu_of, like, to_numpy
 from gpuhog.backends.choice import DEVICES, check_device, choose, usable_threads
-from gpuhog.backends.protocol import Array, Backend, Hits, Job, Template
+from gpuhog.backends.protocol import Array, Backend, Hits, Job, Templates
 
 __all__ = [
     "DEVICES",
@@ -10,7 +10,7 @@ __all__ = [
     "Backend",
     "Hits",
     "Job",
-    "Template",
+    "Templates",
     "check_device",
     "choose",
     "gpu_of",

@@ -15,26 +15,34 @@ Array = Any
 
 
 @dataclass(frozen=True, eq=False)
-class Template:
-    """A linear model: a window's score is `weights @ descriptor + bias`."""
+class Templates:
+    """Linear models of one descriptor: template t gives a window the score `weights[t] @ descriptor + biases[t]`."""
 
     weights: NDArray[np.float32]
-    bias: float
+    biases: NDArray[np.float32]
 
     @classmethod
-    def checked(cls, weights: Any, bias: Any, length: int) -> "Template":
-        """A private, read-only copy of a model for descriptors of `length` values."""
-        with np.errstate(over="ignore"):
-            vector = np.append(weights, bias).astype(np.float32)
-        if np.size(weights) != length or np.size(bias) != 1:
+    def checked(cls, weights: Any, biases: Any, length: int) -> "Templates":
+        """A private, read-only copy of one model or several, for descriptors of `length` values."""
+        count = len(weights) if np.ndim(weights) == 2 and np.shape(weights)[1] == length else 1
+        if not count or np.size(weights) != count * length or np.size(biases) not in (1, count):
             raise ValueError(
-                f"the descriptor needs {length} weights and one bias, not {np.size(weights)} and {np.size(bias)}: "
-                "use the window, cells and bins that the model was trained with"
+                f"the descriptor needs {length} weights and one bias for each template, not {np.size(weights)} and "
+                f"{np.size(biases)}: use the window, cells and bins that the model was trained with"
             )
-        if not np.isfinite(vector).all():
-            raise ValueError("the model's weights hold NaN or infinity: train it again")
-        vector.flags.writeable = False
-        return cls(vector[:-1], float(vector[-1]))
+        with np.errstate(over="ignore"):
+            arrays = (
+                np.array(weights, np.float32, order="C").reshape(count, length),
+                np.resize(np.float32(biases), count),
+            )
+        for array in arrays:
+            if not np.isfinite(array).all():
+                raise ValueError("the model's weights hold NaN or infinity: train it again")
+            array.flags.writeable = False
+        return cls(*arrays)
+
+    def __len__(self) -> int:
+        return len(self.biases)
 
 
 class Job(NamedTuple):
@@ -51,20 +59,25 @@ class Job(NamedTuple):
 
 
 class Hits(NamedTuple):
-    """The windows of one plan that reached a threshold, by ascending number, and their scores."""
+    """The scores of one plan that reached a threshold, ordered by the window's number and then the template's."""
 
     windows: NDArray[np.int64]
+    templates: NDArray[np.int64]
     scores: NDArray[np.float32]
 
     @classmethod
     def above(cls, threshold: float, scores: NDArray[np.float32], first_window: int) -> "Hits":
-        chosen = np.flatnonzero(scores >= float32_ceiling(threshold))
-        return cls(chosen + first_window, scores[chosen])
+        """From `scores[window, template]`."""
+        windows, templates = np.divmod(np.flatnonzero(scores >= float32_ceiling(threshold)), scores.shape[1])
+        return cls(windows + first_window, templates, scores[windows, templates])
 
     @classmethod
     def joined(cls, parts: Sequence["Hits"]) -> "Hits":
-        windows, scores = zip(cls(np.empty(0, np.int64), np.empty(0, np.float32)), *parts, strict=True)
-        return cls(np.concatenate(windows), np.concatenate(scores))
+        none = cls(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32))
+        return cls(*map(np.concatenate, zip(none, *parts, strict=True)))
+
+    def take(self, index: Any) -> "Hits":
+        return Hits(self.windows[index], self.templates[index], self.scores[index])
 
 
 def float32_ceiling(threshold: float) -> np.float32:
@@ -102,5 +115,5 @@ class Backend(Protocol):
     def describe(self, images: Array, plan: Plan) -> Array:
         """(image, height, width, channels) to (image, window, value) float32, where the images live."""
 
-    def detect(self, jobs: Sequence[Job], template: Template, threshold: float) -> list[Hits]:
+    def detect(self, jobs: Sequence[Job], templates: Templates, threshold: float) -> list[Hits]:
         """Each job's windows that score `threshold` or more. The plans share one lattice and channel order."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuhog.backends.protocol import Backend, Job, Template
+from gpuhog.backends.protocol import Backend, Job, Templates
 from gpuhog.backends.reference import ReferenceBackend
 from gpuhog.errors import DeviceError
 from gpuhog.geometry import DalalTriggs, Descriptor, Size, Skimage, plan_pyramid
@@ -22,14 +22,14 @@ def compare_with_reference(backend: Backend) -> tuple[float, float]:
 def _errors(backend: Backend, descriptor: Descriptor, size: Size) -> tuple[float, float]:
     random = np.random.default_rng(0)
     image = random.integers(0, 256, (*size, 3), np.uint8)
-    template = Template.checked(random.normal(0, 0.05, descriptor.length), 0.0, descriptor.length)
+    templates = Templates.checked(random.normal(0, 0.05, (2, descriptor.length)), [0, 1], descriptor.length)
     plan = plan_pyramid(descriptor, size, (8, 8), (8, 8), (1.0, 1.2))
 
     both = (backend, ReferenceBackend())
     features = [each.describe(image[None], plan) for each in both]
-    hits = [each.detect([Job(image, plan)], template, -np.inf)[0] for each in both]
+    hits = [each.detect([Job(image, plan)], templates, -np.inf)[0] for each in both]
     feature_error = float(np.abs(features[0] - features[1]).max())
-    same_windows = np.array_equal(hits[0].windows, hits[1].windows)
+    same_windows = np.array_equal(hits[0][:2], hits[1][:2])
     score_error = float(np.abs(hits[0].scores - hits[1].scores).max()) if same_windows else np.inf
     if not (feature_error <= FEATURE_TOLERANCE and score_error <= SCORE_TOLERANCE):
         raise DeviceError(

@@ -1,18 +1,21 @@
 """`Detector`: the public face of a model."""
 
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from gpuhog import plots
-from gpuhog.backends import Array, Job, check_device, choose
+from gpuhog.backends import Array, Job, check_device, choose, usable_threads
+from gpuhog.boxes import sides
+from gpuhog.detection import model_file
 from gpuhog.detection.estimators import Estimator
-from gpuhog.detection.model import Box, Model
+from gpuhog.detection.model import Model, checked_boxes, checked_labels
 from gpuhog.detection.search import Detections, Search
 from gpuhog.detection.settings import Settings
 from gpuhog.features import HOG
@@ -24,35 +27,42 @@ class Detector:
     """A model slid over an image pyramid. Safe to share between threads, and to pickle.
 
     Wherever `**settings` appears, it takes `threshold`, `min_size`, `max_size`, `scale_step`, `stride`, `overlap`,
-    `padding` and `smooth`. One that is left out, or None, keeps the model's default.
+    `prefer_larger`, `padding`, `smooth` and `refine`. One that is left out, or None, keeps the model's default.
     """
 
     def __init__(
         self,
         hog: HOG,
         weights: Any,
-        bias: float = 0.0,
+        bias: Any = 0.0,
         *,
-        box: Box | None = None,
-        label: str = "object",
+        box: Any = None,
+        label: str | Sequence[str] = "object",
         device: str = "auto",
         threads: int | None = None,
         **settings: Any,
     ) -> None:
-        """`box` is where the object lies in the window, as (x1, y1, x2, y2); by default it fills the window."""
+        """`box` is where the object lies in the window, as (x1, y1, x2, y2); by default it fills the window.
+
+        For several templates, give `weights` a row for each, and the others one value or a row for each.
+        """
         check_device(device, threads)
-        self._model = Model.checked(hog, weights, bias, label, box, **settings)
+        self.model = Model.checked(hog, weights, bias, label, box, **settings)
         self.device, self.threads = device, threads
 
     @classmethod
     def load(
         cls, source: str | os.PathLike[str], device: str = "auto", threads: int | None = None, **changes: Any
     ) -> "Detector":
-        """The built-in "person", a file from `save`, or one of OpenCV's. `changes` go to `replace`."""
+        """ "person", "face", a file from `save`, or one of OpenCV's. `changes` go to `replace`."""
+        return cls.of(model_file.load(source), device, threads).replace(**changes)
+
+    @classmethod
+    def of(cls, model: Model, device: str, threads: int | None) -> "Detector":
+        check_device(device, threads)
         detector = cls.__new__(cls)
-        detector._model = Model.load(source)
-        detector.device, detector.threads = device, threads
-        return detector.replace(**changes)
+        detector.model, detector.device, detector.threads = model, device, threads
+        return detector
 
     @classmethod
     def from_estimator(
@@ -66,7 +76,7 @@ class Detector:
         """
         scorer, hog = Estimator.unwrapped(estimator, hog)
         if fused and (template := scorer.template(hog.length)):
-            return cls(hog, template.weights, template.bias, **options)
+            return cls(hog, template.weights, template.biases, **options)
         scorer.scores(np.zeros((1, hog.length), np.float32))  # one that is not fitted says so now
         if scorer.gives_probabilities and options.get("threshold") is None:
             options["threshold"] = 0.5
@@ -74,64 +84,66 @@ class Detector:
 
     @property
     def hog(self) -> HOG:
-        return self._model.hog
+        return self.model.hog
 
     @property
     def weights(self) -> np.ndarray:
-        return self._model.template.weights
+        """Like `bias`, `box` and `label`, it has a row for each template if there are several."""
+        return self._one_or_all(self.model.templates.weights)
 
     @property
-    def bias(self) -> float:
-        return self._model.template.bias
+    def bias(self) -> Any:
+        return self._one_or_all(self.model.templates.biases.tolist())
 
     @property
-    def box(self) -> Box:
-        return self._model.box
+    def box(self) -> Any:
+        return self._one_or_all([tuple(box) for box in self.model.boxes.tolist()])
 
     @property
-    def label(self) -> str:
-        return self._model.label
+    def label(self) -> Any:
+        return self._one_or_all(self.model.labels)
+
+    @property
+    def labels(self) -> list[str]:
+        """The kinds of object that it finds."""
+        return list(dict.fromkeys(self.model.labels))
 
     @property
     def settings(self) -> Settings:
-        return self._model.settings
+        return self.model.settings
 
     def replace(
         self,
         *,
-        box: Box | None = None,
-        label: str | None = None,
+        box: Any = None,
+        label: str | Sequence[str] | None = None,
         value_range: ValueRange | None = None,
         device: str | None = None,
         threads: int | None = None,
         **settings: Any,
     ) -> "Detector":
         """A detector with the same weights and other defaults. With a new `box`, `min_size` follows its height."""
-        model = self._model
-        scorer: tuple[Any, float] = (
-            (model.scorer, 0.0) if isinstance(model.scorer, Estimator) else (self.weights, self.bias)
-        )
+        model, count = self.model, len(self.model.labels)
         if box is not None:
-            moved = Model.checked(self.hog, *scorer, self.label, box)
-            min_size = self.settings.min_size * moved.object_size[0] / model.object_size[0]
-            model = replace(moved, settings=self.settings.updated(min_size=min_size))
-        return type(self)(
-            self.hog.with_range(value_range),
-            *scorer,
-            box=model.box,
-            label=self.label if label is None else label,
-            device=self.device if device is None else device,
-            threads=self.threads if threads is None else threads,
-            **asdict(model.settings.updated(**settings)),
-        )
+            boxes = checked_boxes(box, count, self.hog.window)
+            min_size = self.settings.min_size * float(sides(boxes)[:, 1].max() / sides(model.boxes)[:, 1].max())
+            model = replace(model, boxes=boxes, settings=self.settings.updated(min_size=min_size))
+        if label is not None:
+            model = replace(model, labels=checked_labels(label, count))
+        model = replace(model, hog=self.hog.with_range(value_range), settings=model.settings.updated(**settings))
+        return self.of(model, self.device if device is None else device, self.threads if threads is None else threads)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model with its preprocessing and default settings, as a safetensors file."""
-        self._model.save(path)
+        model_file.save(self.model, Path(path))
+
+    def export_opencv(self, path: str | os.PathLike[str]) -> list[str]:
+        """Write a file that `cv2.HOGDescriptor` loads and scores windows alike with. Returns what it leaves out."""
+        return model_file.export_opencv(self.model, Path(path))
 
     def draw_weights(self) -> Image.Image:
         """A picture of the edges that speak for the object, and of those that speak against it."""
-        return plots.draw_weights(self.weights[None], self.hog.descriptor)
+        return plots.draw_weights(self.model.templates.weights, self.hog.descriptor)
 
     def detect(
         self,
@@ -143,7 +155,7 @@ class Detector:
         **settings: Any,
     ) -> Detections:
         """The objects in one grey, RGB or RGBA image."""
-        model = self._adjusted(value_range, threshold=threshold, min_size=min_size, **settings)
+        model = self.replace(value_range=value_range, threshold=threshold, min_size=min_size, **settings).model
         search = Search(model, choose(self.device, self.threads, image))
         with search.backend.serving(image):
             return search.run([search.prepare(image)])[0]
@@ -158,15 +170,20 @@ class Detector:
         **settings: Any,
     ) -> Iterator[Detections]:
         """`detect` for each image, of any sizes, in order. It reads ahead only to fill a batch, 32 images at most."""
-        model = self._adjusted(value_range, threshold=threshold, min_size=min_size, **settings)
+        model = self.replace(value_range=value_range, threshold=threshold, min_size=min_size, **settings).model
         return self._stream(model, iter(images))
 
     def search(self, small_job: bool = False) -> Search:
         """The steps of `detect` apart, for images in main memory. A small job does not start a GPU unless told to."""
-        return Search(self._model, choose(self.device, self.threads, small_job=small_job))
+        return Search(self.model, choose(self.device, self.threads, small_job=small_job))
 
-    def _adjusted(self, value_range: ValueRange | None, **settings: Any) -> Model:
-        return replace(self._model, hog=self.hog.with_range(value_range), settings=self.settings.updated(**settings))
+    def searches(self, images: int) -> tuple[int, Search]:
+        """How many of so many images to work on at once, and a search that takes one thread's share of the cores."""
+        workers = max(min(usable_threads(self.threads), images), 1)
+        return workers, Search(self.model, choose(self.device, usable_threads(self.threads) // workers))
+
+    def _one_or_all(self, rows: Any) -> Any:
+        return rows[0] if len(rows) == 1 else rows
 
     def _stream(self, model: Model, images: Iterator[Array]) -> Iterator[Detections]:
         for first in images:  # runs once at most: the first image tells where they all live
@@ -176,4 +193,4 @@ class Detector:
                 yield from search.run(batch)
 
     def __repr__(self) -> str:
-        return f"<Detector of {self.label!r}, window {self.hog.window}, device {self.device!r}>"
+        return f"<Detector of {self.labels}, window {self.hog.window}, device {self.device!r}>"

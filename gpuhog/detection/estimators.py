@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuhog.backends import Array, Backend, Hits, Job, Template, to_numpy
+from gpuhog.backends import Array, Backend, Hits, Job, Templates, to_numpy
 from gpuhog.features.hog import CHUNK_VALUES, HOG
 
 
@@ -53,7 +53,7 @@ class Estimator:
             raise ValueError(f"the {type(classifier).__name__} must give one score for each window, and no NaN")
         return scores.ravel().astype(np.float32)
 
-    def template(self, length: int) -> Template | None:
+    def template(self, length: int) -> Templates | None:
         """The same scores from plain weights, if the classifier is linear and follows only `StandardScaler`s."""
         *scalers, classifier = self.steps
         if self.gives_probabilities or not hasattr(classifier, "coef_"):
@@ -65,7 +65,7 @@ class Estimator:
         for scaler in reversed(scalers):
             weights = weights / to_numpy(scaler.scale_) if scaler.with_std else weights
             bias = bias - weights @ to_numpy(scaler.mean_) if scaler.with_mean else bias
-        return Template.checked(weights, bias, length)
+        return Templates.checked(weights, bias, length)
 
     def detect(self, job: Job, backend: Backend, threshold: float) -> Hits:
         """Features are made and scored in chunks. cuML's estimators get them on the GPU."""
@@ -73,9 +73,8 @@ class Estimator:
         image, parts = backend.snapshot(job.image)[None], []
         for first, chunk in job.plan.chunks(max(CHUNK_VALUES // job.plan.lattice.descriptor.length, 1)):
             features = backend.describe(image, chunk)[0]
-            parts.append(
-                Hits.above(threshold, self.scores(features if on_device else backend.to_host(features)), first)
-            )
+            scores = self.scores(features if on_device else backend.to_host(features))
+            parts.append(Hits.above(threshold, scores[:, None], first))
         return Hits.joined(parts)
 
 

@@ -18,8 +18,10 @@ class Settings:
     scale_step: float
     stride: Size
     overlap: float
+    prefer_larger: float
     padding: Size | None
     smooth: bool
+    refine: bool
 
     def __post_init__(self) -> None:
         checked = {
@@ -29,8 +31,10 @@ class Settings:
             "scale_step": real_number("scale_step", self.scale_step, above=1),
             "stride": whole_pair("stride", self.stride),
             "overlap": real_number("overlap", self.overlap),
+            "prefer_larger": real_number("prefer_larger", self.prefer_larger, above=-math.inf),
             "padding": None if self.padding is None else whole_pair("padding", self.padding, minimum=0),
             "smooth": bool(self.smooth),
+            "refine": bool(self.refine),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
@@ -46,11 +50,13 @@ class Settings:
             raise TypeError(f"{', '.join(sorted(unknown))}: no such setting; there are {', '.join(names)}")
         return replace(self, **{name: value for name, value in changes.items() if value is not None})
 
-    def scales(self, image: Size, target: tuple[float, float]) -> tuple[float, ...]:
-        """How much to shrink an image, level by level, so that each wanted object is once of the `target` size."""
+    def scales(self, image: Size, targets: list[list[float]]) -> tuple[float, ...]:
+        """How much to shrink an image, level by level, so that each wanted object once has its template's size."""
         scales: list[float] = []
-        scale, largest = self.min_size / target[0], (self.max_size or math.inf) / target[0] * (1 + 1e-9)
-        while scale <= largest and all(a >= int(b) for a, b in zip(level_size(image, scale), target, strict=True)):
+        heights, widths = zip(*targets, strict=True)
+        scale, largest = self.min_size / max(heights), (self.max_size or math.inf) / min(heights) * (1 + 1e-9)
+        least = int(min(heights)), int(min(widths))
+        while scale <= largest and (size := level_size(image, scale))[0] >= least[0] and size[1] >= least[1]:
             if len(scales) == MAX_LEVELS:
                 raise ValueError(
                     f"a scale_step of {self.scale_step} makes more than the limit of {MAX_LEVELS} pyramid levels: "

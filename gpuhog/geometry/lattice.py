@@ -23,11 +23,12 @@ class Lattice(Generic[Variant]):
 
     descriptor: Variant
     stride: Size
+    lone: bool = False  # whether every scan has a single window
 
     @classmethod
     def of_one_window(cls, descriptor: Variant) -> "Lattice[Variant]":
         y, x = (descriptor.block_stride[a] if descriptor.blocks[a] > 1 else descriptor.block[a] for a in (0, 1))
-        return cls(descriptor, (y, x))
+        return cls(descriptor, (y, x), lone=True)
 
     @cached_property
     def pitch(self) -> Size:

@@ -167,10 +167,7 @@ def plan_pyramid(
     bgr: bool = False,
     smooth: bool = False,
 ) -> Plan:
-    """Every window of the image shrunk by each of `scales` and padded on all sides. A level too small has none.
-
-    Resizing reads four pixels however far it shrinks. With `smooth`, averaging does all of it but a factor below 2.
-    """
+    """Every window of the image shrunk by each of `scales` and padded on all sides. A level too small has none."""
     sizes = _checked_sizes(image, [level_size(image, scale) for scale in scales], padding)
     stride = min(stride[0], 4 * MAX_SIDE), min(stride[1], 4 * MAX_SIDE)  # one window either way; this fits an int32
     counts = np.maximum((sizes + 2 * np.array(padding) - descriptor.window) // stride + 1, 0) * (sizes > 0)
@@ -188,7 +185,7 @@ def plan_pyramid(
         lattice, levels = Lattice.of_one_window(descriptor), np.repeat(np.arange(len(sizes)), totals)
         corners = np.column_stack(np.divmod(ranks(totals), counts[levels, 1])) * stride
         counts = np.ones_like(corners)
-    reductions = 2 ** np.log2(np.clip(scales, 1, _MAX_REDUCTION if smooth else 1)).astype(np.int64)
+    reductions = _reductions(scales if smooth else np.ones(len(scales)))
     return _plan(lattice, image, sizes, reductions, padding, levels, corners - padding, counts, bgr)
 
 
@@ -202,6 +199,30 @@ def plan_positions(descriptor: Descriptor, image: Size, corners: NDArray[np.int6
         )
     lattice, levels = Lattice.of_one_window(descriptor), np.zeros(len(corners), np.int64)
     return _plan(lattice, image, sizes, np.ones(1, np.int64), padding, levels, corners, np.ones_like(corners), bgr)
+
+
+def plan_regions(descriptor: Descriptor, image: Size, regions: NDArray[np.floating]) -> Plan:
+    """A window stretched over each (x1, y1, x2, y2), smoothly. With x2 < x1 it is flipped. The image mirrors itself."""
+    _checked_sizes(image, [], (0, 0))
+    (height, width), count = descriptor.window, len(regions)
+    origins, steps = regions[:, 1::-1], (regions[:, :1:-1] - regions[:, 1::-1]).astype(np.float64) / descriptor.window
+    reductions, taps = _reductions(np.abs(steps).min(axis=1)), []
+    for axis, side in enumerate(descriptor.window):
+        centres = origins[:, axis, None] + steps[:, axis, None] * np.arange(-0.5, side + 1)
+        fixed = np.rint(centres * (256 / reductions[:, None]) - 128).astype(np.int64)
+        last = 256 * (reduced(image[axis], reductions[:, None]) - 1)
+        taps.append(np.abs((fixed + last) % np.maximum(2 * last, 1) - last))
+    scans = np.zeros(count, SCAN)
+    scans["reduction"], scans["rows"], scans["columns"], scans["first_window"] = reductions, 1, 1, np.arange(count)
+    scans["row_taps"] = np.arange(count) * (height + width + 4)
+    scans["column_taps"], scans["tie_column"] = scans["row_taps"] + height + 2, width
+    lattice, all_taps = Lattice.of_one_window(descriptor), np.hstack(taps).astype(np.int32).ravel()
+    return Plan(lattice, np.array([image]), all_taps, scans, bgr=False, resamples=True)
+
+
+def _reductions(scales: Any) -> NDArray[np.int64]:
+    """Resizing reads four pixels however far it shrinks, so averaging does all of it but a factor below 2."""
+    return 2 ** np.log2(np.clip(scales, 1, _MAX_REDUCTION)).astype(np.int64)
 
 
 def inside(descriptor: Descriptor, image: Size, corners: NDArray[np.int64], padding: Size) -> NDArray[np.bool_]:

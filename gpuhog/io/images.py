@@ -4,6 +4,7 @@ import io
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -66,6 +67,22 @@ def read_frames(path: str) -> Iterator[Frame]:
         raise UnreadableImageError(
             getattr(error, "strerror", None) or f"the image cannot be decoded: {error}"
         ) from error
+
+
+def read(path: str | os.PathLike[str]) -> np.ndarray:
+    """A file's first frame. An error names the file."""
+    try:
+        return next(read_frames(os.fspath(path))).pixels
+    except UnreadableImageError as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+def upright_size(path: str | os.PathLike[str]) -> tuple[int, int]:
+    """(height, width), without decoding a JPEG."""
+    with suppress(OSError, Image.DecompressionBombError), Image.open(path, formats=["JPEG"]) as image:
+        turned = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
+        return image.size if turned else image.size[::-1]
+    return read(path).shape[:2]
 
 
 def _pillow_frames(path: str) -> Iterator[Frame]:

@@ -52,6 +52,21 @@ class Parameters:
         if not np.isfinite(self.svm_detector).all():
             raise ValueError("the detector holds NaN or infinity: train it again")
 
+    @classmethod
+    def of(cls, descriptor: DalalTriggs, svm_detector: np.ndarray) -> "Parameters":
+        return cls(
+            descriptor.window[::-1],
+            descriptor.block[::-1],
+            descriptor.block_stride[::-1],
+            descriptor.cell[::-1],
+            descriptor.bins,
+            winSigma=descriptor.sigma or -1.0,
+            L2HysThreshold=descriptor.clip,
+            gammaCorrection=descriptor.gamma,
+            signedGradient=descriptor.signed,
+            svm_detector=svm_detector,
+        )
+
     def descriptor(self) -> DalalTriggs:
         return DalalTriggs(
             self.winSize[::-1],

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuhog.backends import Job, Template, check_device, choose
+from gpuhog.backends import Job, Templates, check_device, choose
 from gpuhog.backends.reference.dalal_triggs import pixel_votes
 from gpuhog.errors import MissingDependencyError, real_number, whole_pair
 from gpuhog.geometry import MAX_LEVELS, Plan, Size, inside, level_size, plan_positions, plan_pyramid, window_grid
@@ -194,7 +194,8 @@ class HOGDescriptor:
         if not len(self._parameters.svm_detector):
             return np.empty(0, int), np.empty((0, 2), int), np.empty(0)
         backend = choose(self.device, self.threads, small_job=job.area() < _SMALL_IMAGE)
-        windows, scores = backend.detect([job], Template(*self._parameters.weights_and_bias()), threshold)[0]
+        template = Templates.checked(*self._parameters.weights_and_bias(), self.getDescriptorSize())
+        windows, _, scores = backend.detect([job], template, threshold)[0]
         levels, corners = plan.locate(windows)
         return levels, corners[:, ::-1], scores.astype(np.float64)
 

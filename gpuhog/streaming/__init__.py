@@ -8,7 +8,14 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+Progress = Callable[[str, int, int], object]
+"""Told the name of a step, how many of its items are done, and how many it has."""
+
 MAX_BATCH = 32
+
+
+def silent(step: str, done: int, total: int) -> None:
+    pass
 
 
 def ordered_map(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:

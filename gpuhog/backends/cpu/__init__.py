@@ -9,7 +9,7 @@ from gpuhog.backends.cpu import dalal_triggs, skimage
 from gpuhog.backends.cpu.extremes import candidates
 from gpuhog.backends.cpu.pool import Pool
 from gpuhog.backends.host import HostBackend
-from gpuhog.backends.protocol import Hits, Job, Template
+from gpuhog.backends.protocol import Hits, Job, Templates
 from gpuhog.geometry import Plan, Skimage
 
 _MANY_VALUES = 1 << 18
@@ -30,8 +30,8 @@ class CpuBackend(HostBackend):
     def describe(self, images: np.ndarray, plan: Plan) -> np.ndarray:
         return _variant(plan).describe(self.pool, images, plan)
 
-    def detect(self, jobs: Sequence[Job], template: Template, threshold: float) -> list[Hits]:
-        return _variant(jobs[0].plan).detect(self.pool, jobs, template, threshold)
+    def detect(self, jobs: Sequence[Job], templates: Templates, threshold: float) -> list[Hits]:
+        return _variant(jobs[0].plan).detect(self.pool, jobs, templates, threshold)
 
 
 def _variant(plan: Plan) -> ModuleType:

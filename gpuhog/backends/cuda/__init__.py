@@ -1,7 +1,7 @@
 """The `cuda` back end: the host side of the kernels in kernels/."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import lru_cache
 from itertools import pairwise
@@ -14,7 +14,7 @@ from gpuhog.backends.cuda.dalal_triggs import DalalTriggsEngine
 from gpuhog.backends.cuda.engine import Engine, Piece, Stack, on_device
 from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
 from gpuhog.backends.cuda.skimage import SkimageEngine
-from gpuhog.backends.protocol import Array, Hits, Job, Template, float32_ceiling
+from gpuhog.backends.protocol import Array, Hits, Job, Templates, float32_ceiling
 from gpuhog.errors import DeviceError
 from gpuhog.geometry import Lattice, Plan, Skimage
 
@@ -32,6 +32,7 @@ class CudaBackend:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime, self.name = runtime, runtime.name
         self._engine = lru_cache(maxsize=32)(self._new_engine)
+        self._uploaded: Callable[..., tuple[DeviceArray, DeviceArray]] = lru_cache(maxsize=16)(self._upload)
 
     def serving(self, array: Any) -> AbstractContextManager[Any]:
         return self.runtime.active(stream_of(array))
@@ -72,7 +73,7 @@ class CudaBackend:
                         runtime.download(target, rows)
         return features.reshape(images.shape[0], plan.window_count, length)
 
-    def detect(self, jobs: Sequence[Job], template: Template, threshold: float) -> list[Hits]:
+    def detect(self, jobs: Sequence[Job], templates: Templates, threshold: float) -> list[Hits]:
         results, stacks = [Hits.joined([])] * len(jobs), [Stack(image[None], plan) for image, plan in jobs]
         kinds = defaultdict(list)
         for n, stack in enumerate(stacks):
@@ -80,35 +81,39 @@ class CudaBackend:
                 kinds[_kind(stack)].append(n)
         with self.runtime.active():
             for kind, chosen in kinds.items():
-                found = self._detect(self._engine(*kind), [stacks[n] for n in chosen], template, threshold)
+                found = self._detect(self._engine(*kind), [stacks[n] for n in chosen], templates, threshold)
                 for n, hits in zip(chosen, found, strict=True):
                     results[n] = hits
         return results
 
-    def _detect(self, engine: Engine, stacks: Sequence[Stack], template: Template, threshold: float) -> list[Hits]:
-        model = {
-            "weights": self.runtime.upload(engine.arrange(template.weights)),
-            "bias": template.bias,
-            "threshold": float32_ceiling(threshold),
-        }
-        pieces = engine.pieces(stacks, self._budget(), _HIT_BYTES)
-        windows, scores = Hits.joined([self._score(engine, piece, model) for piece in pieces])
+    def _detect(self, engine: Engine, stacks: Sequence[Stack], templates: Templates, threshold: float) -> list[Hits]:
+        pieces = engine.pieces(stacks, self._budget(), _HIT_BYTES * len(templates))
+        hits = Hits.joined([self._score(engine, piece, templates, threshold) for piece in pieces])
         firsts = np.cumsum([0, *(stack.plan.window_count for stack in stacks)])
-        bounds = pairwise(np.searchsorted(windows, firsts))
-        return [Hits(windows[a:b] - first, scores[a:b]) for first, (a, b) in zip(firsts, bounds, strict=False)]
+        parts = [hits.take(slice(*bounds)) for bounds in pairwise(np.searchsorted(hits.windows, firsts))]
+        return [part._replace(windows=part.windows - first) for part, first in zip(parts, firsts, strict=False)]
 
-    def _score(self, engine: Engine, piece: Piece, model: dict[str, Any]) -> Hits:
-        runtime, capacity, needed = self.runtime, 0, int(piece.table["windows"].sum()) // 16 + 1
+    def _score(self, engine: Engine, piece: Piece, templates: Templates, threshold: float) -> Hits:
+        runtime, count = self.runtime, len(templates)
+        model = {"templates": count, "threshold": float32_ceiling(threshold)}
+        model |= dict(zip(("weights", "biases"), self._uploaded(engine, templates), strict=True))
+        capacity, needed = 0, int(piece.table["windows"].sum()) * count // (1 if threshold == -np.inf else 16) + 1
         while needed > capacity:  # a second pass knows the count, and has room for all
             capacity, counter = needed, runtime.upload(np.zeros(1, np.int32))
-            windows, scores = runtime.empty((capacity,), np.int64), runtime.empty((capacity,), np.float32)
-            engine.score(piece, hit_windows=windows, hit_scores=scores, hit_count=counter, capacity=capacity, **model)
+            numbers, scores = runtime.empty((capacity,), np.int64), runtime.empty((capacity,), np.float32)
+            hits = {"hit_numbers": numbers, "hit_scores": scores, "hit_count": counter, "capacity": capacity}
+            engine.score(piece, **hits, **model)
             needed = int(runtime.download(counter)[0])
         if not needed:
             return Hits.joined([])
-        found = runtime.download(windows[:needed])
-        order = np.argsort(found)
-        return Hits(found[order], runtime.download(scores[:needed])[order])
+        found = runtime.download(numbers[:needed])
+        return Hits(*np.divmod(found, count), runtime.download(scores[:needed])).take(np.argsort(found))
+
+    def _upload(self, engine: Engine, templates: Templates) -> tuple[DeviceArray, DeviceArray]:
+        weights = np.stack([engine.arrange(template) for template in templates.weights])
+        uploaded = self.runtime.upload(weights), self.runtime.upload(templates.biases)
+        self.runtime.wait()  # a later call may come on another stream
+        return uploaded
 
     def _new_engine(self, lattice: Lattice, channels: int, dtype: np.dtype, resamples: bool) -> Engine:
         if isinstance(lattice.descriptor, Skimage):

@@ -53,8 +53,14 @@ class DalalTriggsEngine:
         return shapes.arrange_weights(weights, self.descriptor)
 
     def score(self, piece: Piece, **arguments: Any) -> None:
-        tiles = shapes.score_tiles(self.lattice, piece.table["rows"], piece.table["columns"])
-        self.launcher.launch("score_windows", tiles, **piece.arguments, **arguments)
+        if self.lattice.lone:
+            kernel, tiles = "score_lone_windows", piece.table["windows"]
+        else:
+            kernel, tiles = (
+                "score_windows",
+                shapes.score_tiles(self.lattice, piece.table["rows"], piece.table["columns"]),
+            )
+        self.launcher.launch(kernel, tiles * arguments["templates"], **piece.arguments, **arguments)
 
     def _pack(self, stacks: Sequence[Stack]) -> tuple[DeviceArray, Columns]:
         """The packed pixels, and a table with a row for each reduction of each image."""

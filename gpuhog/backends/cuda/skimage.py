@@ -83,7 +83,8 @@ class SkimageEngine:
         return weights
 
     def score(self, piece: Piece, **arguments: Any) -> None:
-        self.launcher.launch("score_blocks", groups(piece.table["windows"], _WARPS), **piece.arguments, **arguments)
+        tiles = groups(piece.table["windows"], _WARPS) * arguments["templates"]
+        self.launcher.launch("score_blocks", tiles, **piece.arguments, **arguments)
 
     def _spans(self, table: Columns) -> tuple[Spans, Spans]:
         """Those of the largest scan, which begin with those of the others."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gpuhog.backends.host import HostBackend
-from gpuhog.backends.protocol import Hits, Job, Template
+from gpuhog.backends.protocol import Hits, Job, Templates
 from gpuhog.backends.reference import dalal_triggs, skimage
 from gpuhog.geometry import Plan, Skimage
 
@@ -24,9 +24,9 @@ class ReferenceBackend(HostBackend):
                 windows[first : first + len(row)] = row
         return features
 
-    def detect(self, jobs: Sequence[Job], template: Template, threshold: float) -> list[Hits]:
+    def detect(self, jobs: Sequence[Job], templates: Templates, threshold: float) -> list[Hits]:
         def hits(first: int, row: np.ndarray) -> Hits:
-            scores = np.einsum("nd,d->n", row, template.weights.astype(np.float64)) + template.bias
+            scores = np.einsum("nd,td->nt", row, templates.weights.astype(np.float64)) + templates.biases
             return Hits.above(threshold, scores.astype(np.float32), first)
 
         return [Hits.joined([hits(*row) for row in _rows_of_windows(*job)]) for job in jobs]

@@ -7,12 +7,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from gpuhog.backends.cpu.dalal_triggs import lone, windows
 from gpuhog.backends.cpu.dalal_triggs.constants import Constants
-from gpuhog.backends.cpu.dalal_triggs.entry import describe_kernel, reduce_kernel, score_kernel
-from gpuhog.backends.cpu.dalal_triggs.windows import arrange_weights
+from gpuhog.backends.cpu.dalal_triggs.entry import describe_kernel, lone_score_kernel, reduce_kernel, score_kernel
 from gpuhog.backends.cpu.pool import Pool
-from gpuhog.backends.protocol import Hits, Job, Template
-from gpuhog.geometry import Plan
+from gpuhog.backends.protocol import Hits, Job, Templates
+from gpuhog.geometry import Lattice, Plan
 
 _BAND_VALUES = 1 << 22
 """The most block values that a thread holds at once: 16 MB, a level of 7 megapixels."""
@@ -38,21 +38,27 @@ def describe(pool: Pool, images: np.ndarray, plan: Plan) -> np.ndarray:
     return features
 
 
-def detect(pool: Pool, jobs: Sequence[Job], template: Template, threshold: float) -> list[Hits]:
-    kernel, plan = score_kernel(), jobs[0].plan
+def detect(pool: Pool, jobs: Sequence[Job], templates: Templates, threshold: float) -> list[Hits]:
+    plan = jobs[0].plan
+    kernel = lone_score_kernel() if plan.lattice.lone else score_kernel()
     constants = _constants(plan.lattice, plan.bgr)
-    weights = arrange_weights(template.weights, plan.lattice.descriptor)
+    model = _arranged(templates, plan.lattice), templates.biases
     sources = _sources(pool, [(job.image[None], job.plan) for job in jobs])
     runs = [_runs(job.plan, math.ceil(pool.threads / len(jobs))) for job in jobs]
 
     def scan(task: tuple[int, np.ndarray]) -> Hits:
         n, scans = task
         channels, taps = jobs[n].image.shape[2], jobs[n].plan.taps
-        scores = kernel(sources[n][scans[0]["reduction"]][0], channels, taps, scans, constants, weights, template.bias)
-        return Hits.above(threshold, scores, int(scans[0]["first_window"]))
+        scores = kernel(sources[n][scans[0]["reduction"]][0], channels, taps, scans, constants, *model)
+        return Hits.above(threshold, scores.T, int(scans[0]["first_window"]))
 
     parts = iter(pool.map(scan, [(n, scans) for n in range(len(jobs)) for scans in runs[n]]))
     return [Hits.joined([next(parts) for _ in image_runs]) for image_runs in runs]
+
+
+@lru_cache(maxsize=16)
+def _arranged(templates: Templates, lattice: Lattice) -> np.ndarray:
+    return (lone if lattice.lone else windows).arrange_weights(templates, lattice.descriptor)
 
 
 def _sources(pool: Pool, stacks: Sequence[tuple[np.ndarray, Plan]]) -> list[dict[int, np.ndarray]]:

@@ -11,6 +11,7 @@ from numba import types
 from gpuhog.backends.cpu.caching import compile_kernel
 from gpuhog.backends.cpu.dalal_triggs.blocks import compute_blocks
 from gpuhog.backends.cpu.dalal_triggs.constants import Constants
+from gpuhog.backends.cpu.dalal_triggs.lone import score_lone_windows
 from gpuhog.backends.cpu.dalal_triggs.reduce import reduce
 from gpuhog.backends.cpu.dalal_triggs.windows import copy_windows, score_windows
 from gpuhog.backends.cpu.jit import array_type
@@ -46,20 +47,27 @@ def score_kernel() -> Callable[..., np.ndarray]:
         scans: np.ndarray,
         constants: Constants,
         weights: np.ndarray,
-        bias: float,
+        biases: np.ndarray,
     ) -> np.ndarray:
-        """The scores of a run of scans, in window order."""
+        """The scores of a run of scans, as [template, window]."""
         first, last = scans[0]["first_window"], scans[-1]
-        out = np.empty(last["first_window"] + last["rows"] * last["columns"] - first, np.float32)
+        out = np.empty((len(biases), last["first_window"] + last["rows"] * last["columns"] - first), np.float32)
         for scan in scans:
-            scores = out[scan["first_window"] - first :][: scan["rows"] * scan["columns"]]
             blocks = compute_blocks(image, channels, taps, scan, constants)
-            score_windows(blocks, weights, bias, constants, scores.reshape(scan["rows"], scan["columns"]))
+            for t in range(len(biases)):
+                scores = out[t, scan["first_window"] - first :][: scan["rows"] * scan["columns"]]
+                score_windows(blocks, weights[t], biases[t], constants, scores.reshape(scan["rows"], scan["columns"]))
         return out
 
     return compile_kernel(
-        score, (array_type(np.uint8, 2), *_common_arguments(), array_type(np.float32, 4), types.float64)
+        score, (array_type(np.uint8, 2), *_common_arguments(), array_type(np.float32, 5), array_type(np.float32, 1))
     )
+
+
+@cache
+def lone_score_kernel() -> Callable[..., np.ndarray]:
+    model = array_type(np.float32, 4), array_type(np.float32, 1)
+    return compile_kernel(score_lone_windows, (array_type(np.uint8, 2), *_common_arguments(), *model))
 
 
 @cache

@@ -5,6 +5,7 @@ import numpy as np
 from gpuhog.backends.cpu.dalal_triggs.constants import Constants
 from gpuhog.backends.cpu.jit import aligned, outer
 from gpuhog.backends.cpu.simd import LANES, fma, load, registers, store
+from gpuhog.backends.protocol import Templates
 from gpuhog.geometry import DalalTriggs
 
 COLUMNS = 7
@@ -16,12 +17,12 @@ ROWS = 2 if LANES == 16 else 1
 _SUMS = ROWS * COLUMNS
 
 
-def arrange_weights(weights: np.ndarray, descriptor: DalalTriggs) -> np.ndarray:
-    """A template in the order that `score_windows` reads it: [group of columns, block row, value, column]."""
+def arrange_weights(templates: Templates, descriptor: DalalTriggs) -> np.ndarray:
+    """Each template in the order that `score_windows` reads it: [group of columns, block row, value, column]."""
     rows, columns = descriptor.blocks
-    padded = np.zeros((columns + -columns % COLUMNS, rows, descriptor.block_length), np.float32)
-    padded[:columns] = weights.reshape(columns, rows, -1)
-    return np.ascontiguousarray(padded.reshape(-1, COLUMNS, *padded.shape[1:]).transpose(0, 2, 3, 1))
+    padded = np.zeros((len(templates), columns + -columns % COLUMNS, rows, descriptor.block_length), np.float32)
+    padded[:, :columns] = templates.weights.reshape(len(templates), columns, rows, -1)
+    return np.ascontiguousarray(np.moveaxis(padded.reshape(len(templates), -1, COLUMNS, *padded.shape[2:]), 2, -1))
 
 
 @outer

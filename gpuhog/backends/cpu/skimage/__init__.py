@@ -15,7 +15,7 @@ from gpuhog.backends.cpu.pool import Pool
 from gpuhog.backends.cpu.simd import LANES
 from gpuhog.backends.cpu.skimage import entry
 from gpuhog.backends.cpu.skimage.votes import Votes
-from gpuhog.backends.protocol import Hits, Job, Template
+from gpuhog.backends.protocol import Hits, Job, Templates
 from gpuhog.backends.reference.skimage import exact_bins, orientation_bins, reduce, working_type
 from gpuhog.geometry import Plan, Size, Skimage
 from gpuhog.geometry.skimage import NORMS, Spans, spans
@@ -58,16 +58,19 @@ def describe(pool: Pool, images: np.ndarray, plan: Plan) -> np.ndarray:
     return features
 
 
-def detect(pool: Pool, jobs: Sequence[Job], template: Template, threshold: float) -> list[Hits]:
+def detect(pool: Pool, jobs: Sequence[Job], templates: Templates, threshold: float) -> list[Hits]:
     descriptor, kernel = jobs[0].plan.lattice.descriptor, entry.score_kernel()
-    weights = template.weights.reshape(*descriptor.blocks, -1)
-    weights = np.pad(weights, [(0, 0), (0, 0), (0, -descriptor.block_length % LANES)])
+    weights = templates.weights.reshape(len(templates), *descriptor.blocks, -1)
+    weights = np.pad(weights, [(0, 0), (0, 0), (0, 0), (0, -descriptor.block_length % LANES)])
     norm = descriptor.bins, NORMS.index(descriptor.block_norm)
 
     def run(task: _Task) -> Hits:
-        scores = np.empty((len(task.scans), len(task.down.windows), len(task.across.windows)), np.float32)
-        kernel(_cells(task), task.down, task.across, *norm, weights, scores)
-        return Hits.above(threshold, scores.ravel() + np.float32(template.bias), int(task.scans[0]["first_window"]))
+        cells, shape = _cells(task), (len(task.scans), len(task.down.windows), len(task.across.windows))
+        scores = np.empty((len(templates), *shape), np.float32)
+        for template, out in zip(weights, scores, strict=True):
+            kernel(cells, task.down, task.across, *norm, template, out)
+        first_window = int(task.scans[0]["first_window"])
+        return Hits.above(threshold, scores.reshape(len(templates), -1).T + templates.biases, first_window)
 
     tasks = [list(_tasks(image[None], plan, math.ceil(pool.threads / len(jobs)))) for image, plan in jobs]
     parts = iter(pool.map(run, [task for image_tasks in tasks for task in image_tasks]))

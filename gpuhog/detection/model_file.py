@@ -1,0 +1,101 @@
+"""How a model is stored. docs/detection.md describes the format."""
+
+import hashlib
+import json
+import os
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuhog import models
+from gpuhog.backends import Templates
+from gpuhog.detection.model import Model
+from gpuhog.detection.refiner import Refiner
+from gpuhog.errors import real_number
+from gpuhog.features import HOG
+from gpuhog.geometry import DalalTriggs
+from gpuhog.io import opencv_file, tensor_file
+
+FORMAT_VERSION = 1
+
+
+def save(model: Model, path: Path) -> None:
+    tensor_file.write(path, "model", FORMAT_VERSION, *_contents(model))
+
+
+def fingerprint(model: Model) -> str:
+    """A text that changes with the weights or any setting."""
+    description, arrays = _contents(model)
+    return hashlib.sha256(b"".join([json.dumps(description).encode(), *map(bytes, arrays.values())])).hexdigest()
+
+
+def _contents(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    description = {
+        "hog": model.hog.to_data(),
+        "labels": model.labels,
+        "boxes": model.boxes.tolist(),
+        "settings": asdict(model.settings),
+    }
+    layers: dict[str, Templates | None] = {"templates": model.templates}
+    if refiner := model.refiner:
+        description["refiner"] = {"hog": HOG(refiner.descriptor).to_data(), "gate": refiner.gate}
+        layers |= {"regression": refiner.regression, "hidden": refiner.hidden, "output": refiner.output}
+    arrays = {f"{name}.{part}": array for name, layer in layers.items() if layer for part, array in vars(layer).items()}
+    return description, arrays
+
+
+def load(source: str | os.PathLike[str]) -> Model:
+    path = models.find(source)
+    if opencv_file.has_suffix(path):
+        return _from_opencv(path)
+    description, arrays = tensor_file.read(path, "model", FORMAT_VERSION)
+    try:
+        hog, templates = HOG.from_data(description["hog"]), (arrays["templates.weights"], arrays["templates.biases"])
+        model = Model.checked(hog, *templates, description["labels"], description["boxes"], **description["settings"])
+        if "refiner" not in description:
+            return model
+        return replace(model, refiner=_refiner(description["refiner"], arrays, len(model.labels)))
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged ({error!r}): save the model again") from error
+
+
+def _refiner(description: dict[str, Any], arrays: dict[str, np.ndarray], templates: int) -> Refiner:
+    def layer(name: str, rows: int, length: int) -> Templates:
+        return Templates.checked(arrays[f"{name}.weights"].reshape(rows, length), arrays[f"{name}.biases"], length)
+
+    descriptor, units = HOG.from_data(description["hog"]).descriptor, len(arrays.get("hidden.biases", ()))
+    network = (layer("hidden", units, descriptor.length), layer("output", templates, units)) if units else ()
+    gate = real_number("gate", description["gate"])
+    return Refiner(descriptor, gate, layer("regression", 4 * templates, descriptor.length), *network)
+
+
+def _from_opencv(path: Path) -> Model:
+    stored = opencv_file.read(path)
+    if not len(stored.svm_detector):
+        raise ValueError(f"{path} holds a descriptor but no weights: call setSVMDetector before saving it")
+    return Model.checked(HOG(stored.descriptor()), *stored.weights_and_bias(), "object", None, smooth=False)
+
+
+def export_opencv(model: Model, path: Path) -> list[str]:
+    """Write the template as `cv2.HOGDescriptor.save` would, and return what the file cannot hold."""
+    descriptor, templates = model.hog.descriptor, model.templates
+    if not isinstance(descriptor, DalalTriggs):
+        raise ValueError("OpenCV cannot compute scikit-image's descriptor: only Dalal-Triggs models can be exported")
+    if len(templates) > 1:
+        raise ValueError(f"OpenCV's file holds one template, and this model has {len(templates)}: train one alone")
+    if not opencv_file.has_suffix(path):
+        raise ValueError(f"OpenCV's files end in .xml, .yml or .json: name it {path.stem}.xml")
+    opencv_file.write(path, opencv_file.Parameters.of(descriptor, np.append(templates.weights, templates.biases)))
+    refiner, box = model.refiner, ", ".join(f"{corner:.1f}" for corner in model.boxes[0])
+    left_out = {
+        f"the label, {model.labels[0]!r}": True,
+        f"the object's box in the window, ({box})": True,
+        f"the settings, among them the threshold, {model.settings.threshold:g}": True,
+        "box regression": refiner is not None,
+        "the second stage, for whose scores the threshold was set": refiner and refiner.output,
+        "the conversion to grey": model.hog.grey,
+        "the range of pixel values": model.hog.value_range,
+    }
+    return [name for name, present in left_out.items() if present]

@@ -1,0 +1,61 @@
+"""False boxes in photos that hold no object."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuhog.detection import Detections, Detector
+from gpuhog.detection.search import MARGIN
+from gpuhog.io.annotations import Example
+from gpuhog.io.annotations.example import entry
+from gpuhog.streaming import Progress, ordered_map
+
+WANTED_RATE = 0.1
+"""False boxes per megapixel: one in five 1080p frames."""
+
+_TAIL = 20
+
+
+@dataclass(frozen=True)
+class FalseBoxes:
+    megapixels: float
+    per_megapixel: float  # at the detector's threshold
+    suggested_threshold: float  # for WANTED_RATE
+
+
+def detect_all(
+    detector: Detector, examples: Sequence[Example], step: str, progress: Progress
+) -> Iterator[tuple[int, Detections]]:
+    """Each image's area, and its hits down to the margin."""
+    low = detector.replace(threshold=min(MARGIN, detector.settings.threshold))
+    workers, search = low.searches(len(examples))
+
+    def detect(example: Example) -> tuple[int, Detections]:
+        pixels = example.pixels()
+        with entry(example.image if example.is_file else "an image"):
+            job = search.prepare(pixels)
+        return job.area(), search.run([job])[0]
+
+    progress(step, 0, len(examples))
+    for done, result in enumerate(ordered_map(detect, examples, workers), 1):
+        yield result
+        progress(step, done, len(examples))
+
+
+def false_boxes(detector: Detector, photos: Sequence[Any], progress: Progress) -> FalseBoxes:
+    results = list(detect_all(detector, [Example(photo) for photo in photos], "backgrounds", progress))
+    megapixels = sum(area for area, _ in results) / 1e6
+    scores = -np.sort(-np.concatenate([found.scores for _, found in results]).astype(np.float64))
+    rate = int(np.count_nonzero(scores >= detector.settings.threshold)) / megapixels
+    return FalseBoxes(megapixels, rate, math.ceil(100 * _score_passed_by(WANTED_RATE * megapixels, scores)) / 100)
+
+
+def _score_passed_by(count: float, scores: np.ndarray) -> float:
+    """A few photos hold less than one such box, so the highest scores are extended as an exponential tail."""
+    if count >= _TAIL:
+        return float(scores[int(count)]) + 1e-6 if count < len(scores) else MARGIN
+    tail, base = scores[:_TAIL], float(scores[_TAIL]) if len(scores) > _TAIL else MARGIN
+    return max(base + float(np.mean(tail - base)) * math.log(len(tail) / count), MARGIN) if len(tail) else MARGIN

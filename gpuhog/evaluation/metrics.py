@@ -1,0 +1,89 @@
+"""The measures of one label's detections."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuhog.boxes import Boxes, coverage, iou, sides
+
+_MATCH = 0.5
+
+
+class Scene(NamedTuple):
+    """One image's true boxes and hits of one label. Hits come best first."""
+
+    truth: Boxes
+    ignored: np.ndarray
+    boxes: Boxes
+    scores: np.ndarray
+
+
+class Curve(NamedTuple):
+    """For each hit that counts, best first: its score, and its IoU with the object that it found, or 0."""
+
+    scores: np.ndarray
+    ious: np.ndarray
+    objects: int
+    images: int
+
+    @classmethod
+    def of(cls, scenes: Sequence[Scene]) -> "Curve":
+        scores, ious = map(np.concatenate, zip(*map(_matched, scenes), strict=True))
+        order = np.argsort(-scores, kind="stable")
+        return cls(scores[order], ious[order], sum(int((~each.ignored).sum()) for each in scenes), len(scenes))
+
+    @property
+    def recall(self) -> np.ndarray:
+        return np.cumsum(self.ious > 0) / self.objects
+
+    @property
+    def precision(self) -> np.ndarray:
+        return np.cumsum(self.ious > 0) / np.arange(1, len(self.ious) + 1)
+
+    def log_average_miss_rate(self) -> float:
+        """Over nine rates from 0.01 to 1 false boxes an image: Dollar, Wojek, Schiele and Perona, 2012."""
+        taken = np.searchsorted(np.cumsum(self.ious == 0) / self.images, np.logspace(-2, 0, 9), side="right")
+        return float(np.exp(np.log(np.maximum(1 - np.append(0, self.recall)[taken], 1e-10)).mean()))
+
+
+def _matched(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
+    """COCO's rule: a hit takes the best free object, or else does not count if it lies in an ignored box."""
+    free, ious = iou(scene.boxes, scene.truth[~scene.ignored]), np.zeros(len(scene.scores))
+    for n in np.flatnonzero((free >= _MATCH).any(axis=1)):
+        if free[n].max() >= _MATCH:
+            ious[n] = free[n].max()
+            free[:, free[n].argmax()] = 0
+    counts = (ious > 0) | ~(coverage(scene.boxes, scene.truth[scene.ignored]) >= _MATCH).any(axis=1)
+    return scene.scores[counts], ious[counts]
+
+
+def coco_ap(scenes: Sequence[Scene]) -> tuple[float, float, float]:
+    """AP, AP50 and AP75. An image's best 100 hits count, or more if an image has more objects than that."""
+    from faster_coco_eval import COCO, COCOeval_faster
+
+    def entries(image: int, boxes: Boxes, name: str, values: np.ndarray) -> list[dict]:
+        rows = zip(np.hstack([boxes[:, :2], sides(boxes)]).tolist(), values.tolist(), strict=True)
+        return [
+            {"image_id": image, "category_id": 1, "bbox": box, "area": box[2] * box[3], name: value}
+            for box, value in rows
+        ]
+
+    objects = [row for n, each in enumerate(scenes, 1) for row in entries(n, each.truth, "iscrowd", each.ignored * 1)]
+    hits = [row for n, each in enumerate(scenes, 1) for row in entries(n, each.boxes, "score", each.scores)]
+    if not hits:
+        return 0.0, 0.0, 0.0
+    truth = COCO(
+        {
+            "images": [{"id": n + 1} for n in range(len(scenes))],
+            "categories": [{"id": 1, "name": "object"}],
+            "annotations": [row | {"id": n} for n, row in enumerate(objects, 1)],
+        }
+    )
+    evaluation = COCOeval_faster(truth, truth.loadRes(hits), "bbox", print_function=lambda *_: None)
+    most = max(len(each.truth) for each in scenes)
+    evaluation.params.maxDets = [100 if most <= 100 else 2 * most]
+    evaluation.evaluate()
+    evaluation.accumulate()
+    by_iou = evaluation.eval["precision"][:, :, 0, 0, -1].mean(axis=1)  # from 0.5 to 0.95
+    return float(by_iou.mean()), float(by_iou[0]), float(by_iou[5])

@@ -1,0 +1,60 @@
+"""What every step of training works with."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gpuhog.backends import Array, Backend
+from gpuhog.backends.host import HostBackend
+from gpuhog.boxes import Boxes
+from gpuhog.geometry import Descriptor, plan_regions
+from gpuhog.io.annotations import Example
+from gpuhog.io.annotations.example import entry
+from gpuhog.streaming import Progress, ordered_map
+from gpuhog.training.layout import Layout
+
+Result = TypeVar("Result")
+
+_FEW_VALUES = 1 << 25
+"""Decoded images are kept while they add up to this, which spares a small set from being read a dozen times."""
+
+
+@dataclass(frozen=True)
+class Workshop:
+    examples: Sequence[Example]
+    layout: Layout
+    backend: Backend  # works on one image, on the calling thread
+    threads: int
+    on_device: bool  # whether the SVM takes its features on the GPU
+    memory: int  # bytes for features
+    seed: int
+    progress: Progress
+    _decoded: dict[int, np.ndarray] = field(default_factory=dict)
+
+    def pixels(self, number: int) -> np.ndarray:
+        if (pixels := self._decoded.get(number)) is None:
+            example = self.examples[number]
+            image = example.pixels()
+            with entry(example.image if example.is_file else f"image {number}"):
+                pixels = self.layout.hog.prepare(image, HostBackend())  # type: ignore[arg-type]
+            if pixels.size * len(self.examples) <= _FEW_VALUES:
+                self._decoded[number] = pixels
+        return pixels
+
+    def random(self, step: str, *numbers: int) -> np.random.Generator:
+        """Its own stream for each step and image, so that the order of threads does not matter."""
+        return np.random.default_rng([self.seed, *step.encode(), *numbers])
+
+    def each(self, step: str, numbers: Sequence[int], work: Callable[[int, Any], Result]) -> Iterator[Result]:
+        """`work(number, random)` for some of the examples, in order."""
+        self.progress(step, 0, len(numbers))
+        results = ordered_map(lambda number: work(number, self.random(step, number)), numbers, self.threads)
+        for done, result in enumerate(results, 1):
+            yield result
+            self.progress(step, done, len(numbers))
+
+    def describe(self, descriptor: Descriptor, pixels: np.ndarray, regions: Boxes, for_svm: bool = False) -> Array:
+        source = self.backend.snapshot(pixels) if for_svm and self.on_device else pixels
+        return self.backend.describe(source[None], plan_regions(descriptor, pixels.shape[:2], regions))[0]

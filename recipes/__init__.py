@@ -1,0 +1,1 @@
+"""How the built-in models are made. docs/models.md describes the data."""

@@ -1,0 +1,21 @@
+"""The built-in face model: python -m recipes.face DATA [--cross-validate]"""
+
+from pathlib import Path
+from typing import Any
+
+import gpuhog
+from recipes.common import main
+
+HEAD = (11, 11, 85, 93)
+"""Where the scenes' kind of box lies in an aligned crop of 96x96."""
+
+
+def recipe(data: Path, scenes: list[gpuhog.Example], backgrounds: list[Path], **options: Any) -> gpuhog.Detector:
+    crops = [gpuhog.Example(path, HEAD, "face", crop=True) for path in sorted((data / "faces/crops").glob("*.jpg"))]
+    options = {"hog": gpuhog.HOG.dalal_triggs((44, 40), cell=4, signed=True, grey=True)} | options
+    detector = gpuhog.train(scenes + crops, backgrounds=backgrounds, memory=6, **options)
+    return detector.replace(min_size=36)
+
+
+if __name__ == "__main__":
+    main("face", "faces", recipe, min_size=28)
