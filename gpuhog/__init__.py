@@ -4,6 +4,7 @@ import importlib
 from typing import Any
 
 from gpuhog import opencv
+from gpuhog.batch import convert, detect_files, iter_records
 from gpuhog.boxes import iou
 from gpuhog.detection import Detections, Detector
 from gpuhog.errors import DeviceError, MissingDependencyError
@@ -11,7 +12,10 @@ from gpuhog.evaluation import evaluate
 from gpuhog.features import HOG
 from gpuhog.features.drop_in import hog
 from gpuhog.features.patches import sample_patches
+from gpuhog.heatmaps import Heatmap, heatmap
+from gpuhog.heatmaps.network import ImageNetScorer
 from gpuhog.io.annotations import Example, read_annotations
+from gpuhog.retrieval import Index
 from gpuhog.training import BoxRegressor, train
 
 __version__ = "0.1.0"
@@ -22,10 +26,17 @@ __all__ = [
     "Detector",
     "DeviceError",
     "Example",
+    "Heatmap",
+    "ImageNetScorer",
+    "Index",
     "MissingDependencyError",
+    "convert",
+    "detect_files",
     "evaluate",
+    "heatmap",
     "hog",
     "iou",
+    "iter_records",
     "opencv",
     "read_annotations",
     "sample_patches",

@@ -9,6 +9,7 @@ from gpuhog.geometry import Descriptor
 
 _BOX_COLOUR = (0, 230, 90)
 _TILE = 128
+_HEAT = ((0, 0, 40), (70, 20, 130), (200, 50, 90), (250, 150, 20), (255, 255, 150))  # ever lighter
 
 
 def draw_boxes(pixels: np.ndarray, boxes: np.ndarray, captions: Sequence[str]) -> Image.Image:
@@ -23,6 +24,29 @@ def draw_boxes(pixels: np.ndarray, boxes: np.ndarray, captions: Sequence[str]) -
         draw.rectangle((left, top, left + width, top + height), fill=_BOX_COLOUR)
         draw.text((left + line, top + height / 2), caption, fill="black", font=font, anchor="lm")
     return picture
+
+
+def draw_heat(pixels: np.ndarray, heat: np.ndarray, low: float, high: float) -> Image.Image:
+    """An 8-bit image in grey, under a map of its size in colour, and beside them the scale from `low` to `high`."""
+
+    def coloured(shares: np.ndarray) -> Image.Image:
+        picture = Image.fromarray(np.rint(255 * shares.clip(0, 1)).astype(np.uint8))
+        levels = [np.interp(np.arange(256), np.linspace(0, 255, len(_HEAT)), part) for part in zip(*_HEAT, strict=True)]
+        picture.putpalette(np.column_stack(levels).astype(np.uint8).tobytes())
+        return picture.convert("RGB")
+
+    grey = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("L").convert("RGB")
+    overlay = Image.blend(grey, coloured((heat - low) / (high - low or 1)), 0.6)
+    unit = max(12, grey.height // 36)
+    sheet = Image.new("RGB", (grey.width + 7 * unit, max(grey.height, 10 * unit)), "white")
+    sheet.paste(overlay)
+    length = sheet.height - 2 * unit
+    sheet.paste(coloured(np.linspace(1, 0, length)[:, None].repeat(unit, axis=1)), (grey.width + unit, unit))
+    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(unit)
+    for share in np.linspace(0, 1, 5):
+        place = grey.width + 2.4 * unit, unit + (1 - share) * length
+        draw.text(place, f"{low + share * (high - low):.3g}", fill="black", font=font, anchor="lm")
+    return sheet
 
 
 def thumbnail(pixels: np.ndarray) -> Image.Image:

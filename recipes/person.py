@@ -1,7 +1,6 @@
 """The built-in person model: python -m recipes.person DATA [--cross-validate]"""
 
 from pathlib import Path
-from typing import Any
 
 import gpuhog
 from recipes.common import main
@@ -20,10 +19,10 @@ SHOW_PEOPLE = (
 """Backgrounds that are left out. Model-labelled, from the best hit of an early detector in each photo."""
 
 
-def recipe(data: Path, scenes: list[gpuhog.Example], backgrounds: list[Path], **options: Any) -> gpuhog.Detector:
+def recipe(data: Path, scenes: list[gpuhog.Example], backgrounds: list[Path]) -> gpuhog.Detector:
     # In a crop 160 high and 96 wide, the person is about 98 high and 38 wide.
     crops = {"positives": data / "people/crops", "margin": (31 / 160, 29 / 96)}
-    detector = gpuhog.train(scenes, backgrounds=backgrounds, memory=6, **crops, **options)
+    detector = gpuhog.train(scenes, backgrounds=backgrounds, memory=6, **crops)
     return detector.replace(min_size=96)
 
 

@@ -1,7 +1,7 @@
 """The arithmetic, on one of several devices. Numba and CuPy are imported only when their back end is chosen."""
 
 from gpuhog.backends.arrays import gpu_of, like, to_numpy
-from gpuhog.backends.choice import DEVICES, check_device, choose, usable_threads
+from gpuhog.backends.choice import DEVICES, check_device, choose, choose_all, usable_threads, worker_device
 from gpuhog.backends.protocol import Array, Backend, Hits, Job, Templates
 
 __all__ = [
@@ -13,8 +13,10 @@ __all__ = [
     "Templates",
     "check_device",
     "choose",
+    "choose_all",
     "gpu_of",
     "like",
     "to_numpy",
     "usable_threads",
+    "worker_device",
 ]

@@ -21,12 +21,16 @@ from gpuhog.errors import DeviceError, install_command, whole_number
 
 DEVICES = ("numpy", "cpu", "cuda", "numba-cuda")
 MAX_THREADS = 1024
+_GPU_LIST = r"cuda:(all|[0-9]+(, ?(cuda:)?[0-9]+)*)"
 
 
 def check_device(device: str, threads: int | None) -> None:
     """Raise if either is no possible value. Nothing is started."""
-    if not isinstance(device, str) or not (device in ("auto", *DEVICES) or re.fullmatch("cuda:[0-9]+", device)):
-        raise ValueError(f'device must be "auto", "numpy", "cpu", "cuda", "cuda:N" or "numba-cuda", not {device!r}')
+    if not isinstance(device, str) or not (device in ("auto", *DEVICES) or re.fullmatch(_GPU_LIST, device)):
+        raise ValueError(
+            'device must be "auto", "numpy", "cpu", "cuda", "numba-cuda", or GPUs such as "cuda:1", "cuda:0,2" or '
+            f'"cuda:all", not {device!r}'
+        )
     if threads is not None and whole_number("threads", threads) > MAX_THREADS:
         raise ValueError(f"{threads} threads are past the limit of {MAX_THREADS}")
 
@@ -42,7 +46,8 @@ def choose(device: str, threads: int | None, array: Any = None, small_job: bool 
     if device == "numba-cuda":
         return _numba_cuda(gpu or 0, os.getpid())
     if device != "auto" or gpu is not None:
-        return _cuda(int(device.partition(":")[2] or gpu or 0), os.getpid())
+        numbers = _gpu_numbers(device) or [gpu or 0]
+        return _cuda(gpu if gpu in numbers else numbers[0], os.getpid())
     if not small_job and not _in_worker() and (backend := _trusted_gpu(os.getpid())):
         return backend
     try:
@@ -50,6 +55,27 @@ def choose(device: str, threads: int | None, array: Any = None, small_job: bool 
     except DeviceError as error:
         warnings.warn(f"gpuhog is using its slow numpy back end: {error}", RuntimeWarning, stacklevel=1)
         return ReferenceBackend()
+
+
+def choose_all(device: str, threads: int | None, array: Any = None, small_job: bool = False) -> list[Backend]:
+    """A back end for each GPU that `device` names, for a stream of images. Those on a GPU stay there."""
+    first = choose(device, threads, array, small_job)
+    numbers = [] if gpu_of(array) is not None else _gpu_numbers(device)
+    return [_cuda(number, os.getpid()) for number in numbers] or [first]
+
+
+def worker_device(device: str, rank: int) -> str:
+    """The one device of a cluster's worker, given its rank among those of its machine."""
+    if device == "auto" and not _trusted_gpu(os.getpid()):
+        return "cpu"
+    numbers = _gpu_numbers("cuda:all" if device in ("auto", "cuda") else device)
+    return f"cuda:{numbers[rank % len(numbers)]}" if numbers else device
+
+
+def _gpu_numbers(device: str) -> list[int]:
+    if device == "cuda:all":
+        return list(range(_cuda(0, os.getpid()).runtime.count))
+    return list(dict.fromkeys(map(int, re.findall("[0-9]+", device))))
 
 
 def usable_threads(threads: int | None) -> int:
@@ -73,7 +99,7 @@ def _cpu(threads: int | None) -> Backend:
 
 
 @cache
-def _cuda(number: int, process: int) -> Backend:
+def _cuda(number: int, process: int) -> CudaBackend:
     """One for each process, since CUDA does not survive a fork."""
     return CudaBackend(runtime.open_runtime(number))
 

@@ -10,6 +10,12 @@ from gpuhog.errors import DeviceError
 
 
 class HostBackend:
+    batch_pixels = 1 << 18
+    batch_images = concurrency = 1
+
+    def among(self, workers: int) -> Any:
+        return self
+
     def serving(self, array: Any) -> AbstractContextManager[Any]:
         return nullcontext()
 
@@ -26,3 +32,6 @@ class HostBackend:
 
     def snapshot(self, image: np.ndarray) -> np.ndarray:
         return image.copy()
+
+    def resident(self, image: np.ndarray) -> np.ndarray:
+        return image

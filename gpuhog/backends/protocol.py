@@ -97,6 +97,17 @@ class Backend(Protocol):
     def batch_pixels(self) -> int:
         """How many pixels of input keep this back end busy."""
 
+    @property
+    def batch_images(self) -> int:
+        """How many small images do."""
+
+    @property
+    def concurrency(self) -> int:
+        """How many threads must feed it at least."""
+
+    def among(self, workers: int) -> "Backend":
+        """The back end for each of so many threads that share this one's processors."""
+
     def serving(self, array: Any) -> AbstractContextManager[Any]:
         """The context for work on a caller's array: its GPU and its stream."""
 
@@ -110,7 +121,10 @@ class Backend(Protocol):
         """An array that this back end gave, in main memory."""
 
     def snapshot(self, image: Array) -> Array:
-        """A copy that waits for its batch, safe from a caller who reuses the buffer."""
+        """A copy that waits for its batch where it is, safe from a caller who reuses the buffer."""
+
+    def resident(self, image: Array) -> Array:
+        """The image where this back end computes, for one that is read several times."""
 
     def describe(self, images: Array, plan: Plan) -> Array:
         """(image, height, width, channels) to (image, window, value) float32, where the images live."""

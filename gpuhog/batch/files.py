@@ -1,85 +1,143 @@
-"""Decode, detect and report, in order, going on past files that fail."""
+"""From files to records or features, in order, going on past files that fail."""
 
-from collections.abc import Iterable, Iterator
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuhog.backends import Backend, Job
+from gpuhog.backends import Array, Backend, Job, jpeg
+from gpuhog.backends.host import HostBackend
+from gpuhog.boxes import sides
 from gpuhog.detection import Detections, Search
+from gpuhog.detection.model import Model
+from gpuhog.errors import whole_number
 from gpuhog.features import HOG
 from gpuhog.features.patches import resize
-from gpuhog.geometry import plan_pyramid
 from gpuhog.io import images
-from gpuhog.streaming import batches, ordered_map
+from gpuhog.io.frames import Frame, open_frames
+from gpuhog.streaming import Crew, batches, ordered_map, pipeline
+
+Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """One image or frame: what was found in it, or why nothing could be."""
+class Reading:
+    """How files are decoded."""
 
-    source: str
-    frame: int | None = None
-    job: Job | None = None
-    found: Detections | None = None
-    error: str | None = None
+    frame_step: int = 1
+    fast_decode: bool = False
+    gpu_decode: bool = False
 
-    def record(self) -> dict[str, Any]:
-        where = {"source": self.source} | ({} if self.frame is None else {"frame": self.frame})
-        if self.job is None or self.found is None:
-            return where | {"error": self.error}
-        return where | {
-            "width": self.job.image.shape[1],
-            "height": self.job.image.shape[0],
-            # Through text, so that a float32 is written with the fewest digits that identify it.
-            "boxes": self.found.xyxy.astype(str).astype(float).tolist(),
-            "scores": self.found.scores.astype(str).astype(float).tolist(),
-            "labels": self.found.labels,
-        }
+    def __post_init__(self) -> None:
+        whole_number("frame_step", self.frame_step)
+        if self.gpu_decode:
+            jpeg.require()
 
 
-def detect_files(search: Search, sources: Iterable[str], threads: int) -> Iterator[Outcome]:
-    def start(source: str) -> Iterator[Outcome]:
-        """Decode the first frame now. A long stack's others wait their turn, so that memory stays bounded."""
-        frames = _prepare(search, source)
-        return chain([next(frames)], frames)
-
-    prepared = chain.from_iterable(ordered_map(start, sources, threads))
-    for batch in batches(prepared, lambda each: each.job.area() if each.job else 0, search.backend.batch_pixels):
-        found = iter(search.run([each.job for each in batch if each.job]))
-        yield from (replace(each, found=next(found)) if each.job else each for each in batch)
+class Source(NamedTuple):
+    name: str
+    first_frame: int = 0
 
 
-def _prepare(search: Search, source: str) -> Iterator[Outcome]:
-    try:
-        for pixels, number in images.read_frames(source):
+class Outcome(NamedTuple):
+    record: Record
+    seconds: dict[str, float]  # of one thread, by step
+
+
+def all_frames(sources: Iterable[Source], step: int, threads: int, folder: str = "") -> Iterator[Frame]:
+    """Headers are read on threads too, since a network's disk answers slowly."""
+
+    def opened(some: list[Source]) -> list[Iterator[Frame]]:
+        return [open_frames(source.name, step, source.first_frame, folder) for source in some]
+
+    groups = ordered_map(opened, batches(sources, lambda _: 0, lambda: 1, most=16), threads)
+    return chain.from_iterable(chain.from_iterable(groups))
+
+
+def process(
+    frames: Iterable[Frame],
+    prepare: Callable[[Frame, Backend], Any],
+    step: str,
+    compute: Callable[[list[Frame], list[Any], Backend], list[Record]],
+    crew: Crew,
+    crop_pixels: int = 0,
+) -> Iterator[Outcome]:
+    """Prepare frames one by one, and compute on batches of those that did not fail. Crops come in larger batches."""
+
+    def work(batch: list[Frame], backend: Backend) -> list[Outcome]:
+        records, prepared, start = [frame.place() for frame in batch], {}, time.perf_counter()
+        for n, frame in enumerate(batch):
             try:
-                yield Outcome(source, number, search.prepare(pixels))
+                prepared[n] = prepare(frame, backend)
             except ValueError as error:
-                yield Outcome(source, number, error=str(error))
-    except images.UnreadableImageError as error:
-        yield Outcome(source, error=str(error))
+                records[n]["error"] = str(error)
+        decoded = time.perf_counter()
+        for n, fields in zip(
+            prepared, compute([batch[n] for n in prepared], [*prepared.values()], backend), strict=True
+        ):
+            records[n] |= fields
+        seconds = {"decoding": decoded - start, step: time.perf_counter() - decoded}
+        return [Outcome(record, {} if n else seconds) for n, record in enumerate(records)]
+
+    return pipeline(work, frames, lambda frame: max(frame.area, crop_pixels), crew, 64 if crop_pixels else 8)
 
 
-def describe_files(
-    hog: HOG, backend: Backend, sources: Iterable[str], threads: int
-) -> Iterator[tuple[dict[str, Any], np.ndarray | None]]:
-    """Where each image is from, and its features once it is stretched to the window."""
+def detect_sources(
+    model: Model, crew: Crew, sources: Iterable[Source], reading: Reading, folder: str = ""
+) -> Iterator[Outcome]:
+    """Relative names are taken from `folder`."""
 
-    def crops(source: str) -> list[tuple[dict[str, Any], np.ndarray | None]]:
-        try:
-            return [
-                (
-                    {"source": source} | ({} if n is None else {"frame": n}),
-                    resize(hog.prepare(pixels, backend), hog.window),
-                )
-                for pixels, n in images.read_frames(source)
-            ]
-        except ValueError as error:
-            return [({"source": source, "error": str(error)}, None)]
+    def detect(frames: list[Frame], jobs: list[Job], backend: Backend) -> list[Record]:
+        return list(map(_fields, frames, jobs, Search(model, backend).run(jobs)))
 
-    plan = plan_pyramid(hog.descriptor, hog.window, hog.descriptor.block_stride)
-    for where, crop in chain.from_iterable(ordered_map(crops, sources, threads)):
-        yield where, None if crop is None else backend.describe(crop[None], plan)[0]
+    frames = all_frames(sources, reading.frame_step, crew.threads, folder)
+    return process(
+        frames, lambda frame, backend: _prepared(Search(model, backend), frame, reading), "detecting", detect, crew
+    )
+
+
+def _prepared(search: Search, frame: Frame, reading: Reading) -> Job:
+    if frame.jpeg:
+        spare = search.model.settings.min_size / sides(search.model.boxes)[:, 1].max()
+        if reading.fast_decode and spare >= 2:
+            pixels = images.read_reduced_jpeg(frame.jpeg, min(2 ** int(math.log2(spare)), 8))
+            return search.planned(search.model.hog.prepare(pixels, search.backend), frame.size[0] / len(pixels))
+        if reading.gpu_decode and (decoded := _decoded_by_codec(frame, search.backend)) is not None:
+            return search.prepare(decoded)
+    return search.prepare(frame.decode())
+
+
+def _decoded_by_codec(frame: Frame, backend: Backend) -> Array | None:
+    try:
+        pixels = jpeg.decode(Path(frame.jpeg).read_bytes(), backend)
+    except OSError:
+        return None
+    return pixels if pixels is not None and pixels.shape == (*frame.size, 3) else None
+
+
+def _fields(frame: Frame, job: Job, found: Detections) -> Record:
+    height, width = frame.size if frame.jpeg else job.image.shape[:2]
+    if (height, width) != job.image.shape[:2]:
+        enlarged = found.xyxy * np.tile(np.divide((width, height), job.image.shape[1::-1]), 2)
+        found = replace(found, xyxy=enlarged.astype(np.float32))
+    # Through text, so that a float32 is written with the fewest digits that identify it.
+    boxes, scores = (values.astype(str).astype(float).tolist() for values in (found.xyxy, found.scores))
+    return {"width": width, "height": height, "boxes": boxes, "scores": scores, "labels": found.labels}
+
+
+def describe_sources(hog: HOG, crew: Crew, sources: Iterable[str], frame_step: int = 1) -> Iterator[Outcome]:
+    """Records with the "features" of each image, stretched to the window."""
+
+    def stretched(frame: Frame, _: Backend) -> np.ndarray:
+        return resize(hog.prepare(frame.decode(), HostBackend()), hog.window)
+
+    def describe(_: list[Frame], crops: list[np.ndarray], backend: Backend) -> list[Record]:
+        return [{"features": row} for row in hog.describe_prepared(crops, backend)]
+
+    frames = all_frames(map(Source, sources), frame_step, crew.threads)
+    return process(frames, stretched, "describing", describe, crew, math.prod(hog.window))

@@ -9,9 +9,16 @@ from PIL import Image
 
 from gpuhog import __version__
 from gpuhog.cli.check import check
+from gpuhog.cli.convert import convert
 from gpuhog.cli.demo import demo
 from gpuhog.cli.detect import detect
+from gpuhog.cli.evaluate import evaluate
+from gpuhog.cli.export import export
 from gpuhog.cli.features import features
+from gpuhog.cli.heatmap import heatmap
+from gpuhog.cli.index import index
+from gpuhog.cli.search import search
+from gpuhog.cli.train import train
 from gpuhog.errors import DeviceError, MissingDependencyError
 
 
@@ -29,7 +36,9 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands, commands=[check, demo, detect, features], context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Commands,
+    commands=[check, convert, demo, detect, evaluate, export, features, heatmap, index, search, train],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)
 def main() -> None:

@@ -7,18 +7,23 @@ from typing import Any
 
 import click
 
-from gpuhog.backends import choose, usable_threads
-from gpuhog.batch import list_inputs
-from gpuhog.batch.files import describe_files
-from gpuhog.cli.options import SIZE, device_options, usage_errors
+from gpuhog.backends import check_device
+from gpuhog.batch import Summary
+from gpuhog.batch.files import describe_sources
+from gpuhog.batch.inputs import list_inputs
+from gpuhog.batch.pictures import refuse_inputs
+from gpuhog.cli import options
+from gpuhog.cli.options import SIZE
+from gpuhog.cli.progress import SOME_FAILED, Bars
 from gpuhog.features import HOG
 from gpuhog.geometry.skimage import NORMS
 from gpuhog.io import atomic, matrix
+from gpuhog.streaming import Crew
 
 
 @click.command()
-@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
-@click.option("-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="A .npy file.")
+@options.input_options
+@click.option("-o", "--output", required=True, type=options.FILE, help="A .npy file.")
 @click.option("--descriptor", type=click.Choice(["skimage", "dalal-triggs"]), default="skimage", show_default=True)
 @click.option("--size", type=SIZE, default="128x64", show_default=True, help="Images are stretched to this size.")
 @click.option("--grey/--colour", "--gray/--color", help="Turn images grey first.  [default: colour]")
@@ -28,36 +33,43 @@ from gpuhog.io import atomic, matrix
 @click.option("--block-norm", type=click.Choice(NORMS[:-1]), default="L2-Hys", show_default=True, help="For skimage.")
 @click.option("--sqrt/--no-sqrt", default=None, help="Take square roots first.  [default: only for dalal-triggs]")
 @click.option("--signed", is_flag=True, help="Bins over 360 degrees, for dalal-triggs.")
-@click.option("--value-range", type=(float, float), metavar="BLACK WHITE", help="Pixel values, for unusual files.")
-@click.option("--overwrite", is_flag=True, help="Replace earlier results. Inputs are never replaced.")
-@device_options
+@options.range_option
+@options.overwrite_option
+@options.device_options
 def features(
-    inputs: tuple[str, ...], output: Path, overwrite: bool, device: str, threads: int | None, **parameters: Any
+    inputs: tuple[str, ...],
+    listing: str | None,
+    frame_step: int,
+    output: Path,
+    overwrite: bool,
+    device: str,
+    threads: int | None,
+    **parameters: Any,
 ) -> None:
     """Write a matrix with a row of features for each image, and beside it the list of the rows' sources.
 
     The exit status is 3 if some inputs could not be read. They have no row.
     """
-    with usage_errors():
+    with options.usage_errors():
+        check_device(device, threads)
         hog = _hog(**parameters)
         if output.suffix.lower() != ".npy":
             raise ValueError(f"the result is a NumPy file: name it {output.stem}.npy")
-    files, listing = list_inputs(inputs), output.with_suffix(".sources.jsonl")
-    if not files:
-        raise ValueError(f"there are no image files in {', '.join(inputs)}")
-    for path in (output, listing):
-        if path.exists() and not overwrite:
-            raise FileExistsError(f"{path} exists: choose another name, or add --overwrite")
-    backend, failures = choose(device, threads, small_job=True), 0
-    with atomic.writing(listing) as sources, matrix.writing(output, hog.length) as append:
-        for where, row in describe_files(hog, backend, (file.source for file in files), usable_threads(threads)):
-            if row is None:
-                failures += 1
-                click.echo(f"{where['source']!r}: {where['error']}", err=True)
-            else:
+    files, sources = list_inputs(options.named_inputs(inputs, listing)), output.with_suffix(".sources.jsonl")
+    refuse_inputs([output, sources], files)
+    options.check_new(overwrite, output, sources)
+    crew = Crew.of(device, threads, small_job=True)  # decoding sets the pace
+    with atomic.writing(sources) as lines, matrix.writing(output, hog.length) as append, Bars() as bars:
+        summary = Summary(crew.name, boxes=None)
+        described = summary.counted(describe_sources(hog, crew, [each.source for each in files], frame_step))
+        for record in summary.tallied(described, len(files), bars):
+            row = record.pop("features", None)
+            bars.record(record)
+            if row is not None:
                 append(row)
-                sources.write(json.dumps(where).encode() + b"\n")
-    sys.exit(3 if failures else 0)
+                lines.write(json.dumps(record).encode() + b"\n")
+    click.echo(summary, err=True)
+    sys.exit(SOME_FAILED if summary.failures else 0)
 
 
 def _hog(

@@ -2,18 +2,93 @@
 
 import contextlib
 import re
+import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import click
 
+from gpuhog.batch.inputs import parse_list
 
-def device_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    device = click.option(
-        "--device", default="auto", show_default=True, help="auto, numpy, cpu, cuda, cuda:N or numba-cuda."
-    )
-    threads = click.option("--threads", type=click.IntRange(min=1), help="CPU threads.  [default: all cores]")
-    return device(threads(command))
+Command = Callable[..., Any]
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+threads_option = click.option("--threads", type=click.IntRange(1, 1024), help="CPU threads.  [default: all cores]")
+device_options = _together(
+    click.option("--device", default="auto", show_default=True, help="auto, numpy, cpu, cuda, cuda:N, cuda:all, ..."),
+    threads_option,
+)
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace earlier results. Inputs are never replaced.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+range_option = click.option(
+    "--value-range", type=(float, float), metavar="BLACK WHITE", help="For unusual pixel values."
+)
+input_options = _together(
+    click.argument("inputs", nargs=-1, metavar="INPUT..."),
+    click.option("--list", "--from-file", "listing", metavar="FILE", help="A text file with an input on each line."),
+    click.option("--frame-step", type=click.IntRange(min=1), default=1, metavar="N", help="Take every Nth frame."),
+)
+detector_options = _together(
+    click.option("--model", default="person", show_default=True, help="person, face, a model file or an OpenCV file."),
+    click.option(
+        "--threshold", type=float, help="The lowest score to report. Lower finds more, and more that is false."
+    ),
+    click.option("--min-size", type=float, metavar="PX", help="The height of the smallest object. Smaller is slower."),
+    click.option("--max-size", type=float, metavar="PX", help="The height of the largest object."),
+    click.option("--scale-step", type=float, help="The ratio between the sizes that are tried."),
+    click.option("--stride", type=int, metavar="PX", help="The step between windows."),
+    click.option(
+        "--overlap", type=float, help="Boxes are one object if more than this share of the smaller is covered."
+    ),
+    click.option("--refine/--no-refine", default=None, help="Apply the model's box regression and second stage."),
+    range_option,
+)
+output_options = _together(
+    click.option("-o", "--output", type=FILE, help="A .jsonl, .csv or COCO .json file.  [default: standard output]"),
+    click.option("--counts", type=FILE, help="A .csv file with the number of objects in each image."),
+    click.option("--draw", type=FOLDER, help="Save pictures and videos with the boxes here."),
+    click.option("--crops", type=FOLDER, help="Save what was found here."),
+    click.option("--coco-ids", type=FILE, help="COCO annotations, whose ids the COCO results use."),
+    overwrite_option,
+)
+dataset_options = _together(
+    click.option("--images", type=FOLDER, help="The images' folder, if it is in no usual place."),
+    click.option("--split", metavar="NAME", help="One of VOC's image sets or YOLO's subfolders.  [default: all]"),
+    click.option("--backgrounds", type=FOLDER, help="Photos without the object."),
+)
+
+
+def named_inputs(inputs: tuple[str, ...], listing: str | None) -> list[str]:
+    """The arguments and the lines of the list. `-` stands for the lines of standard input."""
+    if not inputs and listing is None:
+        raise click.UsageError("name some files, folders or patterns, or a list of them with --list")
+    names = []
+    for name in inputs:
+        names += parse_list(sys.stdin.buffer.read()) if name == "-" else [name]
+    if listing is not None:
+        names += parse_list(sys.stdin.buffer.read() if listing == "-" else Path(listing).read_bytes())
+    return names
+
+
+def check_new(overwrite: bool, *paths: Path | None) -> None:
+    """Before any long work, make sure that results can be written and will replace nothing unasked."""
+    for path in filter(None, paths):
+        if path.exists() and not overwrite:
+            raise FileExistsError(f"{path} exists: choose another name, or add --overwrite")
+        path.parent.mkdir(parents=True, exist_ok=True)
 
 
 @contextlib.contextmanager
@@ -25,13 +100,20 @@ def usage_errors() -> Iterator[None]:
         raise click.UsageError(str(error)) from error
 
 
-class _Size(click.ParamType):
+class _Pair(click.ParamType):
     name = "HEIGHTxWIDTH"
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[int, int]:
-        if not (sides := re.fullmatch(r"\s*([0-9]+)\s*(?:[x,\s]\s*([0-9]+)\s*)?", str(value), re.IGNORECASE)):
-            self.fail(f"{value!r} is no size: write 128x64, or 64 for a square", param, ctx)
-        return int(sides[1]), int(sides[2] or sides[1])
+    def __init__(self, kind: type, example: str) -> None:
+        self.kind, self.example = kind, example
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[Any, Any]:
+        try:
+            first, *rest = map(self.kind, re.split(r"\s*[xX,]\s*|\s+", str(value).strip()))
+            [second] = rest or [first]
+        except ValueError:
+            self.fail(f"{value!r} is not one number or two: write {self.example}", param, ctx)
+        return first, second
 
 
-SIZE = _Size()
+SIZE = _Pair(int, "128x64, or 64 for a square")
+SHARES = _Pair(float, "0.2, or 0.2x0.3")

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from gpuhog import plots
-from gpuhog.backends import Array, Job, check_device, choose, usable_threads
+from gpuhog.backends import Array, Job, check_device, choose
 from gpuhog.boxes import sides
 from gpuhog.detection import model_file
 from gpuhog.detection.estimators import Estimator
@@ -20,7 +20,7 @@ from gpuhog.detection.search import Detections, Search
 from gpuhog.detection.settings import Settings
 from gpuhog.features import HOG
 from gpuhog.features.pixels import ValueRange
-from gpuhog.streaming import batches
+from gpuhog.streaming import Crew, pipeline
 
 
 class Detector:
@@ -169,7 +169,7 @@ class Detector:
         value_range: ValueRange | None = None,
         **settings: Any,
     ) -> Iterator[Detections]:
-        """`detect` for each image, of any sizes, in order. It reads ahead only to fill a batch, 32 images at most."""
+        """`detect` for each image, of any sizes, in order. It reads ahead by two batches a thread."""
         model = self.replace(value_range=value_range, threshold=threshold, min_size=min_size, **settings).model
         return self._stream(model, iter(images))
 
@@ -177,20 +177,17 @@ class Detector:
         """The steps of `detect` apart, for images in main memory. A small job does not start a GPU unless told to."""
         return Search(self.model, choose(self.device, self.threads, small_job=small_job))
 
-    def searches(self, images: int) -> tuple[int, Search]:
-        """How many of so many images to work on at once, and a search that takes one thread's share of the cores."""
-        workers = max(min(usable_threads(self.threads), images), 1)
-        return workers, Search(self.model, choose(self.device, usable_threads(self.threads) // workers))
+    def crew(self, array: Array = None, small_job: bool = False) -> Crew:
+        return Crew.of(self.device, self.threads, array, small_job)
 
     def _one_or_all(self, rows: Any) -> Any:
         return rows[0] if len(rows) == 1 else rows
 
     def _stream(self, model: Model, images: Iterator[Array]) -> Iterator[Detections]:
         for first in images:  # runs once at most: the first image tells where they all live
-            search = Search(model, choose(self.device, self.threads, first))
-            jobs = map(search.snapshot, chain([first], images))
-            for batch in batches(jobs, Job.area, search.backend.batch_pixels):
-                yield from search.run(batch)
+            crew = self.crew(first)
+            jobs = map(Search(model, crew.backends[0]).snapshot, chain([first], images))
+            yield from pipeline(lambda batch, backend: Search(model, backend).run(batch), jobs, Job.area, crew)
 
     def __repr__(self) -> str:
         return f"<Detector of {self.labels}, window {self.hog.window}, device {self.device!r}>"

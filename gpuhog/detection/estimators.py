@@ -70,7 +70,7 @@ class Estimator:
     def detect(self, job: Job, backend: Backend, threshold: float) -> Hits:
         """Features are made and scored in chunks. cuML's estimators get them on the GPU."""
         on_device = type(self.steps[0]).__module__.startswith("cuml")
-        image, parts = backend.snapshot(job.image)[None], []
+        image, parts = job.image[None], []
         for first, chunk in job.plan.chunks(max(CHUNK_VALUES // job.plan.lattice.descriptor.length, 1)):
             features = backend.describe(image, chunk)[0]
             scores = self.scores(features if on_device else backend.to_host(features))

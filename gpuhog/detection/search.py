@@ -51,10 +51,11 @@ class Search:
         """Check, convert and plan one image. Whatever is wrong with it is raised here."""
         return self.planned(self.model.hog.prepare(image, self.backend))
 
-    def planned(self, pixels: Array) -> Job:
+    def planned(self, pixels: Array, shrunk: float = 1.0) -> Job:
+        """For pixels that are `shrunk` already, sizes still refer to the original."""
         model, settings = self.model, self.model.settings
         size, padding = pixels.shape[:2], settings.padding or model.edge_padding(settings.stride)
-        scales = settings.scales(size, sides(model.boxes)[:, ::-1].tolist())
+        scales = settings.scales(size, sides(model.boxes)[:, ::-1].tolist(), shrunk)
         plan = plan_pyramid(model.hog.descriptor, size, settings.stride, padding, scales, smooth=settings.smooth)
         return Job(pixels, plan)
 
@@ -65,6 +66,7 @@ class Search:
             return Job(self.backend.snapshot(pixels), plan)
 
     def run(self, jobs: Sequence[Job]) -> list[Detections]:
+        jobs = [Job(self.backend.resident(image), plan) for image, plan in jobs]
         found = self.refined(jobs) if self.model.refiner and self.model.settings.refine else self.scan(jobs)
         return [self._detections(job, each) for job, each in zip(jobs, found, strict=True)]
 

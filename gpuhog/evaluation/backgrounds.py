@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from gpuhog.detection import Detections, Detector
+from gpuhog.backends import Backend, Job
+from gpuhog.detection import Detections, Detector, Search
 from gpuhog.detection.search import MARGIN
 from gpuhog.io.annotations import Example
 from gpuhog.io.annotations.example import entry
-from gpuhog.streaming import Progress, ordered_map
+from gpuhog.streaming import Progress, pipeline
 
 WANTED_RATE = 0.1
 """False boxes per megapixel: one in five 1080p frames."""
 
 _TAIL = 20
+_USUAL_PIXELS = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -30,17 +32,18 @@ def detect_all(
     detector: Detector, examples: Sequence[Example], step: str, progress: Progress
 ) -> Iterator[tuple[int, Detections]]:
     """Each image's area, and its hits down to the margin."""
-    low = detector.replace(threshold=min(MARGIN, detector.settings.threshold))
-    workers, search = low.searches(len(examples))
+    model = detector.replace(threshold=min(MARGIN, detector.settings.threshold)).model
 
-    def detect(example: Example) -> tuple[int, Detections]:
-        pixels = example.pixels()
-        with entry(example.image if example.is_file else "an image"):
-            job = search.prepare(pixels)
-        return job.area(), search.run([job])[0]
+    def work(some: list[Example], backend: Backend) -> list[tuple[int, Detections]]:
+        search, jobs = Search(model, backend), []
+        for example in some:
+            pixels = example.pixels()
+            with entry(example.image if example.is_file else "an image"):
+                jobs.append(search.prepare(pixels))
+        return list(zip(map(Job.area, jobs), search.run(jobs), strict=True))
 
     progress(step, 0, len(examples))
-    for done, result in enumerate(ordered_map(detect, examples, workers), 1):
+    for done, result in enumerate(pipeline(work, examples, lambda _: _USUAL_PIXELS, detector.crew()), 1):
         yield result
         progress(step, done, len(examples))
 

@@ -11,6 +11,7 @@ from PIL import Image
 
 from gpuhog import plots
 from gpuhog.backends import Array, Backend, choose, gpu_of, like
+from gpuhog.backends.host import HostBackend
 from gpuhog.errors import whole_number, whole_pair
 from gpuhog.features.pixels import ValueRange, checked_range, one_image, to_bytes, to_reals
 from gpuhog.geometry import DalalTriggs, Descriptor, Plan, Size, Skimage, plan_positions, plan_pyramid, window_grid
@@ -171,7 +172,9 @@ class HOG:
         size = max(CHUNK_VALUES // self.length, 1) if chunk is None else whole_number("chunk", chunk)
         backend = choose(device, threads, image, small_job=math.prod(np.shape(image)) < _SMALL_JOB)
         with backend.serving(image):
-            pixels = backend.snapshot(self.with_range(value_range).prepare(image, backend, channel_axis))
+            pixels = backend.resident(
+                backend.snapshot(self.with_range(value_range).prepare(image, backend, channel_axis))
+            )
         plan, _ = self._plan(pixels.shape[:2], stride, positions, padding)
 
         def describe(part: Plan) -> tuple[np.ndarray, Array]:
@@ -193,12 +196,16 @@ class HOG:
             features = backend.describe(pixels[None], plan_pyramid(whole, pixels.shape[:2], step))
             return plots.draw_features(backend.to_host(features)[0, 0], whole)
 
-    def prepare(self, image: Any, backend: Backend, channel_axis: int | None = -1) -> Array:
+    def prepare(self, image: Any, backend: Backend | HostBackend, channel_axis: int | None = -1) -> Array:
         """One image as a back end takes it."""
         if channel_axis not in (0, 2, -1, -3, None):
             raise ValueError(f"channel_axis must be -1 for HWC or 0 for CHW, not {channel_axis!r}")
         array = one_image(image, backend)
         return self._converted(_channels_last(array[None], channel_axis in (0, -3)), backend)[0]
+
+    def describe_prepared(self, crops: list[np.ndarray], backend: Backend) -> np.ndarray:
+        """The features of window-sized results of `prepare`."""
+        return HOG(self.descriptor)._describe_list(crops, False, backend)
 
     def with_range(self, value_range: ValueRange | None) -> "HOG":
         """The same descriptor for another range of pixel values, if one is given."""
@@ -215,7 +222,7 @@ class HOG:
             raise ValueError(f"the descriptor {variant!r} is unknown to this version of gpuhog")
         return getattr(cls, variant)(**parameters)
 
-    def _converted(self, images: Array, backend: Backend) -> Array:
+    def _converted(self, images: Array, backend: Backend | HostBackend) -> Array:
         if isinstance(self.descriptor, Skimage):
             return to_reals(images, self.grey, self.value_range, self.descriptor.transform_sqrt, backend)
         return to_bytes(images, self.grey, self.value_range)

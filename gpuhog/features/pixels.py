@@ -45,7 +45,9 @@ def one_image(image: Any, backend: Backend | HostBackend) -> Array:
     return array
 
 
-def to_reals(images: Array, grey: bool, value_range: ValueRange | None, root: bool, backend: Backend) -> Array:
+def to_reals(
+    images: Array, grey: bool, value_range: ValueRange | None, root: bool, backend: Backend | HostBackend
+) -> Array:
     """(image, height, width, channels) with its values as they are, in a type that scikit-image's kernels take."""
     _check_real(images)
     if not images.shape[3]:

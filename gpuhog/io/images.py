@@ -4,7 +4,7 @@ import io
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,9 +24,13 @@ class UnreadableImageError(ValueError):
     """The message says why, without naming the file."""
 
 
-class Frame(NamedTuple):
+class Page(NamedTuple):
     pixels: np.ndarray
     number: int | None  # from 0, in a file that has several
+
+
+def has_suffix(name: str) -> bool:
+    return _IMAGE_NAME.fullmatch(name) is not None
 
 
 def find(folder: str) -> Iterator[str]:
@@ -42,15 +46,23 @@ def find(folder: str) -> Iterator[str]:
         if entry.is_dir():
             if not Path(folder).resolve().is_relative_to(Path(entry).resolve()):  # a link back up would never end
                 yield from find(entry.path)
-        elif _IMAGE_NAME.fullmatch(entry.name):
+        elif has_suffix(entry.name):
             yield entry.path
 
 
-def read_frames(path: str) -> Iterator[Frame]:
+def read_frames(path: str) -> Iterator[Page]:
     """Each page or frame of a file, as (height, width[, channels]), without alpha."""
-    try:
+    with _named_faults(path):
         for pixels, number in _deep_tiff_frames(path) if _is_deep_tiff(path) else _pillow_frames(path):
-            yield Frame(pixels[..., :-1] if pixels.shape[2:] in ((2,), (4,)) else pixels, number)
+            yield Page(pixels[..., :-1] if pixels.shape[2:] in ((2,), (4,)) else pixels, number)
+
+
+@contextmanager
+def _named_faults(path: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise  # no fault of the file's
     except UnidentifiedImageError as error:
         empty = Path(path).stat().st_size == 0
         cause = (
@@ -80,12 +92,26 @@ def read(path: str | os.PathLike[str]) -> np.ndarray:
 def upright_size(path: str | os.PathLike[str]) -> tuple[int, int]:
     """(height, width), without decoding a JPEG."""
     with suppress(OSError, Image.DecompressionBombError), Image.open(path, formats=["JPEG"]) as image:
-        turned = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
-        return image.size if turned else image.size[::-1]
+        return turned_size(image)
     return read(path).shape[:2]
 
 
-def _pillow_frames(path: str) -> Iterator[Frame]:
+def turned_size(jpeg: Image.Image) -> tuple[int, int]:
+    return jpeg.size if _orientation(jpeg) in (5, 6, 7, 8) else jpeg.size[::-1]
+
+
+def read_reduced_jpeg(path: str, factor: int) -> np.ndarray:
+    """At about a half, a quarter or an eighth of its size, which skips most of the decoding."""
+    with _named_faults(path), Image.open(path) as image:
+        image.draft(None, (max(image.width // factor, 1), max(image.height // factor, 1)))
+        return _upright(np.asarray(image if image.mode in _PLAIN_MODES else image.convert("RGB")), _orientation(image))
+
+
+def _orientation(image: Image.Image) -> int:
+    return image.getexif().get(ExifTags.Base.Orientation, 1)
+
+
+def _pillow_frames(path: str) -> Iterator[Page]:
     with Image.open(path) as image:
         count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)  # a camera's extra pictures are previews
         for number in range(count):
@@ -95,8 +121,7 @@ def _pillow_frames(path: str) -> Iterator[Frame]:
             else:
                 pixels = np.asarray(image if image.mode in _PLAIN_MODES else image.convert("RGBA"))
             # Pillow turns a TIFF as it loads it, and then drops the tag.
-            orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-            yield Frame(_upright(pixels, orientation), number if count > 1 else None)
+            yield Page(_upright(pixels, _orientation(image)), number if count > 1 else None)
 
 
 def _deep_png(path: str, image: Image.Image) -> np.ndarray:
@@ -121,7 +146,7 @@ def _is_deep_tiff(path: str) -> bool:
         return page.bitspersample > (8 if several_channels else 32) or page.samplesperpixel == 2
 
 
-def _deep_tiff_frames(path: str) -> Iterator[Frame]:
+def _deep_tiff_frames(path: str) -> Iterator[Page]:
     import tifffile
 
     with tifffile.TiffFile(path) as tiff:
@@ -132,7 +157,7 @@ def _deep_tiff_frames(path: str) -> Iterator[Frame]:
             if page.photometric not in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB):
                 raise ValueError("a TIFF of this depth must be grey or RGB")
             pixels = np.moveaxis(page.asarray(), 0, -1) if page.axes.startswith("S") else page.asarray()
-            yield Frame(_upright(pixels, page.tags.valueof("Orientation", 1)), number if len(tiff.pages) > 1 else None)
+            yield Page(_upright(pixels, page.tags.valueof("Orientation", 1)), number if len(tiff.pages) > 1 else None)
 
 
 def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:

@@ -20,6 +20,7 @@ from gpuhog.io import images
 from gpuhog.io.annotations import UNLABELLED, Example, as_examples, as_images, find_label
 from gpuhog.streaming import Progress, ordered_map, silent
 from gpuhog.training.layout import choose_layout
+from gpuhog.training.polarity import with_polarity
 from gpuhog.training.refining import train_refiner
 from gpuhog.training.regression import BoxRegressor
 from gpuhog.training.templates import train_templates
@@ -96,6 +97,7 @@ def train(
     objects = sum(int(np.count_nonzero(~each.ignored)) for each in examples)
     log.info("%d objects in %d images; the window is %d high and %d wide.", objects, len(examples), *layout.hog.window)
 
+    shop = shop if hog else with_polarity(shop)
     first = train_templates(shop, c)
     if hardest is not None:
         _draw_hardest(shop, first.hardest, Path(hardest))
@@ -103,8 +105,11 @@ def train(
     model = train_refiner(shop, first, rescoring) if regression else first.model
     detector = Detector.of(model, device, threads).replace(overlap=0.65, prefer_larger=0.2)
     threshold = detector.settings.threshold
-    if held_out:  # these may be easier than the photos that the detector will meet, hence the floor
-        threshold = max(false_boxes(detector, held_out, shop.progress).suggested_threshold, min(threshold, -0.1))
+    if held_out:
+        # These may be easier than the photos that the detector will meet, and a few of them say little.
+        empty = false_boxes(detector, held_out, shop.progress)
+        highest = np.inf if empty.megapixels > 4 else max(threshold, 0.3)
+        threshold = min(max(empty.suggested_threshold, min(threshold, -0.1)), highest)
     return detector.replace(threshold=round(threshold, 2))
 
 
@@ -134,7 +139,7 @@ def _crops(crops: list[Any], margin: Any, labels: list[str]) -> list[Example]:
         raise ValueError(f"margin is the share of a crop on each side of the object, from 0 to below 0.5, not {margin}")
     if crops and len(labels) > 1:
         raise ValueError("the positives could have any of several labels: choose one with --label")
-    sizes = (images.upright_size(crop) if Example(crop).is_file else np.shape(crop)[:2] for crop in crops)
+    sizes = (np.array(images.upright_size(crop) if Example(crop).is_file else np.shape(crop)[:2]) for crop in crops)
     return [
         Example(crop, np.concatenate([(margins * size)[::-1], ((1 - margins) * size)[::-1]]), labels[0], crop=True)
         for crop, size in zip(crops, sizes, strict=True)

@@ -122,7 +122,9 @@ def _altered(
 def noisy(pixels: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """As a poor camera or a scanned print would show it: dull, dark and grainy."""
     values, darkest, brightest = pixels.astype(np.float32), float(pixels.min()), float(pixels.max())
-    grain = random.standard_normal((*pixels.shape[:2], 1), np.float32) * (brightest - darkest) * random.uniform(0.01, 0.07)
+    grain = (
+        random.standard_normal((*pixels.shape[:2], 1), np.float32) * (brightest - darkest) * random.uniform(0.01, 0.07)
+    )
     values = (darkest + (values - darkest + grain) * random.uniform(0.3, 1)).clip(darkest, brightest)
     return values.astype(pixels.dtype)
 

@@ -38,7 +38,7 @@ class Workshop:
             example = self.examples[number]
             image = example.pixels()
             with entry(example.image if example.is_file else f"image {number}"):
-                pixels = self.layout.hog.prepare(image, HostBackend())  # type: ignore[arg-type]
+                pixels = self.layout.hog.prepare(image, HostBackend())
             if pixels.size * len(self.examples) <= _FEW_VALUES:
                 self._decoded[number] = pixels
         return pixels
@@ -56,5 +56,5 @@ class Workshop:
             self.progress(step, done, len(numbers))
 
     def describe(self, descriptor: Descriptor, pixels: np.ndarray, regions: Boxes, for_svm: bool = False) -> Array:
-        source = self.backend.snapshot(pixels) if for_svm and self.on_device else pixels
+        source = self.backend.resident(pixels) if for_svm and self.on_device else pixels
         return self.backend.describe(source[None], plan_regions(descriptor, pixels.shape[:2], regions))[0]

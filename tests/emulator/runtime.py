@@ -21,6 +21,8 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         self.data = SimpleNamespace(ptr=memory.ctypes.data)
 
     def __getitem__(self, index):
+        if isinstance(index, np.ndarray | list):  # a copy
+            return self._apply(lambda memory: memory[index], (self,), {})
         return DeviceArray(self._memory[index], self._runtime)
 
     def __iter__(self):
@@ -33,7 +35,7 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         raise TypeError("a device array does not turn into a NumPy array by itself")
 
     def __dlpack_device__(self):
-        return 2, 0
+        return 2, self._runtime.number
 
     def reshape(self, *shape):
         return DeviceArray(np.reshape(self._memory, shape, copy=False), self._runtime)
@@ -78,28 +80,41 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
 class EmulatedRuntime:
     """`order` is 0 to run blocks, warps and lanes forward, 1 for backward, and more for a scrambled order."""
 
-    number = 0
-    name = "cuda:0 (emulator)"
     array_type = DeviceArray
 
-    def __init__(self, build="fused", order=2, capacity=1 << 32):
+    def __init__(self, build="fused", order=2, capacity=1 << 32, number=0, count=1):
+        self.number, self.count, self.name = number, count, f"cuda:{number} (emulator)"
         self.build, self.order, self.capacity = build, order, capacity
         self.used = self.peak = 0
         self.launches, self.downloads = [], 0
-        self._stream = []
+        self._streams, self._current = [[]], 0
         self._lock, self._depth = threading.RLock(), 0
 
     @contextlib.contextmanager
     def active(self, stream=None):
         with self._lock:
+            before, self._current = self._current, self._current if stream is None else stream
             self._depth += 1
             try:
                 yield
             finally:
                 self._depth -= 1
+                self._current = before
 
     def stream(self):
-        return 0
+        return self._current
+
+    def new_stream(self):
+        """Each has a queue of its own, which runs only when that stream is waited for."""
+        self._streams.append([])
+        return len(self._streams) - 1
+
+    @property
+    def _stream(self):
+        return self._streams[self._current]
+
+    def pinned(self, size):
+        return np.empty(size, np.uint8)
 
     def free_bytes(self):
         return self.capacity - self.used
@@ -111,15 +126,15 @@ class EmulatedRuntime:
             raise MemoryError(f"{size} bytes are wanted and {self.free_bytes()} are free")
         storage = bytearray(b"\xff" * size)  # NaN, or -1
         memory = np.frombuffer(storage, dtype)
-        weakref.finalize(memory, self._free, storage)
+        weakref.finalize(memory, self._free, storage, self._stream)
         self.used += size
         self.peak = max(self.peak, self.used)
         return DeviceArray(memory.reshape(shape), self)
 
-    def _free(self, storage):
+    def _free(self, storage, stream):
         """As in CuPy's pool, work already queued may still use freed memory, and later work may not."""
         self.used -= len(storage)
-        self._stream.append(lambda: np.frombuffer(storage, np.uint8).fill(255))
+        stream.append(lambda: np.frombuffer(storage, np.uint8).fill(255))
 
     def share(self, array):
         return array.__dlpack__()

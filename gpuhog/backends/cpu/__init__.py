@@ -19,7 +19,10 @@ class CpuBackend(HostBackend):
     def __init__(self, threads: int) -> None:
         self.pool = Pool(threads)
         self.name = f"cpu ({threads} thread{'s' if threads > 1 else ''})"
-        self.batch_pixels = (threads - 1) << 18
+
+    def among(self, workers: int) -> "CpuBackend":
+        """With its share of the threads, for one of so many callers."""
+        return CpuBackend(max(self.pool.threads // max(workers, 1), 1))
 
     def extremes(self, images: np.ndarray) -> tuple[float, float]:
         if images.size < _MANY_VALUES or not (images.flags.forc and images.flags.aligned):

@@ -1,19 +1,21 @@
 """The `cuda` back end: the host side of the kernels in kernels/."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gpuhog.backends.arrays import gpu_of, shareable, stream_of
 from gpuhog.backends.cuda.dalal_triggs import DalalTriggsEngine
-from gpuhog.backends.cuda.engine import Engine, Piece, Stack, on_device
+from gpuhog.backends.cuda.engine import Engine, Piece, Stack
 from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
 from gpuhog.backends.cuda.skimage import SkimageEngine
+from gpuhog.backends.cuda.uploads import Uploader
 from gpuhog.backends.protocol import Array, Hits, Job, Templates, float32_ceiling
 from gpuhog.errors import DeviceError
 from gpuhog.geometry import Lattice, Plan, Skimage
@@ -21,18 +23,32 @@ from gpuhog.geometry import Lattice, Plan, Skimage
 _MOST_BYTES = 2 << 30
 """More scratch memory gains nothing, and with this much every packed pixel has a 32-bit index."""
 
+_FEWEST_BYTES = 1 << 16
 _HIT_BYTES = 12
+
+Result = TypeVar("Result")
 
 
 class CudaBackend:
-    batch_pixels = 1 << 25  # sixteen 1080p frames
+    batch_images = 32
+    concurrency = 2  # one thread's kernels run while another prepares its batch
     dalal_triggs_engine = DalalTriggsEngine
     skimage_engine = SkimageEngine
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime, self.name = runtime, runtime.name
+        self._uploader, self._turns = Uploader(runtime), threading.Semaphore(self.concurrency)
+        self._most_bytes = _MOST_BYTES
         self._engine = lru_cache(maxsize=32)(self._new_engine)
         self._uploaded: Callable[..., tuple[DeviceArray, DeviceArray]] = lru_cache(maxsize=16)(self._upload)
+
+    @property
+    def batch_pixels(self) -> int:
+        """Eight 1080p frames, unless memory has run out of late."""
+        return self._most_bytes // 128
+
+    def among(self, workers: int) -> "CudaBackend":
+        return self
 
     def serving(self, array: Any) -> AbstractContextManager[Any]:
         return self.runtime.active(stream_of(array))
@@ -52,13 +68,44 @@ class CudaBackend:
         with self.runtime.active():
             return array if isinstance(array, np.ndarray) else self.runtime.download(array)
 
-    def snapshot(self, image: Array) -> DeviceArray:
+    def snapshot(self, image: Array) -> Array:
+        if isinstance(image, np.ndarray):
+            return image.copy()
         with self.runtime.active():
-            copy = on_device(self.runtime, image) if isinstance(image, np.ndarray) else image.copy()
+            copy = image.copy()
             self.runtime.wait()  # its batch may run on another stream
             return copy
 
+    def resident(self, image: Array) -> Array:
+        try:
+            return self._uploader.upload(image) if isinstance(image, np.ndarray) else image
+        except MemoryError:
+            return image  # it is then uploaded when its turn comes
+
     def describe(self, images: Array, plan: Plan) -> Array:
+        return self._within_memory(partial(self._describe, images, plan))
+
+    def detect(self, jobs: Sequence[Job], templates: Templates, threshold: float) -> list[Hits]:
+        return self._within_memory(partial(self._detect_all, jobs, templates, threshold))
+
+    def _within_memory(self, work: Callable[[], Result]) -> Result:
+        """Other programs can take memory that was free a moment ago. Work is then done again in smaller pieces."""
+        with self._turns:
+            while True:
+                try:
+                    result = work()
+                except MemoryError as error:
+                    if self._most_bytes <= _FEWEST_BYTES:
+                        self._most_bytes = _MOST_BYTES
+                        raise DeviceError(
+                            f'{self.name} is out of memory even for one image ({error}): free some, or use device="cpu"'
+                        ) from None
+                    self._most_bytes //= 4
+                else:
+                    self._most_bytes = min(self._most_bytes * 9 // 8, _MOST_BYTES)
+                    return result
+
+    def _describe(self, images: Array, plan: Plan) -> Array:
         runtime, length, to_host = self.runtime, plan.lattice.descriptor.length, isinstance(images, np.ndarray)
         with runtime.active():
             shape = (images.shape[0] * plan.window_count, length)
@@ -73,7 +120,7 @@ class CudaBackend:
                         runtime.download(target, rows)
         return features.reshape(images.shape[0], plan.window_count, length)
 
-    def detect(self, jobs: Sequence[Job], templates: Templates, threshold: float) -> list[Hits]:
+    def _detect_all(self, jobs: Sequence[Job], templates: Templates, threshold: float) -> list[Hits]:
         results, stacks = [Hits.joined([])] * len(jobs), [Stack(image[None], plan) for image, plan in jobs]
         kinds = defaultdict(list)
         for n, stack in enumerate(stacks):
@@ -122,7 +169,7 @@ class CudaBackend:
 
     def _budget(self) -> int:
         # A third, since one piece is still held while the next is made.
-        return min(self.runtime.free_bytes() // 3, _MOST_BYTES)
+        return min(self.runtime.free_bytes() // 3, self._most_bytes)
 
 
 def _kind(stack: Stack) -> tuple[Lattice, int, np.dtype, bool]:

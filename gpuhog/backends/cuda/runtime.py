@@ -20,6 +20,7 @@ class Runtime(Protocol):
     """One GPU. Work is queued in order on the calling thread's stream; only `wait` and `download` wait for it."""
 
     number: int
+    count: int  # of the machine's GPUs
     name: str
     array_type: type
 
@@ -28,6 +29,12 @@ class Runtime(Protocol):
 
     def stream(self) -> int:
         """The address of the stream in use."""
+
+    def new_stream(self) -> int:
+        """The address of a stream that waits for no other."""
+
+    def pinned(self, size: int) -> np.ndarray:
+        """Bytes of main memory that the GPU copies from while the host goes on."""
 
     def free_bytes(self) -> int: ...
 
@@ -68,7 +75,8 @@ class CupyRuntime:
             ) from error
         if number >= count:
             raise DeviceError(f"there is no cuda:{number}: this machine's GPUs are cuda:0 to cuda:{count - 1}")
-        self._cupy, self.number = cupy, number
+        self._cupy, self.number, self.count = cupy, number, count
+        self._streams: list[Any] = []
         self.name = f"cuda:{number} ({cupy.cuda.runtime.getDeviceProperties(number)['name'].decode()})"
         self.array_type: type = cupy.ndarray
 
@@ -85,6 +93,13 @@ class CupyRuntime:
 
     def stream(self) -> int:
         return self._cupy.cuda.get_current_stream().ptr
+
+    def new_stream(self) -> int:
+        self._streams.append(stream := self._cupy.cuda.Stream(non_blocking=True))
+        return stream.ptr
+
+    def pinned(self, size: int) -> np.ndarray:
+        return np.frombuffer(self._cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
 
     def free_bytes(self) -> int:
         return self._cupy.cuda.runtime.memGetInfo()[0] + self._cupy.get_default_memory_pool().free_bytes()

@@ -15,7 +15,6 @@ _BAND_PIXELS = 1 << 20
 
 class ReferenceBackend(HostBackend):
     name = "numpy"
-    batch_pixels = 0
 
     def describe(self, images: np.ndarray, plan: Plan) -> np.ndarray:
         features = np.empty((len(images), plan.window_count, plan.lattice.descriptor.length), np.float32)

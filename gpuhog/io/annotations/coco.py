@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from gpuhog.io.annotations.example import Example, Mark, check_box, checked_size, entry, example, is_set, locate
 
@@ -34,3 +35,11 @@ def read(path: Path, image_folder: Path | None) -> list[Example]:
                 ignored = is_set(annotation.get("iscrowd")) or is_set(annotation.get("ignore"))
                 marks.append((box, names.get(category, ""), ignored))
     return [example(file, marks) for file, _, marks in photos.values()]
+
+
+def read_ids(path: Path) -> tuple[list[tuple[str, Any]], dict[str, Any]]:
+    """The id of each file name, and of each category's name."""
+    with entry(path):
+        data = json.loads(path.read_bytes())
+        files = [(str(image["file_name"]), image["id"]) for image in data["images"]]
+        return files, {str(category["name"]): category["id"] for category in data["categories"]}

@@ -1,0 +1,116 @@
+"""Where a job's records go."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, TextIO
+
+from gpuhog.batch import results, tables
+from gpuhog.batch.files import Record
+from gpuhog.batch.inputs import Input
+from gpuhog.batch.pictures import Folder, illustrated, refuse_inputs
+from gpuhog.features.pixels import ValueRange
+
+JSON_LINES = (".jsonl", ".ndjson")
+
+
+@dataclass
+class Outputs:
+    """`output` is a .jsonl, .csv or COCO .json file. Records go to `stream` too, if there is one."""
+
+    output: Path | None = None
+    counts: Path | None = None
+    draw: Path | None = None
+    crops: Path | None = None
+    coco_ids: Path | None = None
+    overwrite: bool = False
+    stream: TextIO | None = None
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            if isinstance(value := getattr(self, each.name), str | os.PathLike):
+                setattr(self, each.name, Path(value))
+        if self.output and self.suffix not in (*JSON_LINES, ".csv", ".json"):
+            raise ValueError(f"{self.output} must end in .jsonl, .csv, or .json for COCO results")
+        if self.counts and self.counts.suffix.lower() != ".csv":
+            raise ValueError(f"counts are CSV: name the file {self.counts.stem}.csv")
+        if self.counts and self.output and self.counts.resolve() == self.output.resolve():
+            raise ValueError("the boxes and the counts need a file each")
+        if self.coco_ids and self.suffix != ".json":
+            raise ValueError("--coco-ids is for COCO results: name the output .json")
+
+    @property
+    def suffix(self) -> str:
+        return self.output.suffix.lower() if self.output else ""
+
+    @contextmanager
+    def opened(
+        self, inputs: Sequence[Input], protected: Sequence[Path], note: dict[str, Any], kept_bytes: int | None = None
+    ) -> Iterator["Sink"]:
+        """Everything is checked before any file changes. With `kept_bytes`, earlier JSON Lines are continued."""
+        files, resuming = [path for path in (self.output, self.counts) if path], kept_bytes is not None
+        refuse_inputs(files, [*inputs, *(Input(str(path), None) for path in [*protected, self.coco_ids] if path)])
+        replace = self.overwrite or (resuming and self._began())
+        for path in files:
+            if path.exists() and not replace and not (resuming and path == self.output and not path.stat().st_size):
+                hint = " or --resume" if path.suffix.lower() in JSON_LINES else ""
+                raise FileExistsError(f"{path} exists: choose another name, or add --overwrite{hint}")
+        draw, crops = (Folder(path, inputs, replace) if path else None for path in (self.draw, self.crops))
+        labels = note.get("labels", [])
+        ids = self.suffix == ".json" and tables.CocoIds([each.source for each in inputs], labels, self.coco_ids)
+
+        for folder in [*(path.parent for path in files), self.draw, self.crops]:
+            if folder:
+                folder.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as stack:
+            writers: list[tables.Write] = []
+            if self.output and self.suffix in JSON_LINES:
+                file = stack.enter_context(self.output.open("a", encoding="utf-8", newline="\n"))
+                file.truncate(kept_bytes or 0)  # first, so that old records never get a new note
+                if "model" in note:
+                    results.write_note(self.output, note)
+                else:
+                    results.note_path(self.output).unlink(missing_ok=True)
+                writers.append(_json_lines(file))
+            elif self.output:
+                table = tables.coco_results(self.output, ids) if ids else tables.boxes_csv(self.output)
+                writers.append(stack.enter_context(table))
+            if self.counts:
+                writers.append(stack.enter_context(tables.counts_csv(self.counts)))
+                for _, record in results.read_records(self.output) if self.output and resuming else []:
+                    writers[-1](record)
+            if self.stream:
+                writers.append(_json_lines(self.stream))
+            yield Sink(writers, draw, crops, note.get("frame_step", 1))
+
+    def _began(self) -> bool:
+        """Whether an earlier run got as far as opening its files, which are then this job's own."""
+        return self.output is not None and self.output.exists() and results.note_path(self.output).exists()
+
+
+@dataclass(frozen=True)
+class Sink:
+    writers: list[tables.Write]
+    draw: Folder | None
+    crops: Folder | None
+    frame_step: int
+
+    def written(self, records: Iterable[Record], value_range: ValueRange | None, threads: int) -> Iterator[Record]:
+        """Each record once it is written. Its pictures come first, so that a resumed job lacks none."""
+        if self.draw or self.crops:
+            records = illustrated(records, self.draw, self.crops, self.frame_step, value_range, threads)
+        for record in records:
+            for write in self.writers:
+                write(record)
+            yield record
+
+
+def _json_lines(file: TextIO) -> tables.Write:
+    def write(record: Record) -> None:
+        file.write(json.dumps(record) + "\n")
+        file.flush()
+
+    return write

@@ -1,0 +1,76 @@
+"""`gpuhog evaluate`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gpuhog import charts, evaluation
+from gpuhog.cli import options
+from gpuhog.cli.progress import Bars
+from gpuhog.detection import Detector
+from gpuhog.evaluation.backgrounds import WANTED_RATE
+from gpuhog.io.annotations import read_annotations
+
+_COLUMNS = {
+    "AP": "ap",
+    "AP50": "ap50",
+    "AP75": "ap75",
+    "miss rate": "log_average_miss_rate",
+    "precision": "precision",
+    "recall": "recall",
+    "IoU": "iou",
+}
+
+
+@click.command()
+@click.argument("annotations", type=click.Path(path_type=Path))
+@click.option("--label", metavar="NAME", help="The boxes to compare with.  [default: those of the model's labels]")
+@options.dataset_options
+@options.detector_options
+@click.option("--plot", type=options.FILE, help="Save a picture of precision against recall.")
+@options.json_option
+@options.overwrite_option
+@options.device_options
+def evaluate(
+    annotations: Path,
+    model: str,
+    label: str | None,
+    images: Path | None,
+    split: str | None,
+    backgrounds: Path | None,
+    plot: Path | None,
+    as_json: bool,
+    overwrite: bool,
+    **settings: Any,
+) -> None:
+    """Measure a model against ANNOTATIONS: COCO .json, dlib .xml, or a VOC or YOLO folder."""
+    detector = Detector.load(model)
+    with options.usage_errors():
+        detector = detector.replace(**settings)
+    options.check_new(overwrite, plot)
+    if plot:
+        charts.require()
+    with Bars() as bars:
+        examples = read_annotations(annotations, images, split)
+        result = evaluation.evaluate(examples, detector, label=label, backgrounds=backgrounds, progress=bars)
+    click.echo(json.dumps(result.to_dict()) if as_json else _table(result))
+    if plot:
+        result.plot(plot)
+
+
+def _table(result: evaluation.Evaluation) -> str:
+    rows = [*result.labels.items(), *([("mean", result)] if len(result.labels) > 1 else [])]
+    width = max(len(name) for name, _ in rows)
+    lines = [f"{'':{width}}{'objects':>10}" + "".join(f"{title:>11}" for title in _COLUMNS)]
+    for name, figures in rows:
+        values = "".join(f"{getattr(figures, field):11.3f}" for field in _COLUMNS.values())
+        lines.append(f"{name:{width}}{figures.objects:10}{values}")
+    lines.append(f"{result.images} images. Precision, recall and IoU are at the threshold, {result.threshold:g}.")
+    if empty := result.backgrounds:
+        lines.append(
+            f"{empty.per_megapixel:.2f} false boxes per megapixel in {empty.megapixels:.1f} megapixels of backgrounds. "
+            f"For {WANTED_RATE:g}, use --threshold {empty.suggested_threshold:g}."
+        )
+    return "\n".join(lines)

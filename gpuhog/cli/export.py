@@ -1,0 +1,20 @@
+"""`gpuhog export`."""
+
+from pathlib import Path
+
+import click
+
+from gpuhog.cli import options
+from gpuhog.detection import Detector
+
+
+@click.command()
+@click.argument("model")
+@click.option("-o", "--output", required=True, type=options.FILE, help="An .xml, .yml or .json file.")
+@options.overwrite_option
+def export(model: str, output: Path, overwrite: bool) -> None:
+    """Write a model of one template as a file for cv2.HOGDescriptor, and say what that leaves out."""
+    detector = Detector.load(model)
+    options.check_new(overwrite, output)
+    left_out = detector.export_opencv(output)
+    click.echo(f"Saved {output}. It leaves out:\n" + "\n".join(f"  {part}" for part in left_out), err=True)

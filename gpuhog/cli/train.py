@@ -1,0 +1,81 @@
+"""`gpuhog train`."""
+
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gpuhog import training
+from gpuhog.backends import check_device
+from gpuhog.batch.inputs import Input
+from gpuhog.batch.pictures import refuse_inputs
+from gpuhog.cli import options
+from gpuhog.cli.progress import Bars
+from gpuhog.features import HOG
+from gpuhog.io import opencv_file
+from gpuhog.io.annotations import as_images, read_annotations
+
+
+@click.command()
+@click.argument("annotations", required=False, type=click.Path(path_type=Path))
+@click.option("-o", "--output", required=True, type=options.FILE, help="The model file, such as model.safetensors.")
+@click.option("--label", multiple=True, metavar="NAME", help="A label to learn; may be repeated.  [default: all]")
+@click.option("--positives", type=options.FOLDER, help="Crops of one object each.")
+@click.option("--margin", type=options.SHARES, default="0", help="The share of a crop on each side of its object.")
+@options.dataset_options
+@click.option("--window", type=options.SIZE, help="The window's size.  [default: from the boxes]")
+@click.option("--cell", type=int, default=8, show_default=True, metavar="PX", help="The side of a cell, with --window.")
+@click.option("--shapes", type=click.IntRange(min=1), default=1, help="Templates for boxes of different shapes.")
+@click.option("--tilts", default="0", metavar="DEGREES", help="A template for each tilt, such as -20,0,20.")
+@click.option("--mirror", type=click.Choice(["yes", "no", "separate"]), default="yes", help="Learn mirror images too.")
+@click.option("-C", "c", type=float, help="The SVM's C.  [default: by cross-validation]")
+@click.option("--memory", type=float, default=2.0, show_default=True, metavar="GB", help="The memory budget.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
+@click.option("--hardest", type=options.FILE, help="Save a picture of the hardest negatives.")
+@options.overwrite_option
+@options.device_options
+def train(
+    annotations: Path | None,
+    output: Path,
+    images: Path | None,
+    split: str | None,
+    window: tuple[int, int] | None,
+    cell: int,
+    tilts: str,
+    mirror: str,
+    c: float | None,
+    overwrite: bool,
+    **rest: Any,
+) -> None:
+    """Train a detector on ANNOTATIONS (COCO .json, dlib .xml, a VOC or YOLO folder), or on crops and backgrounds."""
+    with options.usage_errors():
+        check_device(rest["device"], rest["threads"])
+        if annotations is None and not (rest["positives"] and rest["backgrounds"]):
+            raise ValueError("give ANNOTATIONS, or both --positives and --backgrounds")
+        if opencv_file.has_suffix(output):
+            raise ValueError(f"name the model {output.stem}.safetensors; `gpuhog export` makes OpenCV's file from it")
+        rest |= {"hog": HOG.dalal_triggs(window, cell=cell) if window else None, "C": c}
+        rest |= {"tilts": [float(word) for word in re.split(r"[,\s]+", tilts.strip())]}
+        rest |= {"mirror": {"yes": True, "no": False}.get(mirror, mirror)}
+    options.check_new(overwrite, output, rest["hardest"])
+    examples = read_annotations(annotations, images, split) if annotations else []
+    read = [
+        annotations,
+        *(each.image for each in examples),
+        *as_images(rest["positives"]),
+        *as_images(rest["backgrounds"]),
+    ]
+    refuse_inputs([path for path in (output, rest["hardest"]) if path], [Input(str(each), None) for each in read])
+
+    logging.getLogger(training.__name__).setLevel(logging.INFO)
+    with Bars(announce=True) as bars:
+        detector = training.train(examples, progress=bars, **rest)
+    detector.save(output)
+    settings = detector.settings
+    click.echo(
+        f"Saved {output}: it finds {', '.join(detector.labels)} from {settings.min_size:g} pixels high, "
+        f"at a threshold of {settings.threshold:g}.",
+        err=True,
+    )

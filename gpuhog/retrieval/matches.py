@@ -1,0 +1,74 @@
+"""The answer to one query."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from gpuhog import plots
+from gpuhog.features.pixels import displayable
+from gpuhog.io import images
+from gpuhog.io.frames import open_frames
+from gpuhog.retrieval.collection import Entry
+
+MOST_TILES = 600
+_COLUMNS = 11
+
+
+@dataclass(frozen=True, eq=False)
+class Matches:
+    """Best first: the images' numbers in the index, their distances from the query, and where they are from."""
+
+    indices: np.ndarray
+    distances: np.ndarray
+    entries: list[Entry]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @property
+    def sources(self) -> list[str]:
+        return [entry["source"] for entry in self.entries]
+
+    def to_list(self) -> list[dict[str, Any]]:
+        return [
+            {name: value for name, value in entry.items() if name != "path"} | {"distance": distance}
+            for entry, distance in zip(self.entries, self.distances.tolist(), strict=True)
+        ]
+
+    def draw(self, query: Any) -> Image.Image:
+        """A contact sheet with the query, a file or an array, first."""
+        return contact_sheet([(query, self)])
+
+
+def name_of(entry: Entry) -> str:
+    """On one line, and printable."""
+    source = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in entry["source"])
+    return source + (f" frame {entry['frame']}" if "frame" in entry else "")
+
+
+def contact_sheet(results: Sequence[tuple[Any, Matches]]) -> Image.Image:
+    """Each query starts a row. It shows MOST_TILES pictures at most."""
+    columns, tiles = min(max(len(found) for _, found in results) + 1, _COLUMNS), list[Any]()
+    for query, found in results[: MOST_TILES // columns]:
+        is_file = isinstance(query, str | os.PathLike)
+        name = name_of({"source": os.fspath(query)}) if is_file else ""
+        tiles.append((plots.thumbnail(displayable(images.read(query) if is_file else query)), f"query\n{name}"))
+        shown = max(MOST_TILES // len(results), columns) - 1
+        for entry, distance in zip(found.entries[:shown], found.distances, strict=False):
+            tiles.append((_thumbnail(entry), f"{distance:.3g}\n{name_of(entry)}"))
+        tiles += [None] * (-len(tiles) % columns)
+    return plots.contact_sheet(tiles, columns)
+
+
+def _thumbnail(entry: Entry) -> Image.Image:
+    """Grey for an image that came as an array, or is gone."""
+    for path in (entry["path"], entry["source"]) if "path" in entry else ():
+        try:
+            return plots.thumbnail(displayable(next(open_frames(path, start=entry.get("frame", 0))).decode()))
+        except (ValueError, StopIteration):
+            continue
+    return plots.thumbnail(np.full((1, 1, 1), 200, np.uint8))

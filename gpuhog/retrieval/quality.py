@@ -1,0 +1,63 @@
+"""How well an index finds the other images of a class."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuhog.backends.distances import all_distances
+from gpuhog.retrieval import diffusion
+from gpuhog.retrieval.collection import Collection
+
+MOST_QUERIES = 1000
+_DISTANCES_AT_ONCE = 1 << 23
+_THRESHOLDS = 2000
+
+
+@dataclass(frozen=True)
+class Quality:
+    """Precision and recall are over all pairs within `threshold`. The suggested one has the best F1."""
+
+    mean_ap: float
+    threshold: float
+    precision: float
+    recall: float
+    suggested_threshold: float
+    queries: int
+    classes: int
+
+
+def measure(
+    collection: Collection, classes: np.ndarray, threshold: float | None, rerank: bool, progress: Callable
+) -> Quality:
+    """Each image that shares its class is a query against the rest; in a large collection, a sample of them."""
+    _, classes, sizes = np.unique(classes, return_inverse=True, return_counts=True)
+    queries = np.flatnonzero(sizes[classes] > 1)
+    if len(sizes) < 2 or not len(queries):
+        raise ValueError("measuring needs a folder for each class: two at least, and one with several images")
+    queries = np.sort(np.random.default_rng(0).permutation(queries)[:MOST_QUERIES])
+    longest = max(float(np.linalg.norm(chunk, axis=1).max()) for chunk in collection.chunks())
+    limits = np.unique(
+        [float(f"{limit:.3g}") for limit in np.linspace(0, 2.01 * longest, _THRESHOLDS)] + [threshold or 0]
+    )
+    right, returned, precisions = np.zeros(len(limits)), np.zeros(len(limits)), []
+    for some in np.array_split(queries, min(-(-len(queries) * len(classes) // _DISTANCES_AT_ONCE), len(queries))):
+        vectors = collection.take(some)
+        table = np.hstack([all_distances(vectors, chunk) for chunk in collection.chunks()])
+        for query, vector, distances in zip(some, vectors, table, strict=True):
+            order = np.argsort(distances, kind="stable")
+            order = order[order != query]
+            returned += np.searchsorted(distances[order], limits, side="right")
+            right += np.searchsorted(distances[order][classes[order] == classes[query]], limits, side="right")
+            if rerank:
+                head = order[: diffusion.CANDIDATES]
+                head[:] = head[diffusion.reranked(vector, collection.take(head))]
+            ranks = np.flatnonzero(classes[order] == classes[query]) + 1
+            precisions.append(np.mean(np.arange(1, len(ranks) + 1) / ranks))
+            progress("queries", len(precisions), len(queries))
+    relevant = (sizes[classes[queries]] - 1).sum()
+    best = int(np.argmax(right / (returned + relevant)))
+    chosen = best if threshold is None else int(np.searchsorted(limits, threshold))
+    precision, recall = float(right[chosen] / max(returned[chosen], 1)), float(right[chosen] / relevant)
+    mean_ap = float(np.mean(precisions))
+    return Quality(mean_ap, float(limits[chosen]), precision, recall, float(limits[best]), len(queries), len(sizes))
