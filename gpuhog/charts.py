@@ -31,6 +31,29 @@ def precision_recall(curves: Mapping[str, tuple[np.ndarray, np.ndarray, tuple[fl
     return _picture(figure)
 
 
+def ratios(cases: Mapping[str, Mapping[str, float]], title: str) -> Image.Image:
+    """A bar for each contender in each case, on a scale of logarithms."""
+    rows = sum(len(bars) + 1 for bars in cases.values())
+    figure = require().Figure(figsize=(9, 0.9 + 0.21 * rows), layout="constrained")
+    axes, y, places, names = figure.subplots(), 0, [], []
+    for case, bars in cases.items():
+        axes.text(0.005, y, case, weight="bold", va="center", size="small", transform=axes.get_yaxis_transform())
+        for name, ratio in bars.items():
+            y += 1
+            colour = "#76b900" if "cuda" in name else "#1f6fb4" if name.startswith("gpuhog") else "#999999"
+            axes.bar_label(axes.barh(y, ratio, color=colour), [f"{ratio:.3g}"], padding=3, size="small")
+            places.append(y)
+            names.append(name)
+        y += 1
+    values = [ratio for bars in cases.values() for ratio in bars.values()]
+    axes.set(xscale="log", xlim=(min(values) / 2, max(values) * 2), ylim=(y - 0.4, -0.7))
+    axes.set_xlabel("Speed, as a multiple of the first in each group")
+    axes.set_title(title, size="medium", parse_math=False)
+    axes.set_yticks(places, names, size="small")
+    axes.xaxis.set_major_formatter("{x:g}")
+    return _picture(figure)
+
+
 def _picture(figure: Any) -> Image.Image:
     canvas = optional("matplotlib.backends.backend_agg", "charts").FigureCanvasAgg(figure)
     canvas.draw()

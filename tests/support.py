@@ -1,13 +1,16 @@
 """Images, models and comparisons for the tests."""
 
+import json
 from functools import cache
 
 import numpy as np
 import skimage.data
 import skimage.feature
+from click.testing import CliRunner
 from PIL import Image, ImageDraw
 
-from gpuhog import HOG, Detector
+from gpuhog import HOG, Detector, Example
+from gpuhog.cli import main
 
 
 @cache
@@ -79,3 +82,49 @@ def assert_same_detections(actual, expected, tolerance=0.0):
 def iou(a, b):
     shared = np.prod(np.clip(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0, None))
     return shared / (np.prod(np.subtract(a[2:], a[:2])) + np.prod(np.subtract(b[2:], b[:2])) - shared)
+
+
+def run_cli(*arguments, status=0, **options):
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, **options)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def shapes_scene(seed, kinds=("ring",), count=2, size=(120, 160), heights=(30, 50)):
+    """Clutter, and in it an `Example`'s bright shapes: "ring", "cross" or the lopsided "flag"."""
+    random = np.random.default_rng(seed)
+    picture = Image.fromarray(noise(size, seed) // 16 + 60)
+    draw, boxes, labels = ImageDraw.Draw(picture), [], []
+    for _ in range(8):
+        draw.line(random.uniform(0, max(size), 4).tolist(), int(random.integers(0, 160)), 2)
+    for n in range(count):
+        side, kind = random.integers(*heights), kinds[(seed + n) % len(kinds)]
+        x, y = n * size[1] // count + random.integers(size[1] // count - side), random.integers(size[0] - side)
+        box, width = (x, y, x + side, y + side), max(side // 8, 2)
+        if kind == "ring":
+            draw.ellipse(box, outline=240, width=width)
+        elif kind == "cross":
+            draw.line(box, 240, width)
+            draw.line((x + side, y, x, y + side), 240, width)
+        else:
+            draw.polygon(
+                (x, y, x + side, y + side // 4, x + width, y + side // 2, x + width, y + side, x, y + side), 240
+            )
+        boxes.append(box)
+        labels.append(kind)
+    return Example(np.asarray(picture), boxes, labels)
+
+
+def write_video(path, frames, rate=10, codec="mpeg4", **options):
+    import av
+
+    with av.open(str(path), "w", options=options) as container:
+        stream = container.add_stream(codec, rate, bit_rate=2_000_000)
+        stream.height, stream.width = frames[0].shape[:2]
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
+        container.mux(stream.encode())

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from gpuhog import HOG
 from gpuhog.backends import Job, Templates, choose
-from gpuhog.geometry import plan_pyramid
+from gpuhog.geometry import plan_pyramid, plan_regions
 from tests.support import assert_close, assert_same_detections, noise, photo, random_detector, random_weights
 
 
@@ -48,12 +48,17 @@ def searches(draw):
 
 def assert_equals_reference(device, image, plan):
     length = plan.lattice.descriptor.length
-    template, tuned, reference = Templates(random_weights(length), 0.5), choose(device, 2), choose("numpy", 1)
+    template, tuned, reference = (
+        Templates.checked([random_weights(length, n) for n in range(5)], np.arange(5), length),
+        choose(device, 2),
+        choose("numpy", 1),
+    )
     hits, expected = (each.detect([Job(image, plan)], template, -np.inf)[0] for each in (tuned, reference))
-    assert_close(hits.windows, np.arange(plan.window_count), 0)
+    assert_close(hits.windows, np.arange(plan.window_count).repeat(5), 0)
+    assert_close(hits.templates, np.tile(np.arange(5), plan.window_count), 0)
     assert_close(hits.scores, expected.scores, 1e-3)
     if plan.window_count * length > 3e6:
-        plan = plan.only(hits.windows[:: plan.window_count // 20 + 1])
+        plan = plan.only(np.arange(0, plan.window_count, plan.window_count // 20 + 1))
     assert_close(tuned.describe(image[None], plan), reference.describe(image[None], plan), 1e-4)
 
 
@@ -168,3 +173,20 @@ def test_processors_without_avx512_and_indices_in_bounds(tmp_path):
     environment = {"NUMBA_CPU_NAME": "generic", "NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
     tests = [__file__, "-q", "-p", "no:cacheprovider", "-k", "on_the_cpu or (break_opencv and cpu)"]
     subprocess.run([sys.executable, "-m", "pytest", *tests], env=os.environ | environment, check=True)
+
+
+@pytest.mark.parametrize(
+    "hog",
+    [HOG.dalal_triggs((40, 24)), HOG.dalal_triggs((20, 76), cell=4, bins=18, signed=True), HOG.skimage(26)],
+    ids=range(3),
+)
+def test_regions_of_any_size_and_place(tuned_device, hog):
+    corners = np.random.default_rng(0).uniform(-60, 220, (11, 4))
+    assert_equals_reference(tuned_device, photo(), plan_regions(hog.descriptor, photo().shape[:2], corners))
+
+
+def test_a_region_of_the_windows_size_is_that_window():
+    hog, image, reference = HOG.dalal_triggs((32, 24)), photo("camera")[..., None], choose("numpy", 1)
+    plan = plan_regions(hog.descriptor, image.shape[:2], np.array([[-5.0, 9, 19, 41], [150, 0, 126, 32]]))
+    expected = [hog.windows(image, positions=[(9, -5)], padding=8), hog.windows(image[:, ::-1], positions=[(0, 0)])]
+    assert_close(reference.describe(image[None], plan)[0], np.vstack(expected), 1e-5)

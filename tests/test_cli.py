@@ -9,14 +9,13 @@ import numpy as np
 import pytest
 import skimage.color
 import skimage.feature
-from click.testing import CliRunner
 from PIL import Image
 
 from gpuhog import HOG, Detector
 from gpuhog.backends.cpu import CpuBackend
-from gpuhog.cli import main
 from tests.conftest import has_gpu
-from tests.support import assert_close, street
+from tests.support import assert_close, json_lines, street
+from tests.support import run_cli as run
 
 
 @pytest.fixture(autouse=True)
@@ -27,14 +26,8 @@ def folder(tmp_path, monkeypatch):
         Image.fromarray(street(people)).save(name)
 
 
-def run(*arguments, status=0):
-    result = CliRunner().invoke(main, arguments, catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
-
-
 def records(*arguments, status=0):
-    return [json.loads(line) for line in run("detect", *arguments, status=status).stdout.splitlines()]
+    return json_lines(run("detect", *arguments, status=status).stdout)
 
 
 def test_records_equal_the_librarys_detections(device):
@@ -114,7 +107,8 @@ def test_failures_are_one_line():
 
 
 def test_demo():
-    assert "skimage.data.astronaut" in run("demo").stdout
+    assert "skimage.data.astronaut" in (report := run("demo").stdout)
+    assert report.count("face at x") == 1
     assert Image.open("gpuhog-demo.png").size == (512, 512)
     report = run("demo", "a/one.png", "--device", "cpu", "--threads", "1").stdout
     assert all(part in report for part in ("cpu (1 thread)", " ms ", "person at x", "gpuhog-demo-2.png"))
@@ -169,7 +163,9 @@ def python(code):
 
 def test_help_loads_no_heavy_library():
     code = "import sys, gpuhog.cli; gpuhog.cli.main(['--help'], standalone_mode=False); print(*sys.modules)"
-    assert not {"numba", "cupy", "sklearn", "scipy"} & set(python(code).stdout.split())
+    assert not {"numba", "cupy", "sklearn", "scipy", "torch", "av", "distributed", "matplotlib"} & set(
+        python(code).stdout.split()
+    )
 
 
 def test_without_numba_it_is_slow_but_works():

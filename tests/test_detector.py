@@ -6,11 +6,21 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import skimage.data
+from PIL import Image
 from sklearn.svm import LinearSVC
 
-from benchmarks.accuracy import measure
-from gpuhog import HOG, Detector
-from tests.support import assert_close, assert_same_detections, iou, noise, photo, random_detector, street
+from gpuhog import HOG, Detector, evaluate
+from tests.support import (
+    assert_close,
+    assert_same_detections,
+    iou,
+    noise,
+    photo,
+    random_detector,
+    random_weights,
+    street,
+)
 
 
 def figure_box(x, y, height):
@@ -47,8 +57,8 @@ def test_the_range_of_sizes(person):
     assert len(person.detect(image, min_size=40)) == 2
 
 
-def test_levels_outside_the_range_are_never_made(person):
-    plan = person.replace(min_size=192, max_size=384, scale_step=2).search().prepare(noise((800, 600))).plan
+def test_levels_outside_the_range_are_never_made():
+    plan = random_detector(min_size=256, max_size=512, scale_step=2).search().prepare(noise((800, 600))).plan
     assert plan.level_sizes.tolist() == [[400, 300], [200, 150]]
 
 
@@ -148,7 +158,7 @@ def test_pickling(person):
 
 def test_detect_many_is_lazy(person):
     counter = itertools.count()
-    results = person.detect_many(noise((40, 40)) for _ in counter)
+    results = person.replace(threads=2).detect_many(noise((40, 40)) for _ in counter)
     assert len(list(itertools.islice(results, 3))) == 3
     assert next(counter) <= 32
     assert list(person.detect_many([])) == []
@@ -173,5 +183,54 @@ def test_results_before_a_bad_image_are_not_lost(person):
         next(results)
 
 
-def test_accuracy_on_the_street_scenes(data, person):
-    assert measure(data / "people/scenes/annotations.json", person)["ap50"] >= 0.73
+def test_several_templates_equal_each_alone(device):
+    hog, image = HOG.dalal_triggs(32), photo(size=(70, 80))
+    weights, boxes = [random_weights(hog.length, n) for n in range(3)], [(0, 0, 32, 32), (8, 0, 24, 32), (4, 0, 28, 32)]
+    options = {"device": device, "scale_step": 1.5, "threshold": -0.1}
+    found = Detector(hog, weights, [0, 0.1, -0.1], box=boxes, label=list("abc"), padding=8, **options).detect(image)
+    for label, row, bias, box in zip("abc", weights, [0, 0.1, -0.1], boxes, strict=True):
+        alone = Detector(hog, row, bias, box=box, padding=8, **options).detect(image)
+        own = np.array(found.labels) == label
+        assert len(alone) > 1
+        assert_close(found.xyxy[own], alone.xyxy, 0)
+        assert_close(found.scores[own], alone.scores, 0)
+    assert np.all(np.diff(found.scores) <= 0)
+
+
+@pytest.mark.parametrize("name", ["person", "face"])
+def test_the_second_stage_agrees_with_the_reference(tuned_device, name):
+    image = (
+        street(size=(200, 180), people=[(90, 20, 150)])
+        if name == "person"
+        else skimage.data.astronaut()[30:200, 150:300]
+    )
+    found, expected = (Detector.load(name, device).detect(image, min_size=100) for device in (tuned_device, "numpy"))
+    assert len(expected) == 1
+    assert_close(found.xyxy, expected.xyxy, 0.1)
+    assert_close(found.scores, expected.scores, 0.01)
+
+
+def test_a_higher_threshold_only_filters(person):
+    every = person.detect(photo("camera", (400, 400)), -1)
+    some = person.detect(photo("camera", (400, 400)), float(every.scores[2]))
+    assert len(every) > len(some) == 3
+    assert_close(some.xyxy, every.xyxy[:3], 0)
+
+
+@pytest.mark.parametrize("height", [40, 64, 200])
+def test_faces_of_any_size(height):
+    scale = height / 125
+    image = Image.fromarray(skimage.data.astronaut()).resize((round(512 * scale),) * 2)
+    found = Detector.load("face").detect(image)
+    assert found.labels == ["face"]
+    assert iou(found.xyxy[0] / scale, [168, 55, 282, 180]) > 0.6
+
+
+@pytest.mark.parametrize(
+    ("name", "folder", "settings", "ap50", "ap75"),
+    [("person", "people", {}, 0.84, 0.4), ("face", "faces", {"min_size": 28}, 0.945, 0.64)],
+)
+def test_the_models_fit_their_scenes(data, name, folder, settings, ap50, ap75):
+    """They were trained on these, so this guards the code. The recipes measure the models."""
+    result = evaluate(data / folder / "scenes/annotations.json", name, **settings)
+    assert np.all(np.array([result.ap50, result.ap75, result.precision, result.recall]) >= (ap50, ap75, 0.9, 0.6))

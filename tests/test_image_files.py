@@ -6,7 +6,7 @@ import pytest
 import tifffile
 from PIL import Image, ImageOps
 
-from gpuhog import HOG
+from gpuhog import HOG, iter_records
 from gpuhog.backends import choose
 from gpuhog.io import images
 from tests.support import assert_close, photo
@@ -97,6 +97,7 @@ def test_a_folder_gives_its_images_in_order(tmp_path):
 
 
 def test_pngsuite(data):
+    assert sum("boxes" in record for record in iter_records(data / "formats/pngsuite")) == 161
     for path in (data / "formats/pngsuite").glob("*.png"):
         expected = cv2.imread(str(path), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)[..., ::-1]
         assert_close(as_rgb(read(path)), as_rgb(expected), 0)

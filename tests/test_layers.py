@@ -7,12 +7,12 @@ import gpuhog
 
 LAYERS = [
     {"__init__", "__main__", "cli"},
-    {"batch", "opencv", "sklearn"},
+    {"batch", "bench", "evaluation", "heatmaps", "opencv", "retrieval", "sklearn", "training"},
     {"detection"},
     {"features"},
     {"streaming"},
     {"backends"},
-    {"io", "plots", "models"},
+    {"io", "charts", "plots", "models"},
     {"geometry", "boxes", "errors"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}

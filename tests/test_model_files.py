@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -11,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuhog import HOG, Detector
-from tests.support import assert_close, assert_same_detections, photo, random_detector
+from tests.support import assert_close, assert_same_detections, photo, random_detector, run_cli
 
 STORED = Path(__file__).parent / "stored"
 
@@ -54,8 +55,31 @@ def test_format_1_still_opens():
     )
     assert (detector.label, detector.box, detector.bias) == ("thing", (1, 2, 15, 22), -0.5)
     expected = {"threshold": 0.25, "min_size": 30, "max_size": 90, "scale_step": 1.1, "stride": (4, 8), "overlap": 0.4}
-    assert vars(detector.settings) == expected | {"padding": None, "smooth": True}
+    assert vars(detector.settings) == expected | {"padding": None, "smooth": True, "prefer_larger": 0.1, "refine": True}
     assert_close(detector.weights, np.arange(32) / 32, 0)
+    refiner = detector.model.refiner
+    assert (refiner.gate, refiner.descriptor.bins) == (-0.75, 2)
+    assert_close(refiner.regression.weights, np.arange(64).reshape(4, 16) / 64, 0)
+    assert (refiner.hidden.biases.tolist(), refiner.output.weights.tolist()) == ([1, 2], [[3, 4]])
+
+
+def test_export_gives_opencv_the_same_window_scores(tmp_path):
+    detector, image = Detector.load("person"), photo()
+    left_out = run_cli("export", "person", "-o", tmp_path / "person.xml").stderr
+    assert all(part in left_out for part in ("box regression", "second stage", "threshold", "'person'"))
+    corners, scores = cv2.HOGDescriptor(str(tmp_path / "person.xml")).detect(image[..., ::-1].copy(), -99)
+    ours = detector.hog.windows(image, positions=corners[:, ::-1]) @ detector.weights + detector.bias
+    assert len(scores) > 100
+    assert_close(ours, scores, 1e-3)
+
+
+def test_what_opencv_cannot_hold_is_not_exported(tmp_path):
+    for detector, message in [
+        (random_detector(HOG.skimage()), "Dalal"),
+        (Detector(HOG.dalal_triggs(16), np.ones((2, 36))), "has 2"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            detector.export_opencv(tmp_path / "a.xml")
 
 
 def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):

@@ -46,12 +46,14 @@ def compile_cleanly(source, architecture, doubles=False):
 @pytest.mark.parametrize("architecture", [75, 80, 90, 120])
 @pytest.mark.parametrize("channels", [1, 3])
 def test_default_kernels(architecture, channels):
-    for descriptor in {HOG.dalal_triggs().descriptor, Detector.load("person").hog.descriptor}:
-        lattice = Lattice(descriptor, descriptor.block_stride)
+    models = [Detector.load(name).model for name in ("person", "face")]
+    scanned = [HOG.dalal_triggs().descriptor, *(model.hog.descriptor for model in models)]
+    lattices = [Lattice(descriptor, descriptor.block_stride) for descriptor in scanned]
+    for lattice in lattices + [Lattice.of_one_window(model.refiner.descriptor) for model in models]:
         assert shapes.can_fuse(lattice)
         for file in sorted({*FILES} - {*SKIMAGE_FILES}):
             source = sources.specialised(file, shapes.macros(lattice, channels))
-            assert compile_cleanly(source, architecture)[1] <= 168  # three thread blocks on a multiprocessor
+            assert compile_cleanly(source, architecture)[1] <= (255 if lattice.lone else 168)  # three tiles at once
 
 
 @pytest.mark.parametrize("file", FILES)

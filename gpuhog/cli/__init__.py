@@ -8,6 +8,7 @@ import click
 from PIL import Image
 
 from gpuhog import __version__
+from gpuhog.cli.bench import bench
 from gpuhog.cli.check import check
 from gpuhog.cli.convert import convert
 from gpuhog.cli.demo import demo
@@ -37,7 +38,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[check, convert, demo, detect, evaluate, export, features, heatmap, index, search, train],
+    commands=[bench, check, convert, demo, detect, evaluate, export, features, heatmap, index, search, train],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import threading
+import time
 import weakref
 from types import SimpleNamespace
 
@@ -122,7 +123,7 @@ class EmulatedRuntime:
     def empty(self, shape, dtype):
         assert self._depth, "the device is not active"
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-        if size > self.free_bytes():
+        if size > self.capacity - self.used:
             raise MemoryError(f"{size} bytes are wanted and {self.free_bytes()} are free")
         storage = bytearray(b"\xff" * size)  # NaN, or -1
         memory = np.frombuffer(storage, dtype)
@@ -157,6 +158,13 @@ class EmulatedRuntime:
         with self._lock:
             while self._stream:
                 self._stream.pop(0)()
+
+    def elapsed(self, work):
+        self.wait()
+        start = time.perf_counter()
+        work()
+        self.wait()
+        return time.perf_counter() - start
 
     def compile(self, source, name):
         launch = library(source, self.build)[f"launch_{name}"]

@@ -50,6 +50,9 @@ class Runtime(Protocol):
 
     def wait(self) -> None: ...
 
+    def elapsed(self, work: Callable[[], object]) -> float:
+        """The seconds between events before and after some work."""
+
     def compile(self, source: str, name: str) -> Function: ...
 
 
@@ -118,6 +121,14 @@ class CupyRuntime:
 
     def wait(self) -> None:
         self._cupy.cuda.get_current_stream().synchronize()
+
+    def elapsed(self, work: Callable[[], object]) -> float:
+        start, end = self._cupy.cuda.Event(), self._cupy.cuda.Event()
+        start.record()
+        work()
+        end.record()
+        end.synchronize()
+        return self._cupy.cuda.get_elapsed_time(start, end) / 1000
 
     def compile(self, source: str, name: str) -> Function:
         return self._cupy.RawModule(code=source, options=("--std=c++17",)).get_function(name)

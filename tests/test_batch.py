@@ -1,0 +1,231 @@
+"""Jobs over many files: inputs, outputs and faults."""
+
+import csv
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+
+import gpuhog
+from gpuhog.batch.inputs import parse_list
+from tests.support import assert_close, iou, json_lines, run_cli, street, write_video
+
+ONE, NONE = street([(60, 20, 110)], (150, 120)), street([], (150, 120))
+COMMAND = [sys.executable, "-m", "gpuhog", "detect"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, pixels in [("a/one.jpg", ONE), ("a/sub/none.png", NONE), ("b/one.jpg", ONE)]:
+        Path(name).parent.mkdir(exist_ok=True)
+        Image.fromarray(pixels).save(name)
+    Path("b/=bad.jpg").touch()
+    write_video("clip.mp4", [ONE, NONE] * 3)
+
+
+def detect(*arguments, **options):
+    return json_lines(run_cli("detect", *arguments, **options).stdout)
+
+
+def rows(name):
+    return list(csv.DictReader(Path(name).read_text(encoding="utf-8").splitlines()))
+
+
+def test_patterns_lists_and_standard_input():
+    expected = detect("a/one.jpg", "a/sub/none.png")
+    Path("list.txt").write_bytes(b'\xef\xbb\xbf"a/one.jpg"\r\n\r\na/sub \r\n')
+    assert detect("a/**/*") == detect("a/*") == detect("--list", "list.txt") == expected
+    assert detect("-", input="a/one.jpg\na/sub/none.png\n") == list(gpuhog.iter_records("a")) == expected
+    assert list(detect("a/*.gif", status=3)[0]) == ["source", "error"]
+    shutil.copy("a/one.jpg", "[1].jpg")
+    assert len(detect("[1].jpg")[0]["boxes"]) == 1
+    assert parse_list(b"a\nb\0c\0") == ["a\nb", "c"]
+
+
+def test_video():
+    records = detect("clip.mp4")
+    assert [(each["frame"], each["time"], len(each["boxes"])) for each in records] == [
+        (n, n / 10, 1 - n % 2) for n in range(6)
+    ]
+    assert detect("clip.mp4", "--frame-step", "4", "--draw", "out") == records[::4]
+    with av.open("out/clip.mp4.mp4") as drawn:
+        frames = [frame.to_ndarray(format="rgb24") for frame in drawn.decode()]
+        assert (len(frames), drawn.streams[0].average_rate) == (2, 2.5)
+    assert (frames[0][..., 1].astype(int) - frames[0][..., 0]).max() > 100
+
+
+@pytest.mark.parametrize("suffix", ["avi", "mkv", "mp4"])
+def test_a_video_that_is_cut_short_says_so(suffix):
+    whole = Path(f"whole.{suffix}")
+    write_video(whole, [np.roll(ONE, n, 1) for n in range(40)], **{"movflags": "faststart"} if suffix == "mp4" else {})
+    Path(f"cut.{suffix}").write_bytes(whole.read_bytes()[: whole.stat().st_size // 2])
+    assert len(detect(whole, "--frame-step", "10")) == 4
+    *frames, last = detect(f"cut.{suffix}", "--frame-step", "5", status=3)
+    assert (len(frames) > 1, list(last)) == (True, ["source", "error"])
+
+
+def test_tables():
+    os.chdir("b")
+    run_cli("detect", "=bad.jpg", "../a", "-o", "boxes.csv", "--counts", "counts.csv", status=3)
+    assert [(row["source"], row["count"], row["error"]) for row in rows("counts.csv")] == [
+        ("'=bad.jpg", "", "the file is empty"),
+        ("../a/one.jpg", "1", ""),
+        ("../a/sub/none.png", "0", ""),
+    ]
+    assert [row["label"] for row in rows("boxes.csv")] == ["", "person", ""]
+    assert [float(rows("boxes.csv")[1][name]) for name in ("x1", "y1", "x2", "y2")] == detect("one.jpg")[0]["boxes"][0]
+
+
+def test_coco_results():
+    images = [
+        {"id": 70, "file_name": "a/one.jpg"},
+        {"id": 9, "file_name": "b/one.jpg"},
+        {"id": 5, "file_name": "none.png"},
+    ]
+    Path("ids.json").write_text(json.dumps({"images": images, "categories": [{"id": 4, "name": "Person"}]}))
+    shutil.copy("a/one.jpg", "000139.jpg")
+    for inputs, expected in [
+        (["a", "b/one.jpg"], [(1, 1), (3, 1)]),
+        (["a", "b/one.jpg", "--coco-ids", "ids.json"], [(70, 4), (9, 4)]),
+        (["000139.jpg"], [(139, 1)]),
+        (["a/sub"], []),
+    ]:
+        run_cli("detect", *inputs, "-o", "out.json", "--overwrite")
+        results = json.loads(Path("out.json").read_text())
+        assert [(each["image_id"], each["category_id"]) for each in results] == expected
+        assert all(each["bbox"][2] < 60 < each["bbox"][3] for each in results)
+
+
+def test_convert_equals_detecting_again():
+    inputs, outputs = ["a", "b/one.jpg", "clip.mp4"], ["-o", "{}.csv", "--counts", "{}-counts.csv", "--crops", "{}"]
+    run_cli("detect", *inputs, "--threshold", "-1", "-o", "low.jsonl")
+    run_cli("detect", *inputs, "--threshold", "0", *(word.format("direct") for word in outputs))
+    run_cli("convert", "low.jsonl", "--threshold", "0", *(word.format("later") for word in outputs))
+    assert (rows("later.csv"), rows("later-counts.csv")) == (rows("direct.csv"), rows("direct-counts.csv"))
+    crops = [sorted(path.read_bytes() for path in Path(name).rglob("*.png")) for name in ("direct", "later")]
+    assert (len(crops[0]), crops[0]) == (5, crops[1])
+    assert "detect again" in run_cli("convert", "low.jsonl", "--threshold", "-2", status=1).stderr
+    assert "is an input" in run_cli("convert", "low.jsonl", "-o", "low.jsonl", "--overwrite", status=1).stderr
+    assert "--overwrite" in run_cli("convert", "low.jsonl", "--crops", "later", status=1).stderr
+
+
+@pytest.mark.parametrize("extra", [[], ["--draw", "out"]])
+def test_resuming_from_any_byte(extra):
+    job = (
+        "detect",
+        "a",
+        "clip.mp4",
+        "b",
+        "a/one.jpg",
+        "clip.mp4",
+        "-o",
+        "r.jsonl",
+        "--counts",
+        "n.csv",
+        "--resume",
+        *extra,
+    )
+    run_cli(*job, status=3)
+    whole, counts = Path("r.jsonl").read_bytes(), rows("n.csv")
+    ends = np.flatnonzero(np.frombuffer(whole, np.uint8) == 10) + 1
+    for cut in [0, 5, *ends[:: 3 if extra else 1], *(ends[::4] - 1)]:
+        Path("r.jsonl").write_bytes(whole[:cut])
+        run_cli(*job, status=3)
+        assert (Path("r.jsonl").read_bytes(), rows("n.csv")) == (whole, counts), cut
+        if extra:
+            with av.open("out/clip.mp4.mp4") as drawn:
+                assert drawn.streams[0].frames == 6
+
+
+def test_resuming_takes_new_files_and_refuses_other_changes():
+    run_cli("detect", "a/sub", "-o", "r.jsonl")
+    before = Path("r.jsonl").read_text()
+    for change, message in [
+        (["a", "--threshold", "0.9"], "threshold"),
+        (["a", "--model", "face"], "started with"),
+        (["a", "--frame-step", "2"], "frame_step 1, not 2"),
+        (["b"], "other inputs"),
+    ]:
+        assert message in run_cli("detect", *change, "-o", "r.jsonl", "--resume", status=1).stderr
+    assert Path("r.jsonl").read_text() == before
+    assert gpuhog.detect_files("a", "r.jsonl", resume=True).images == 1
+    assert json_lines(Path("r.jsonl").read_text()) == detect("a")[::-1]
+    Path("r.jsonl.job").unlink()
+    assert "is missing" in run_cli("detect", "a", "-o", "r.jsonl", "--resume", status=1).stderr
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals and a limit on file sizes")
+def test_kills_and_a_full_disk_lose_nothing():
+    import resource
+
+    Path("list.txt").write_text("a/one.jpg\na/sub/none.png\n" * 600)
+    job, path = [*COMMAND, "--list", "list.txt", "--device", "cpu", "-o", "r.jsonl", "--resume"], Path("r.jsonl")
+    expected = detect("a", "--device", "cpu") * 600
+    full = subprocess.run(
+        job, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000)), capture_output=True
+    )
+    assert (full.returncode, path.stat().st_size, b"Traceback" in full.stderr) == (1, 3000, False)
+    for stop in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGKILL):
+        size = path.stat().st_size
+        with subprocess.Popen(job, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
+            while path.stat().st_size < size + 2000 and process.poll() is None:
+                pass
+            process.send_signal(stop)
+        assert process.returncode != 0
+    subprocess.run(job, check=True)
+    assert json_lines(path.read_text()) == expected
+
+
+def test_a_closed_pipe_ends_quietly():
+    with subprocess.Popen([*COMMAND, *["a"] * 2000], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_reduced_decoding(orientation):
+    picture = Image.fromarray(np.rot90(street([(300, 100, 500)], (701, 903)), orientation == 6))
+    picture.getexif()[274] = orientation
+    picture.save("big.jpg", exif=picture.getexif())
+    full, fast = (detect("big.jpg", "--min-size", "400", *extra)[0] for extra in ([], ["--fast-decode"]))
+    assert (fast["width"], fast["height"], len(fast["boxes"])) == (903, 701, 1)
+    assert fast != full
+    assert iou(fast["boxes"][0], full["boxes"][0]) > 0.85
+    assert detect("a", "--fast-decode") == detect("a")
+
+
+def test_nvimagecodec(monkeypatch):
+    pytest.importorskip("nvidia.nvimgcodec")
+    Path("a/cut.jpg").write_bytes(Path("a/one.jpg").read_bytes()[:-400])
+    expected = detect("a", status=3)
+    first_frame = gpuhog.io.frames._first_frame
+    monkeypatch.setattr(gpuhog.io.frames, "_first_frame", lambda path: 1 / 0 if "one" in path else first_frame(path))
+    records = detect("a", "--gpu-decode", status=3)
+    assert records[::2] == expected[::2]
+    assert_close(records[1]["boxes"], expected[1]["boxes"], 1)
+
+
+def test_limits_are_an_error_record():
+    for options in (["--min-size", "1.01"], ["--scale-step", "1.00001"]):
+        Image.new("L", (900, 900)).save("big.png")
+        assert "limit" in detect("big.png", *options, status=3)[0]["error"]
+
+
+def test_a_missing_extra_stops_the_job_at_once(monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)
+    result = run_cli("detect", "a", "clip.mp4", status=1)
+    assert (result.stdout, ".[video]" in result.stderr) == ("", True)
+
+
+def test_the_summary():
+    assert all(part in run_cli("detect", "a").stderr for part in ("2 images, 1 box", "images a second", "decoding"))

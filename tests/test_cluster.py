@@ -1,0 +1,56 @@
+"""A real Dask cluster, on the loopback address only."""
+
+import contextlib
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from distributed import Client, LocalCluster
+from PIL import Image
+
+import gpuhog
+from tests.support import json_lines, run_cli, street, write_video
+
+
+@pytest.fixture(scope="module")
+def client():
+    local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    local |= {"worker_dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **local) as cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture(autouse=True)
+def photos(tmp_path, client):
+    with contextlib.chdir(tmp_path):  # after the workers started, so they are somewhere else
+        Path("photos").mkdir()
+        for n in range(200):
+            Image.fromarray(street([(40 + n % 40, 20, 110)], (150, 120))).save(f"photos/{n:03}.jpg")
+        Path("photos/050.jpg").write_text("no picture")
+        yield
+
+
+def test_a_lost_worker_changes_nothing(client):
+    processes = client.run(os.getpid)
+
+    def kill(record):
+        if record["source"].endswith("020.jpg"):
+            os.kill(min(processes.values()), getattr(signal, "SIGKILL", signal.SIGTERM))
+
+    detector = gpuhog.Detector.load("person", "cpu")
+    summary = gpuhog.detect_files("photos", "r.jsonl", detector, client=client, on_record=kill)
+    assert (summary.images, summary.failures) == (199, 1)
+    assert json_lines(Path("r.jsonl").read_text()) == list(gpuhog.iter_records("photos", detector))
+    client.wait_for_workers(2)
+    assert client.run(os.getpid) != processes
+
+
+def test_the_command_resumes_on_a_cluster(client):
+    write_video("clip.mp4", [street()] * 5)
+    job = "detect", "clip.mp4", "photos", "-o", "r.jsonl", "--resume", "--device", "cpu"
+    run_cli(*job, status=3)
+    whole = Path("r.jsonl").read_bytes()
+    Path("r.jsonl").write_bytes(whole[:400])
+    assert "2 workers" in run_cli(*job, "--scheduler", client.scheduler.address, status=3).stderr
+    assert Path("r.jsonl").read_bytes() == whole

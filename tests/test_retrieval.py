@@ -1,0 +1,176 @@
+"""`Index`, and its commands."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import cv2
+import faiss
+import numpy as np
+import pytest
+import safetensors.numpy
+from PIL import Image
+
+from gpuhog import HOG, Index
+from gpuhog.backends import choose, distances
+from gpuhog.features.patches import resize_as_opencv
+from gpuhog.retrieval import diffusion
+from tests.support import assert_close, json_lines, noise, photo, run_cli
+
+NAMES = ["astronaut", "camera", "chelsea", "coffee"]
+VIEWS = [photo(name, (200 + 6 * n, 220 + 4 * n)) for name in NAMES for n in range(4)]
+
+
+@pytest.fixture
+def photos(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for n, view in enumerate(VIEWS):
+        Path("photos", NAMES[n // 4]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(view).save(f"photos/{NAMES[n // 4]}/{n % 4}.png")
+
+
+def nearest(device, queries, rows, k, radius=np.inf):
+    found = distances.nearest(choose(device, 1), queries, np.array_split(rows, 7), k, radius)
+    return [each[0].tolist() for each in found], [each[1] for each in found]
+
+
+@pytest.mark.parametrize("k", [1, 10, 500, 3000])
+def test_the_same_neighbours_as_faiss(device, k):
+    rows, queries = np.split(np.random.default_rng(k).normal(size=(2020, 48)).astype(np.float32), [2000])
+    index = faiss.IndexFlatL2(48)
+    index.add(rows)
+    squares, expected = index.search(queries, min(k, 2000))
+    found, lengths = nearest(device, queries, rows, k)
+    assert_close(np.square(lengths), squares, 1e-3)
+    assert_close(np.array(found)[:, :10], expected[:, :10], 0)
+
+
+def test_near_duplicates_keep_their_order(device):
+    random = np.random.default_rng(0)
+    query, steps = random.uniform(0, 1, (1, 30_000)).astype(np.float32), random.permutation(60)
+    rows = query.repeat(60, axis=0)
+    rows[:, 0] += steps * 1e-5
+    assert nearest(device, query, rows, 5)[0] == [np.argsort(steps)[:5].tolist()]
+    assert nearest(device, query, rows, 60, 2.5e-5)[0] == [np.argsort(steps)[:3].tolist()]
+    assert_close(distances.all_distances(query, rows)[0], steps * 1e-5, 1e-7)
+    assert nearest(device, query, query.repeat(60, axis=0), 20)[0] == [list(range(20))]
+
+
+@pytest.mark.parametrize("size", [(112, 92), (400, 300), (1, 1), (199, 151), (901, 77), (200, 150)])
+def test_the_textbook_descriptor_is_opencvs(device, size):
+    grey = photo("camera", size) if max(size) < 512 else noise(size)
+    assert_close(resize_as_opencv(grey, (200, 150)).astype(int), cv2.resize(grey, (150, 200)), 0)
+    expected = cv2.HOGDescriptor().compute(cv2.resize(grey, (150, 200)), (64, 64), (42, 56))
+    assert expected.size == 34_020
+    assert_close(Index("textbook", device).vectors([grey])[0], expected, 1e-4)
+
+
+@pytest.mark.parametrize("descriptor", ["compact", "textbook", HOG.skimage(32)], ids=range(3))
+def test_adding_later_equals_adding_at_once(tmp_path, descriptor):
+    whole, index = Index(descriptor), Index(descriptor)
+    whole.add(VIEWS)
+    index.add(VIEWS[:1], save_to=tmp_path / "index")
+    assert index.search(VIEWS[0]).distances.tolist() == [0] != index.search(VIEWS[9]).distances.tolist()
+    for view in VIEWS[1:9]:
+        index.add([view])
+    index.add(iter(VIEWS[9:]), save_to=tmp_path / "index")
+    index = Index.load(tmp_path / "index")
+    assert (index.sources, index.signature) == (whole.sources, whole.signature)
+    assert_close(index.vectors(), whole.vectors(), 1e-6)
+    assert len(safetensors.numpy.load_file(tmp_path / "index")["features"]) == 16
+    found = index.search(VIEWS[5], 3)
+    assert (found.sources[0], found.distances[0], set(found.indices // 4)) == ("5", 0, {1})
+    assert_close(np.sort(index.distances(VIEWS[5]))[:3], found.distances, 1e-6)
+    assert len(index.search(VIEWS[5], max_distance=found.distances[2] * 1.0001)) == 3
+
+
+def test_format_1_still_opens():
+    index = Index.load(Path(__file__).parent / "stored/index-format-1.safetensors")
+    found = index.search(photo("coffee"))
+    assert (index.sources, found.sources[0]) == (["astronaut", "coffee", "camera"], "coffee")
+    assert found.distances[0] < 1e-4 < 1 < found.distances[1]
+
+
+def test_a_failed_update_leaves_the_index_whole(tmp_path, monkeypatch):
+    index, path = Index(), tmp_path / "index"
+    index.add(VIEWS[:4], save_to=path)
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match=r"image 5: .*NaN"):
+        index.add([VIEWS[4], np.full((9, 9), np.nan)], save_to=path)
+    monkeypatch.setattr(os, "fsync", lambda _: os.close(-1))
+    with pytest.raises(OSError, match="index"):
+        index.add(VIEWS[4:], save_to=path)
+    assert (len(index), path.read_bytes(), list(tmp_path.iterdir())) == (4, before, [path])
+
+
+def test_diffusion_follows_a_chain():
+    """Two parallel lines: the far end of the query's own is further than much of the other."""
+    line = np.column_stack([np.arange(1, 21), np.zeros(20)])
+    points = np.vstack([line, line + np.array([0, 9])]) + 100
+    order = np.argsort(np.linalg.norm(points - 100, axis=1))
+    assert set(order[diffusion.reranked(np.array([100, 100]), points[order])][:20]) == set(range(20))
+
+
+def test_reranking_returns_as_many_as_asked_for(monkeypatch):
+    monkeypatch.setattr(diffusion, "CANDIDATES", 9)
+    index = Index()
+    index.add(VIEWS)
+    for k in (1, 5, 12, 99):
+        found = index.search(VIEWS[2], k, rerank=True)
+        assert (len(set(found.indices)), found.indices[0]) == (min(k, 16), 2)
+        assert_close(found.distances, index.distances(VIEWS[2])[found.indices], 1e-6)
+    assert len(index.search(VIEWS[2], max_distance=1, rerank=True)) == len(index.search(VIEWS[2], max_distance=1))
+
+
+def test_commands(photos):
+    Path("photos/coffee/bad.jpg").touch()
+    run_cli("index", "photos/camera", "-o", "i")
+    assert "--add" in run_cli("index", "photos", "-o", "i", status=1).stderr
+    assert "holds 16 images" in run_cli("index", "./photos", "-o", "i", "--add", status=3).stderr
+    first, second = json_lines(
+        run_cli("search", "i", "photos/chelsea/1.png", "gone.png", "-k", "4", "--json", status=3).stdout
+    )
+    assert first["matches"][0] == {"source": "./photos/chelsea/1.png", "distance": 0}
+    assert (all("chelsea" in match["source"] for match in first["matches"]), list(second)) == (
+        True,
+        ["source", "error"],
+    )
+
+    shutil.copy("photos/camera/0.png", "q.png")
+    table = run_cli("search", "i", "q.png", "--rerank", "--sheet", "sheet.png", "--distances", "all.txt").stdout
+    assert (table.count("photos/"), "Nine in ten" in table, Image.open("sheet.png").width) == (10, True, 11 * 136)
+    lines = Path("all.txt").read_text().splitlines()
+    assert (len(lines), lines[0]) == (16, "0\tphotos/camera/0.png")
+    assert (
+        "is an input"
+        in run_cli("search", "i", "q.png", "--sheet", "photos/camera/1.png", "--overwrite", status=1).stderr
+    )
+
+    quality = json.loads(run_cli("search", "i", "--evaluate", "--json").stdout)
+    assert (quality["mean_ap"], quality["precision"], quality["recall"], quality["classes"]) == (1, 1, 1, 4)
+    assert Index.load("i").evaluate(max_distance=2).precision == 3 / 15
+
+
+def test_bad_input(tmp_path):
+    index = Index()
+    assert len(index.search(VIEWS[0])) == 0
+    for call, message in [
+        (lambda: index.add(VIEWS[0]), "in a list"),
+        (lambda: index.search(VIEWS[0], 0), "k must"),
+        (lambda: index.search(VIEWS[0], max_distance=np.nan), "max_distance"),
+        (lambda: Index("tiny"), "textbook"),
+        (lambda: index.save(tmp_path / "i"), "no image"),
+        (lambda: Index.load(Path(__file__).parent / "stored/model-format-1.safetensors"), "model, not an index"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+
+
+def test_faces(data):
+    index, textbook = Index(), Index("textbook")
+    for each in (index, textbook):
+        each.add(data / "retrieval")
+    assert index.evaluate().mean_ap >= 0.68
+    assert index.evaluate(rerank=True).mean_ap >= 0.79
+    assert_close(textbook.evaluate().mean_ap, 0.59, 0.01)

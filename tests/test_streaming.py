@@ -1,0 +1,84 @@
+"""The pipeline: order, bounds, uploads, several GPUs, and running out of memory."""
+
+import itertools
+import threading
+
+import numpy as np
+import pytest
+
+from gpuhog import DeviceError
+from gpuhog.backends import choice, choose
+from gpuhog.backends.cuda import CudaBackend, runtime
+from gpuhog.backends.cuda.uploads import Uploader
+from gpuhog.streaming import Crew, ordered_map, pipeline
+from tests.emulator.runtime import EmulatedRuntime
+from tests.support import assert_close, assert_same_detections, noise, random_detector
+
+FRAMES = [noise((140 + n % 3, 70, 3), n) for n in range(9)]
+
+
+def test_results_keep_their_order_when_later_ones_finish_first():
+    second_is_done = threading.Event()
+
+    def work(n):
+        second_is_done.set() if n else second_is_done.wait()
+        return n
+
+    assert list(ordered_map(work, range(50), 3)) == list(range(50))
+
+
+@pytest.mark.parametrize(("pixels", "most"), [(1, 8 * 8), (1 << 20, 8), (100_000_000, 1)])
+def test_reading_ahead_is_bounded_by_count_and_by_size(pixels, most):
+    taken = itertools.count()
+    results = pipeline(lambda batch, _: batch, taken, lambda _: pixels, Crew.of("numpy", 4))
+    assert list(itertools.islice(results, 200)) == list(range(200))
+    assert next(taken) <= 200 + most
+
+
+@pytest.mark.parametrize(("images", "name"), [(1, "cpu (4 threads)"), (2, "cpu (2 threads)"), (9, "cpu (1 thread)")])
+def test_few_images_share_the_threads(images, name):
+    names = pipeline(lambda batch, backend: [backend.name], range(images), lambda _: 1 << 20, Crew.of("cpu", 4))
+    assert list(names) == [name] * images
+
+
+def test_an_upload_leaves_the_kernels_queue_alone_and_reuses_its_buffer(emulator):
+    uploader, kernels = Uploader(emulator), []
+    emulator._stream.append(lambda: kernels.append("ran"))
+    copies = [uploader.upload(frame[::-1]) for frame in FRAMES]
+    assert (kernels, len(uploader._idle)) == ([], 1)
+    for copy, frame in zip(copies, FRAMES, strict=True):
+        assert_close(emulator.download(copy).astype(int), frame[::-1], 0)
+
+
+def test_the_emulator_notices_a_buffer_that_is_reused_too_early(emulator, monkeypatch):
+    uploader = Uploader(emulator)
+    with monkeypatch.context() as patch:
+        patch.setattr(emulator, "wait", lambda: None)
+        copies = [uploader.upload(FRAMES[n]) for n in (0, 3)]
+    with emulator.active(uploader._idle[0].stream):
+        assert_close(emulator.download(copies[0]).astype(int), FRAMES[3], 0)
+
+
+@pytest.mark.parametrize(("device", "used"), [("cuda:all", [1, 1, 1]), ("cuda:0,2", [1, 0, 1]), ("cuda:1", [0, 1, 0])])
+def test_several_gpus(emulator, monkeypatch, device, used):
+    gpus = [EmulatedRuntime(emulator.build, number=n, count=3) for n in range(3)]
+    monkeypatch.setattr(runtime, "open_runtime", gpus.__getitem__)
+    monkeypatch.setattr(CudaBackend, "batch_pixels", 15_000)
+    detector = random_detector(threshold=-0.5, scale_step=2)
+    for found, frame in zip(detector.replace(device=device, threads=3).detect_many(FRAMES), FRAMES, strict=True):
+        assert_same_detections(found, detector.replace(device="cpu").detect(frame), 1e-4)
+    assert [bool(gpu.launches) for gpu in gpus] == used
+    assert {choice.worker_device(device, rank) for rank in range(6)} == {f"cuda:{n}" for n in np.flatnonzero(used)}
+
+
+def test_running_out_of_memory_shrinks_the_batch(emulator, monkeypatch):
+    detector = random_detector(device="cuda", threshold=-0.5, threads=1)
+    expected, backend = list(detector.detect_many(FRAMES)), choose("cuda", 1)
+    usual, emulator.capacity = backend.batch_pixels, emulator.peak // 3
+    monkeypatch.setattr(emulator, "free_bytes", lambda: 1 << 40)  # as when another program takes it meanwhile
+    for found, wanted in zip(detector.detect_many(FRAMES), expected, strict=True):
+        assert_same_detections(found, wanted)
+    assert backend.batch_pixels < usual
+    emulator.capacity = 1000
+    with pytest.raises(DeviceError, match="out of memory"):
+        detector.detect(FRAMES[0])
