@@ -15,6 +15,10 @@ class DeviceError(RuntimeError):
     """A device that was asked for cannot be used. The message gives the cause and the remedy."""
 
 
+class DeviceMemoryError(DeviceError):
+    """A GPU has no room even for the smallest piece of a job."""
+
+
 class MissingDependencyError(ImportError):
     """An optional package is needed. The message gives the command that installs it."""
 

@@ -22,7 +22,7 @@ SHOW_PEOPLE = (
 def recipe(data: Path, scenes: list[gpuhog.Example], backgrounds: list[Path]) -> gpuhog.Detector:
     # In a crop 160 high and 96 wide, the person is about 98 high and 38 wide.
     crops = {"positives": data / "people/crops", "margin": (31 / 160, 29 / 96)}
-    detector = gpuhog.train(scenes, backgrounds=backgrounds, memory=6, **crops)
+    detector = gpuhog.train(scenes, backgrounds=backgrounds, min_size=66, memory=6, **crops)
     return detector.replace(min_size=96)
 
 

@@ -209,7 +209,9 @@ def test_nvimagecodec(monkeypatch):
     Path("a/cut.jpg").write_bytes(Path("a/one.jpg").read_bytes()[:-400])
     expected = detect("a", status=3)
     first_frame = gpuhog.io.frames._first_frame
-    monkeypatch.setattr(gpuhog.io.frames, "_first_frame", lambda path: 1 / 0 if "one" in path else first_frame(path))
+    monkeypatch.setattr(
+        gpuhog.io.frames, "_first_frame", lambda path: 1 / 0 if "one.jpg" in path else first_frame(path)
+    )
     records = detect("a", "--gpu-decode", status=3)
     assert records[::2] == expected[::2]
     assert_close(records[1]["boxes"], expected[1]["boxes"], 1)

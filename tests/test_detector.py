@@ -211,8 +211,9 @@ def test_the_second_stage_agrees_with_the_reference(tuned_device, name):
 
 
 def test_a_higher_threshold_only_filters(person):
-    every = person.detect(photo("camera", (400, 400)), -1)
-    some = person.detect(photo("camera", (400, 400)), float(every.scores[2]))
+    image = skimage.data.camera()
+    every = person.detect(image, -1, 50)
+    some = person.detect(image, float(every.scores[2]), 50)
     assert len(every) > len(some) == 3
     assert_close(some.xyxy, every.xyxy[:3], 0)
 

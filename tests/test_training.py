@@ -13,6 +13,7 @@ from sklearn.svm import SVR, LinearSVC
 import gpuhog
 from gpuhog import HOG, BoxRegressor, Detector, Example
 from gpuhog.backends import svm
+from gpuhog.boxes import around, centres, coverage, sides
 from gpuhog.training import templates
 from tests.conftest import has_gpu
 from tests.emulator.runtime import DeviceArray
@@ -48,7 +49,7 @@ def test_twenty_tight_crops_and_a_dozen_backgrounds(tmp_path, monkeypatch):
         Path(folder).mkdir()
     for n in range(20):
         scene = shapes_scene(n, count=1)
-        Image.fromarray(scene.image).crop(scene.boxes[0]).save(f"crops/{n}.png")
+        Image.fromarray(scene.image).crop(scene.boxes[0].tolist()).save(f"crops/{n}.png")
     for n in range(12):
         Image.fromarray(shapes_scene(50 + n, ("cross",)).image).save(f"empty/{n}.png")
     command = "train", "--positives", "crops", "--backgrounds", "empty", "--label", "ring", "-o", "ring.safetensors"
@@ -82,7 +83,9 @@ def test_ignored_boxes_are_never_negatives(monkeypatch):
     assert gpuhog.evaluate(UNSEEN, gpuhog.train(examples, hog=SMALL)).recall == 1
     for pool in pools:
         for number, region in zip(pool.examples, pool.regions, strict=True):
-            assert gpuhog.iou(region, examples[number].boxes).max() < 0.6
+            box = around(centres(region), sides(region) * 16 / 24)
+            assert gpuhog.iou(box, examples[number].boxes).max() <= 0.3
+            assert coverage(box[None], examples[number].boxes[1:]).max() <= 0.3
 
 
 def test_the_svms_rows_keep_to_the_budget(monkeypatch):

@@ -40,7 +40,7 @@ class _Group:
 
     def add(self, chunk: np.ndarray, extended: np.ndarray, largest_norm: float, first: int) -> None:
         backend = self.backend
-        rough = self.extended @ extended.T  # the squared distance, less the query's squared norm
+        rough = self.extended @ extended.transpose(1, 0)  # the squared distance, less the query's squared norm
         error = (self.norms + largest_norm) * 2.0**-21 * (np.sqrt(chunk.shape[1]) + 4)
         bounds = self.limits - self.norms + error
         if len(chunk) > self.k and np.isinf(bounds).any():

@@ -27,6 +27,7 @@ from gpuhog.io.annotations import as_images, read_annotations
 @options.dataset_options
 @click.option("--window", type=options.SIZE, help="The window's size.  [default: from the boxes]")
 @click.option("--cell", type=int, default=8, show_default=True, metavar="PX", help="The side of a cell, with --window.")
+@click.option("--min-size", type=float, metavar="PX", help="The smallest object to train for.  [default: automatic]")
 @click.option("--shapes", type=click.IntRange(min=1), default=1, help="Templates for boxes of different shapes.")
 @click.option("--tilts", default="0", metavar="DEGREES", help="A template for each tilt, such as -20,0,20.")
 @click.option("--mirror", type=click.Choice(["yes", "no", "separate"]), default="yes", help="Learn mirror images too.")

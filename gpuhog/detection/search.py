@@ -13,6 +13,7 @@ from gpuhog.boxes import Boxes, Measure, iou, overlaps, sides, suppress
 from gpuhog.detection.estimators import Estimator
 from gpuhog.detection.model import Model
 from gpuhog.detection.refiner import Candidates
+from gpuhog.errors import DeviceMemoryError
 from gpuhog.features.pixels import ValueRange, displayable
 from gpuhog.geometry import plan_pyramid
 
@@ -66,6 +67,14 @@ class Search:
             return Job(self.backend.snapshot(pixels), plan)
 
     def run(self, jobs: Sequence[Job]) -> list[Detections]:
+        try:
+            return self._run(jobs)
+        except DeviceMemoryError:
+            if len(jobs) < 2:
+                raise
+        return self.run(jobs[: len(jobs) // 2]) + self.run(jobs[len(jobs) // 2 :])  # the images alone took the room
+
+    def _run(self, jobs: Sequence[Job]) -> list[Detections]:
         jobs = [Job(self.backend.resident(image), plan) for image, plan in jobs]
         found = self.refined(jobs) if self.model.refiner and self.model.settings.refine else self.scan(jobs)
         return [self._detections(job, each) for job, each in zip(jobs, found, strict=True)]

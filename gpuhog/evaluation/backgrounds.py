@@ -60,5 +60,9 @@ def _score_passed_by(count: float, scores: np.ndarray) -> float:
     """A few photos hold less than one such box, so the highest scores are extended as an exponential tail."""
     if count >= _TAIL:
         return float(scores[int(count)]) + 1e-6 if count < len(scores) else MARGIN
+    if not len(scores):
+        return MARGIN
     tail, base = scores[:_TAIL], float(scores[_TAIL]) if len(scores) > _TAIL else MARGIN
-    return max(base + float(np.mean(tail - base)) * math.log(len(tail) / count), MARGIN) if len(tail) else MARGIN
+    decay = float(np.mean(tail - base))
+    # Real tails fall faster than that, so the best score is a second starting point.
+    return max(min(base + decay * math.log(len(tail) / count), float(tail[0]) - decay * math.log(count)), MARGIN)

@@ -47,6 +47,7 @@ def train(
     label: str | Sequence[str] | None = None,
     margin: float | tuple[float, float] = 0.0,
     hog: HOG | None = None,
+    min_size: float | None = None,
     shapes: int = 1,
     tilts: Sequence[float] = (0.0,),
     mirror: bool | str = True,
@@ -84,6 +85,8 @@ def train(
     # A margin round the object would be only a mirror image of a tight crop.
     tight = all(each.crop and not each.boxes[:, :2].any() for each in examples if len(each.boxes))
     layout = choose_layout(examples, hog, whole_number("shapes", shapes), tilts, mirror, margin_cells=int(not tight))
+    if min_size is not None:
+        layout = replace(layout, min_size=real_number("min_size", min_size, above=1))
     if len(layout.poses) > MAX_TEMPLATES:
         raise ValueError(f"{len(layout.poses)} templates are past the limit of {MAX_TEMPLATES}: choose some labels")
     held_out = backgrounds[2::5] if len(backgrounds) >= 10 else []

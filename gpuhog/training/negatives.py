@@ -85,7 +85,7 @@ def add_random(shop: Workshop, pool: Pool, count: int) -> None:
 def add_mistakes(shop: Workshop, step: str, model: Model, pool: Pool, mirrored: bool) -> np.ndarray:
     """Search every photo, and return the scores of its mistakes. With a refiner, they are as that would see them."""
     refiner, numbers = model.refiner, photos(shop)
-    share = int(np.clip(2 * pool.capacity // len(numbers), 10, 150))
+    share = int(np.clip(2 * pool.capacity // len(numbers), 10, 100))
 
     def of_photo(number: int, random: np.random.Generator) -> Negatives:
         pixels = shop.pixels(number)

@@ -19,9 +19,8 @@ def with_polarity(shop: Workshop) -> Workshop:
     """With signed gradients, if different objects agree in the signs of theirs."""
     hog, poses = shop.layout.hog, shop.layout.poses
     assert isinstance(hog.descriptor, DalalTriggs)
-    objects = sum(len(pose.objects(each)) for each in shop.examples for pose in poses)
     probe = replace(hog.descriptor, signed=True, bins=8)
-    views = sample_views(shop, "a first look", probe, min(objects, _OBJECTS * len(poses)), Jitter(0, 0))
+    views = sample_views(shop, "a first look", probe, min(shop.objects, _OBJECTS * len(poses)), Jitter(0, 0))
     opposite = views.features.reshape(len(views.poses), -1, 2, 4)
     signs = (opposite[:, :, 0] - opposite[:, :, 1]).reshape(len(opposite), -1)
     signs /= np.maximum(np.linalg.norm(signs, axis=1, keepdims=True), 1e-9)

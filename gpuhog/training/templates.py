@@ -115,7 +115,7 @@ def _cross_validate(shop: Workshop, views: Views, found: Negatives, choices: Any
     for done, pose in enumerate(commonest):
         shop.progress("choosing C", done, len(commonest))
         rows = _rows(shop, views, found, pose)
-        share = min(_VALIDATION_ROWS / len(commonest) / len(rows.examples), 1)
+        share = min(min(_VALIDATION_ROWS / len(commonest), 2 * len(views.poses)) / len(rows.examples), 1)
         rows = rows.take(np.flatnonzero(shop.random("validation").random(len(rows.examples)) < share))
         # Images with objects are dealt out first, so that every fold gets some.
         order = list(dict.fromkeys(rows.examples.tolist()))
@@ -132,9 +132,10 @@ def _cross_validate(shop: Workshop, views: Views, found: Negatives, choices: Any
         return choices[len(choices) // 2], 0.0  # all the objects are in one image
     is_object, merged = np.concatenate(truth), [np.concatenate(results) for results in scores]
     quality = np.array([average_precision_score(is_object, each) for each in merged])
-    best = int(np.argmax(quality >= quality.max() - 0.003))  # a near tie goes to the smoother template
+    # Within the noise of so many objects, the smoother template wins.
+    objects = shop.objects
+    best = int(np.argmax(quality >= quality.max() - 0.15 / np.sqrt(objects)))
     log.info("C = %g; the cross-validated AP of windows is %s for %s.", choices[best], quality.round(3), choices)
-    objects = sum(len(pose.objects(each)) for each in shop.examples for pose in shop.layout.poses)
     weights = np.where(is_object, min(objects / len(views.poses), 1), 1)  # an object counts once, whatever its views
     precision, recall, thresholds = precision_recall_curve(is_object, merged[best], sample_weight=weights)
     merit = precision * recall / np.maximum(0.25 * precision + recall, 1e-9)  # F0.5, which favours precision

@@ -17,7 +17,7 @@ from gpuhog.training.workshop import Workshop
 
 _ALTERED_SHARE = 0.5
 _TILT = 12.0
-_MOST_VIEWS = 24
+_MOST_VIEWS = 20
 
 
 class Jitter(NamedTuple):
@@ -62,8 +62,11 @@ def _shared_out(shop: Workshop, count: int, random: np.random.Generator) -> dict
         for n, pose in enumerate(shop.layout.poses):
             for box in pose.objects(example):
                 groups[n, example.crop].append((number, n, box))
+    largest = max(map(len, groups.values()))
     for done, objects in enumerate(sorted(groups.values(), key=len)):
-        share = max(min(count // (len(groups) - done), _MOST_VIEWS * len(objects)), 2)
+        # A few annotated photos among many crops are what a scan really meets, so they get more views.
+        most = _MOST_VIEWS * min(4 * len(objects), largest)
+        share = max(min(count // (len(groups) - done), most), 2)
         count -= share
         for number, n, box in (objects[k] for k in np.resize(random.permutation(len(objects)), share)):
             wanted[number].append((n, box))

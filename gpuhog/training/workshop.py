@@ -33,6 +33,11 @@ class Workshop:
     progress: Progress
     _decoded: dict[int, np.ndarray] = field(default_factory=dict)
 
+    @property
+    def objects(self) -> int:
+        """One counts for each pose that it serves."""
+        return sum(len(pose.objects(each)) for each in self.examples for pose in self.layout.poses)
+
     def pixels(self, number: int) -> np.ndarray:
         if (pixels := self._decoded.get(number)) is None:
             example = self.examples[number]

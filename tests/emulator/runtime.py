@@ -82,6 +82,7 @@ class EmulatedRuntime:
     """`order` is 0 to run blocks, warps and lanes forward, 1 for backward, and more for a scrambled order."""
 
     array_type = DeviceArray
+    _lock = threading.RLock()  # one for all, since they share the compiled kernels and their static memory
 
     def __init__(self, build="fused", order=2, capacity=1 << 32, number=0, count=1):
         self.number, self.count, self.name = number, count, f"cuda:{number} (emulator)"
@@ -89,7 +90,7 @@ class EmulatedRuntime:
         self.used = self.peak = 0
         self.launches, self.downloads = [], 0
         self._streams, self._current = [[]], 0
-        self._lock, self._depth = threading.RLock(), 0
+        self._depth = 0
 
     @contextlib.contextmanager
     def active(self, stream=None):

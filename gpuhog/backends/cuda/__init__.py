@@ -17,7 +17,7 @@ from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
 from gpuhog.backends.cuda.skimage import SkimageEngine
 from gpuhog.backends.cuda.uploads import Uploader
 from gpuhog.backends.protocol import Array, Hits, Job, Templates, float32_ceiling
-from gpuhog.errors import DeviceError
+from gpuhog.errors import DeviceError, DeviceMemoryError
 from gpuhog.geometry import Lattice, Plan, Skimage
 
 _MOST_BYTES = 2 << 30
@@ -96,9 +96,9 @@ class CudaBackend:
                     result = work()
                 except MemoryError as error:
                     if self._most_bytes <= _FEWEST_BYTES:
-                        self._most_bytes = _MOST_BYTES
-                        raise DeviceError(
-                            f'{self.name} is out of memory even for one image ({error}): free some, or use device="cpu"'
+                        self._most_bytes = _MOST_BYTES // 64
+                        raise DeviceMemoryError(
+                            f'{self.name} is out of memory ({error}): free some, or use device="cpu"'
                         ) from None
                     self._most_bytes //= 4
                 else:
