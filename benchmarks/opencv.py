@@ -1,37 +1,55 @@
-"""`detectMultiScale` against OpenCV's, with the same weights, settings and threads: python -m benchmarks.opencv"""
+"""`detectMultiScale` against OpenCV's with its own people weights, and how `cpu` scales with threads and size."""
 
 from functools import partial
+from typing import Any
 
 import cv2
 import numpy as np
 
-from benchmarks import harness
+from benchmarks import begin, show
+from gpuhog import Detector
+from gpuhog.bench.detection import SIZES, template
+from gpuhog.bench.harness import Contender, take_turns
 from gpuhog.opencv import HOGDescriptor
 
-CASES = [((480, 640), 1, 8), ((1080, 1920), 2, 8), ((1080, 1920), 1, 8), ((480, 640), 1, 4)]
 THRESHOLD = -1.0  # at 0 these photos have no hit, and there would be nothing to compare
 
 
-def compare(size: tuple[int, int], threads: int, stride: int) -> str:
-    image = np.ascontiguousarray(harness.photo(*size)[..., ::-1])
-    searches = {}
-    for name, hog in {"gpuhog": HOGDescriptor(device="cpu", threads=threads), "OpenCV": cv2.HOGDescriptor()}.items():
-        hog.setSVMDetector(cv2.HOGDescriptor.getDefaultPeopleDetector())
-        searches[name] = partial(hog.detectMultiScale, image, THRESHOLD, (stride, stride))
+def rows(found: Any) -> np.ndarray:
+    """OpenCV's order varies with its threads."""
+    table = np.column_stack(found)
+    return table[np.lexsort(table.T[3::-1])]
 
-    cv2.setNumThreads(1)  # on more, the order of its boxes varies
-    for group_threshold in (0, 2):
-        ours, theirs = (search(groupThreshold=group_threshold) for search in searches.values())
-        harness.require_close(ours[0], theirs[0], 0)
-        harness.require_close(ours[1], theirs[1], 1e-3)
 
-    cv2.setNumThreads(threads)
-    ours, theirs = harness.race(searches, rounds=15).values()
-    return f"| {size[1]}x{size[0]} | {stride} | {threads} | {theirs} | {ours} | {theirs.median / ours.median:.1f} |"
+def scores(detector: Detector, frames: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate([found.scores for found in detector.detect_many(frames)])
 
 
 if __name__ == "__main__":
-    print(f"{harness.machine()}; OpenCV {cv2.__version__}\n")
-    print("| Image | Stride | Threads | OpenCV | gpuhog `cpu` | Ratio |\n| --- | --- | --- | --- | --- | --- |")
-    for case in CASES:
-        print(compare(*case), flush=True)
+    stage = begin()
+    for name, threads in [("640x480", 1), ("1080p", 2)]:
+        image, contenders = np.ascontiguousarray(stage.photo(SIZES[name])[..., ::-1]), []
+        for label, hog in {
+            "OpenCV": cv2.HOGDescriptor(),
+            "gpuhog": HOGDescriptor(device="cpu", threads=threads),
+        }.items():
+            hog.setSVMDetector(cv2.HOGDescriptor.getDefaultPeopleDetector())
+            contenders.append(Contender(label, partial(hog.detectMultiScale, image, THRESHOLD), rows))
+        with stage.opencv_threads(threads):
+            show(f"detectMultiScale, {name}, {threads} threads", 1, contenders, 1e-3, seconds=10)
+
+    frames = [stage.photo(SIZES["640x480"], n) for n in range(48)]
+    for label, detector in {
+        "one template": template(frames[0]),
+        "person": Detector.load("person", "cpu", threshold=-1),
+    }.items():
+        pair = [Contender(f"{n} threads", partial(scores, detector.replace(threads=n), frames)) for n in (1, 2)]
+        show(f"A batch of 48 frames of 640x480, {label}", 48, pair, 0, seconds=15)
+
+    search = template(frames[0]).replace(threads=1).search()
+    jobs = {name: search.prepare(stage.photo(size)) for name, size in SIZES.items()}
+    timings = take_turns([Contender(name, partial(search.run, [job])) for name, job in jobs.items()], 9)
+    print("\nNanoseconds on one thread")
+    for name, job in jobs.items():
+        nanoseconds, pyramid = timings[name].median * 1e9, job.plan.level_sizes.prod(axis=1).sum()
+        print(f"  {name:<8}{nanoseconds / job.area():6.1f} an image pixel,{nanoseconds / pyramid:6.2f} a pyramid pixel")

@@ -9,7 +9,7 @@
 //      them across and normalise.
 #include "votes.cuh"
 
-constexpr int TILE_ROWS = 16;
+constexpr int TILE_ROWS = 32;
 constexpr int TILE_COLUMNS = (THREADS - 2 - BLOCK_X) / PITCH_X + 1;
 constexpr int OPEN = groups(BLOCK_Y, PITCH_Y);
 constexpr int PLANES = CELLS_Y * BINS;
@@ -18,45 +18,61 @@ __host__ __device__ constexpr int power_of_two_up_to(int n) { return n < 2 ? 1 :
 constexpr int TEAM = power_of_two_up_to(THREADS / TILE_COLUMNS < 32 ? THREADS / TILE_COLUMNS : 32);
 constexpr int PLANES_PER_THREAD = groups(PLANES, TEAM);
 // A multiprocessor holds this many tiles at least, which sets how many registers a thread may use: 128, 168 or 255.
-constexpr int HELD_VALUES = OPEN * PLANES + PLANES_PER_THREAD * CELLS_X + (PITCH_Y + 2) * CHANNELS;
-constexpr int RESIDENT_TILES = HELD_VALUES <= 72 ? 4 : HELD_VALUES <= 96 ? 3 : 2;
+constexpr int HELD_VALUES = OPEN * (PLANES + CELLS_Y) + PLANES_PER_THREAD * CELLS_X + (PITCH_Y + 2) * CHANNELS;
+constexpr int RESIDENT_TILES = HELD_VALUES <= 76 ? 4 : HELD_VALUES <= 100 ? 3 : 2;
 
 struct alignas(16) Shared {
   float column_sums[PLANES][THREADS + 4];  // the padding puts a team's 16-byte loads in different banks
   alignas(16) float row_weights[PITCH_Y][OPEN][CELLS_Y];
   alignas(16) float column_weights[CELLS_X][BLOCK_X];
+  RowTap row_taps[PITCH_Y + 2];  // of the rows that are resized next
   float band[PITCH_Y][CHANNELS][THREADS];
   float brightness[256];
 };
 
-typedef float ColumnSums[OPEN][CELLS_Y][BINS];  // [k] is the row of blocks that began k bands ago
+// [k] is the row of blocks that began k bands ago. Entry n of a cell sums the votes for bin n and all above it, where
+// bin BINS stands for bin 0. A vote's share in that is one saturated subtraction; its share in one bin would be three.
+typedef float ColumnSums[OPEN][CELLS_Y][BINS + 1];
 
-__device__ __forceinline__ float tent(float distance) { return __saturatef(1.f - fabsf(distance)); }
+// With denormals flushed, as CuPy has it, the compiler would spend a second instruction on saturating.
+__device__ __forceinline__ float saturated_sum(float a, float b) {
+#ifdef __CUDA_ARCH__
+  float sum;
+  asm("add.rn.ftz.sat.f32 %0, %1, %2;" : "=f"(sum) : "f"(a), "f"(b));
+  return sum;
+#else
+  return __saturatef(a + b);
+#endif
+}
 
 __device__ __forceinline__ void add_vote(ColumnSums& sums, Vote vote, int row, const Shared& shared) {
+  const float position = vote.position < 0 ? vote.position + BINS : vote.position;
 #pragma unroll
-  for (int bin = 0; bin < BINS; bin++) {
-    float share = tent(vote.position - bin);
-    if (bin == 0) share += __saturatef(vote.position - (BINS - 1));
-    if (bin == BINS - 1) share += __saturatef(-vote.position);
+  for (int n = 0; n <= BINS; n++) {
+    const float share = n ? saturated_sum(position, 1 - n) : 1.f;
 #pragma unroll
     for (int k = 0; k < OPEN; k++)
 #pragma unroll
       for (int cell = 0; cell < CELLS_Y; cell++)
         if (k * PITCH_Y + row < BLOCK_Y && counts_toward(k * PITCH_Y + row, cell, CELL_Y))
-          sums[k][cell][bin] += share * (vote.magnitude * shared.row_weights[row][k][cell]);
+          sums[k][cell][n] = fmaf(share, __fmul_rn(vote.magnitude, shared.row_weights[row][k][cell]), sums[k][cell][n]);
   }
 }
 
-// Publishes the oldest open row of blocks, and opens a new one.
+// Publishes the oldest open row of blocks, and opens a new one. Rounding keeps sums in order: no bin is negative.
 __device__ __forceinline__ void close_row(ColumnSums& sums, int column, Shared& shared) {
 #pragma unroll
-  for (int plane = 0; plane < PLANES; plane++) {
-    const int cell = plane / BINS, bin = plane % BINS;
-    shared.column_sums[plane][column] = sums[OPEN - 1][cell][bin];
+  for (int cell = 0; cell < CELLS_Y; cell++) {
+    const float(&oldest)[BINS + 1] = sums[OPEN - 1][cell];
 #pragma unroll
-    for (int k = OPEN - 1; k > 0; k--) sums[k][cell][bin] = sums[k - 1][cell][bin];
-    sums[0][cell][bin] = 0;
+    for (int bin = 0; bin < BINS; bin++)
+      shared.column_sums[cell * BINS + bin][column] = oldest[bin] - oldest[bin + 1] + (bin ? -0.f : oldest[BINS]);
+#pragma unroll
+    for (int n = 0; n <= BINS; n++) {
+#pragma unroll
+      for (int k = OPEN - 1; k > 0; k--) sums[k][cell][n] = sums[k - 1][cell][n];
+      sums[0][cell][n] = 0;
+    }
   }
 }
 
@@ -114,7 +130,6 @@ fused_blocks(float* __restrict__ blocks, const Pixel* __restrict__ pixels, const
   for (int n = t; n < CELLS_X * BLOCK_X; n += THREADS) shared.column_weights[n / BLOCK_X][n % BLOCK_X] = column_weights[n];
   for (int n = t; n < CELLS_Y * BLOCK_Y; n += THREADS)
     shared.row_weights[n % BLOCK_Y % PITCH_Y][n % BLOCK_Y / PITCH_Y][n / BLOCK_Y] = row_weights[n];
-  __syncthreads();
 
   const Tile tile = own_tile(first_tiles, count);
   const Scan scan = scans[tile.row];
@@ -125,15 +140,21 @@ fused_blocks(float* __restrict__ blocks, const Pixel* __restrict__ pixels, const
   const int last_row_tap = (rows - 1) * PITCH_Y + BLOCK_Y + 1, last_thread = (columns - 1) * PITCH_X + BLOCK_X + 1;
 
   const int* row_taps = taps + scan.row_taps + top * PITCH_Y;
-  const Tap column_tap = unpack_tap(taps[scan.column_taps + left * PITCH_X + min(t, last_thread)]);
+  const ColumnTap column = column_tap(taps[scan.column_taps + left * PITCH_X + min(t, last_thread)]);
   const int last_wins = left * PITCH_X + t - 1 >= scan.tie_column;
   float* const first_block = blocks + scan.blocks + left;
 
+  // A few threads unpack each band's row taps for all. The last band may overhang the block.
+  const auto unpack = [&](int band) {
+    shared.row_taps[t] = row_tap(row_taps[min(band * PITCH_Y + t, last_row_tap)], scan);
+  };
+  if (t < PITCH_Y + 2) unpack(0);
+  __syncthreads();
+
   float own[PITCH_Y + 2][CHANNELS];  // this thread's column, from the row above the band to the row below it
-  const auto resize = [&](float(&values)[CHANNELS], int row_tap) {
+  const auto resize = [&](float(&values)[CHANNELS], int row) {
     unsigned levels[CHANNELS];
-    const int n = BLOCK_Y % PITCH_Y ? min(row_tap, last_row_tap) : row_tap;  // the last band may overhang the block
-    resample(pixels, scan, unpack_tap(row_taps[n]), column_tap, levels);
+    resample(pixels, shared.row_taps[row], column, levels);
     for (int c = 0; c < CHANNELS; c++) values[c] = shared.brightness[levels[c]];
   };
   resize(own[PITCH_Y], 0);
@@ -144,12 +165,13 @@ fused_blocks(float* __restrict__ blocks, const Pixel* __restrict__ pixels, const
     if (t <= last_thread) {
       for (int c = 0; c < CHANNELS; c++) own[0][c] = own[PITCH_Y][c], own[1][c] = own[PITCH_Y + 1][c];
 #pragma unroll
-      for (int row = 0; row < PITCH_Y; row++) resize(own[row + 2], band * PITCH_Y + row + 2);
+      for (int row = 0; row < PITCH_Y; row++) resize(own[row + 2], row + 2);
 #pragma unroll
       for (int row = 0; row < PITCH_Y; row++)
         for (int c = 0; c < CHANNELS; c++) shared.band[row][c][t] = own[row + 1][c];
     }
     __syncthreads();
+    if (t < PITCH_Y + 2) unpack(band + 1);
     if (t > 0 && t < last_thread) {
 #pragma unroll
       for (int row = 0; row < PITCH_Y; row++) {

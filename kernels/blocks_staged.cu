@@ -19,7 +19,7 @@ resize_levels(unsigned char* __restrict__ levels, const Pixel* __restrict__ pixe
   if (y >= pixel_rows(scan) + 2) return;
 
   unsigned pixel[CHANNELS];
-  resample(pixels, scan, unpack_tap(taps[scan.row_taps + y]), unpack_tap(taps[scan.column_taps + x]), pixel);
+  resample(pixels, row_tap(taps[scan.row_taps + y], scan), column_tap(taps[scan.column_taps + x]), pixel);
   for (int c = 0; c < CHANNELS; c++) levels[(scan.levels + n) * CHANNELS + c] = pixel[c];
 }
 

@@ -30,7 +30,7 @@ def has_gpu():
     return True
 
 
-TUNED = ["cpu", "emulator", *(["gpu"] if has_gpu() else [])]
+TUNED = ["cpu", "emulator", *([pytest.param("gpu", marks=pytest.mark.gpu)] if has_gpu() else [])]
 
 
 def pytest_report_header():

@@ -91,6 +91,7 @@ def test_every_launch_compiles(numba_cuda, emulator, monkeypatch):
             assert function.__name__ != "gradients" or "mul.rn.f32" in ptx
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(not (USABLE and has_gpu()), reason="needs numba-cuda and a GPU")
 def test_on_a_gpu():
     compare_with_reference()

@@ -13,7 +13,7 @@ from tests.support import assert_close, assert_same_detections, noise, photo, ra
 
 torch = pytest.importorskip("torch")
 BOTH = pytest.mark.parametrize("hog", [HOG.dalal_triggs(32), HOG.skimage(32)], ids=["dalal", "skimage"])
-PLACES = ["cpu", *(["cuda"] if has_gpu() and torch.cuda.is_available() else [])]
+PLACES = ["cpu", *([pytest.param("cuda", marks=pytest.mark.gpu)] if has_gpu() and torch.cuda.is_available() else [])]
 NCHW = noise((6, 3, 32, 32))
 
 

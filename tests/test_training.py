@@ -119,6 +119,7 @@ def test_cuml_gets_its_features_on_the_device(emulator, monkeypatch):
     assert gpuhog.evaluate(UNSEEN, detector, device="cpu").ap50 > 0.9
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(not has_gpu(), reason="cuML needs a GPU")
 def test_cuml():
     pytest.importorskip("cuml")

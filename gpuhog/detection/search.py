@@ -56,7 +56,8 @@ class Search:
         """For pixels that are `shrunk` already, sizes still refer to the original."""
         model, settings = self.model, self.model.settings
         size, padding = pixels.shape[:2], settings.padding or model.edge_padding(settings.stride)
-        scales = settings.scales(size, sides(model.boxes)[:, ::-1].tolist(), shrunk)
+        widths, heights = sides(model.boxes).T.tolist()
+        scales = settings.scales(size, tuple(heights), min(widths), shrunk)
         plan = plan_pyramid(model.hog.descriptor, size, settings.stride, padding, scales, smooth=settings.smooth)
         return Job(pixels, plan)
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 from typing import Any
 
 from gpuhog.errors import real_number, whole_pair
@@ -50,13 +51,13 @@ class Settings:
             raise TypeError(f"{', '.join(sorted(unknown))}: no such setting; there are {', '.join(names)}")
         return replace(self, **{name: value for name, value in changes.items() if value is not None})
 
-    def scales(self, image: Size, targets: list[list[float]], shrunk: float) -> tuple[float, ...]:
+    @lru_cache(maxsize=64)  # noqa: B019 (settings are small values)
+    def scales(self, image: Size, heights: tuple[float, ...], narrowest: float, shrunk: float) -> tuple[float, ...]:
         """How much to shrink an image, level by level, so that each wanted object once has its template's size."""
         scales: list[float] = []
-        heights, widths = zip(*targets, strict=True)
         scale = self.min_size / shrunk / max(heights)
         largest = (self.max_size or math.inf) / shrunk / min(heights) * (1 + 1e-9)
-        least = int(min(heights)), int(min(widths))
+        least = int(min(heights)), int(narrowest)
         while scale <= largest and (size := level_size(image, scale))[0] >= least[0] and size[1] >= least[1]:
             if len(scales) == MAX_LEVELS:
                 raise ValueError(

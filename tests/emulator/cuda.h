@@ -45,6 +45,8 @@ inline float __saturatef(float x) { return x > 0 ? min(x, 1.f) : 0; }
 inline float rsqrtf(float x) { return 1.0000002f / sqrtf(x); }
 inline float __fdividef(float a, float b) { return a / b * 1.0000002f; }
 
+inline int __clz(int x) { return __builtin_clz(x); }
+
 inline int __float_as_int(float x) {
   int bits;
   memcpy(&bits, &x, sizeof bits);

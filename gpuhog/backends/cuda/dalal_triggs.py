@@ -73,8 +73,8 @@ class DalalTriggsEngine:
         names = ("address", "row_stride", "column_stride", "channel_stride", "height", "width", "reduction")
         images = dict(zip(names, np.concatenate(rows).T, strict=True))
         areas = reduced(images["height"], images["reduction"]) * reduced(images["width"], images["reduction"])
-        images["pixels"] = starts(areas)
-        pixels = runtime.empty((int(areas.sum()),), self.launcher.element("Pixel")[0])
+        images["pixels"] = starts(areas + 1)
+        pixels = runtime.empty((int(areas.sum()) + len(areas),), self.launcher.element("Pixel")[0])
         table = runtime.upload(sources.table("Image", images))
         self.launcher.launch("pack_pixels", groups(areas, shapes.PACK_TILE), pixels=pixels, images=table)
         return pixels, images

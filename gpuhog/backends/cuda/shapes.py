@@ -8,8 +8,8 @@ from gpuhog.backends.cuda.engine import groups, per_axis
 from gpuhog.backends.cuda.launch import THREADS
 from gpuhog.geometry import DalalTriggs, Lattice
 
-PACK_TILE = 4 * THREADS
-_FUSED_TILE_ROWS = 16
+PACK_TILE = 8 * THREADS
+_FUSED_TILE_ROWS = 32
 _SCORE_TILE_COLUMNS = 32
 
 
@@ -32,10 +32,10 @@ def can_fuse(lattice: Lattice) -> bool:
     if descriptor.block[1] > THREADS // 2 or lattice.pitch[0] > 16:
         return False
     planes = descriptor.cells[0] * descriptor.bins
-    column_sums = groups(descriptor.block[0], lattice.pitch[0]) * planes
+    column_sums = groups(descriptor.block[0], lattice.pitch[0]) * (planes + descriptor.cells[0])
     team = 1 << (min(THREADS // _fused_tile_columns(lattice), 32).bit_length() - 1)
     block_part = groups(planes, team) * descriptor.cells[1]
-    return planes <= 36 and column_sums + block_part <= 112 and math.prod(descriptor.cells) <= 16
+    return planes <= 36 and column_sums + block_part <= 116 and math.prod(descriptor.cells) <= 16
 
 
 def fused_tiles(lattice: Lattice, lattice_rows: np.ndarray, lattice_columns: np.ndarray) -> np.ndarray:

@@ -1,0 +1,87 @@
+"""Each kernel's share of this machine's measured ceilings, for the default descriptor in a 1080p frame."""
+
+from functools import partial
+
+import numba
+import numpy as np
+
+from benchmarks import begin
+from gpuhog.backends.cpu.simd import LANES, fma, lane_sum, registers
+from gpuhog.backends.cuda import CudaBackend
+from gpuhog.bench import breakdown, detection
+from gpuhog.bench.harness import Contender, take_turns
+
+CHAINS, STEPS = 12, 1 << 20
+PIXEL_OPERATIONS = 150
+"""An estimate of the scalar instructions that a colour pixel needs: resizing, gradient, vote and its share of sums."""
+
+MULTIPLY_ADD = f"""
+extern "C" __global__ void multiply_add(float* out, float factor) {{
+  float sums[{CHAINS}];
+  for (int k = 0; k < {CHAINS}; k++) sums[k] = threadIdx.x + k;
+#pragma unroll 16
+  for (int n = 0; n < 4096; n++)
+    for (int k = 0; k < {CHAINS}; k++) sums[k] = sums[k] * factor + factor;
+  for (int k = 1; k < {CHAINS}; k++) sums[0] += sums[k];
+  out[blockIdx.x * blockDim.x + threadIdx.x] = sums[0];
+}}"""
+
+
+@numba.njit
+def multiply_add(factor: float) -> float:
+    sums, total = registers(CHAINS), 0.0
+    for k in range(CHAINS):
+        sums[k] = sums[k] + k
+    for _ in range(STEPS):
+        for k in range(CHAINS):
+            sums[k] = fma(sums[k], factor, factor)
+    for k in range(CHAINS):
+        total += lane_sum(sums[k])
+    return total
+
+
+def seconds(contender: Contender) -> float:
+    contender.clock(contender.run)
+    return take_turns([contender], 1)[contender.name].median
+
+
+def cpu_ceilings() -> tuple[float, float]:
+    """Operations and bytes a second, on one core."""
+    source, target = np.ones((2, 1 << 28), np.uint8)
+    arithmetic, copy = (
+        seconds(Contender("", run)) for run in (partial(multiply_add, 0.5), partial(np.copyto, target, source))
+    )
+    return CHAINS * STEPS * LANES / arithmetic, 2 * source.nbytes / copy
+
+
+def gpu_ceilings(gpu: CudaBackend) -> tuple[float, float]:
+    runtime = gpu.runtime
+    with runtime.active():
+        values, kernel = runtime.empty((1 << 26,), np.float32), runtime.compile(MULTIPLY_ADD, "multiply_add")
+        runs = partial(kernel, (1 << 14,), (128,), (values, np.float32(0.5))), values.copy
+        arithmetic, copy = (seconds(Contender("", run, clock=runtime.elapsed)) for run in runs)
+    return CHAINS * 4096 * 128 * (1 << 14) / arithmetic, 2 * 4 * (1 << 26) / copy
+
+
+def report(
+    title: str, ceilings: tuple[float, float], times: dict[str, float], work: dict[str, tuple[float, float]]
+) -> None:
+    print(f"\n{title}: {ceilings[0] / 1e9:,.0f} G multiply-adds and {ceilings[1] / 1e9:,.0f} GB a second")
+    for name in [name for name in times if name in work]:
+        arithmetic, memory = np.divide(work[name], ceilings) / times[name]
+        print(f"  {name:<18}{times[name] * 1000:8.3f} ms{arithmetic:6.0%} of arithmetic{memory:6.0%} of bandwidth")
+
+
+if __name__ == "__main__":
+    stage = begin()
+    frame = stage.photo(detection.SIZES["1080p"])
+    detector = detection.template(frame)
+    plan = detector.replace(device="cpu").search().prepare(frame).plan
+    pixels, source = int(plan.level_sizes.prod(axis=1).sum()), frame[..., 0].size
+    block_bytes = pixels / 64 * 36 * 4
+    blocks, scores = (PIXEL_OPERATIONS * pixels, 3 * source + block_bytes), (3780 * plan.window_count, block_bytes)
+    work = {"pixels to blocks": blocks, "fused_blocks": blocks, "scoring": scores, "score_windows": scores}
+    work["pack_pixels"] = 3 * source, 7 * source
+    report("One CPU core", cpu_ceilings(), breakdown.cpu_stages(stage, detector, frame), work)
+    if gpu := stage.gpus.get("cuda"):
+        report(gpu.name, gpu_ceilings(gpu), breakdown.gpu_stages(gpu, detector, frame, 16), work)
