@@ -1,15 +1,15 @@
 """The examples in the docs run, and their links lead somewhere."""
 
+import json
 import re
+import runpy
 import shlex
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 from PIL import Image
 
-from gpuhog.cli import main
-from tests.support import street
+from tests.support import assert_close, run_cli, shapes_scene, street, write_video
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,11 +22,42 @@ def test_page(page, tmp_path, monkeypatch):
         assert (page.parent / target).exists(), target
 
     monkeypatch.chdir(tmp_path)
-    Path("photos").mkdir()
-    for name in ("photo.jpg", "photos/a.jpg"):
-        Image.fromarray(street()).save(name)
+    make_the_readers_files()
     exec(compile("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), page.name, "exec"), {})
     for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL):
         for command in re.findall(r"^gpuhog (.*)", block, re.MULTILINE):
-            result = CliRunner().invoke(main, shlex.split(command, comments=True), catch_exceptions=False)
-            assert result.exit_code == 0, result.output
+            run_cli(*shlex.split(command, comments=True), *["--quick"] * command.startswith("bench"))
+
+
+def make_the_readers_files():
+    for folder in ("photos", "crops", "empty"):
+        Path(folder).mkdir()
+    for name in ("photo.jpg", "photos/a.jpg"):
+        Image.fromarray(street()).save(name)
+    write_video("clip.mp4", [street()] * 3)
+    for name, seeds in {"train": range(4), "test": range(4, 6)}.items():
+        data = {"images": [{"id": n, "file_name": f"{n}.png"} for n in seeds], "annotations": []}
+        for n in seeds:
+            scene = shapes_scene(n, count=1)
+            [(x1, y1, x2, y2)], picture = scene.boxes.tolist(), Image.fromarray(scene.image)
+            data["annotations"].append({"image_id": n, "bbox": [x1, y1, x2 - x1, y2 - y1]})
+            picture.save(f"{n}.png")
+            picture.crop((x1, y1, x2, y2)).save(f"crops/{n}.png")
+            Image.fromarray(shapes_scene(n, count=0).image).save(f"empty/{n}.png")
+        Path(f"{name}.json").write_text(json.dumps(data))
+
+
+def example(name):
+    return runpy.run_path(str(ROOT / "docs/examples" / name))["main"]
+
+
+def test_the_short_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert example("similar.py")()[:5] == ["chelsea"] * 5
+    assert_close(example("heat.py")(), (225, 118), 15)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["heat.png", "similar.png"]
+
+
+@pytest.mark.thorough
+def test_the_rectangle_example():
+    assert example("rectangles.py")() > 0.98

@@ -1,7 +1,6 @@
 """Training, on drawn shapes."""
 
 import json
-import runpy
 from dataclasses import replace
 from pathlib import Path
 
@@ -154,11 +153,6 @@ def test_any_regressor_fits_boxes(regressor, hog):
     model = BoxRegressor(regressor, hog).fit(images[:200], boxes[:200])
     assert model.score(images[200:], boxes[200:]) > 0.8
     assert_close(model.predict(images[200:]), boxes[200:], 8)
-
-
-@pytest.mark.thorough
-def test_the_rectangle_example():
-    assert runpy.run_path(str(Path(__file__).parents[1] / "docs/examples/rectangles.py"))["main"]() > 0.98
 
 
 def test_few_shot_faces(data, tmp_path):
