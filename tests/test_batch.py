@@ -208,9 +208,9 @@ def test_nvimagecodec(monkeypatch):
     pytest.importorskip("nvidia.nvimgcodec")
     Path("a/cut.jpg").write_bytes(Path("a/one.jpg").read_bytes()[:-400])
     expected = detect("a", status=3)
-    first_frame = gpuhog.io.frames._first_frame
+    decode = gpuhog.io.images.decode
     monkeypatch.setattr(
-        gpuhog.io.frames, "_first_frame", lambda path: 1 / 0 if "one.jpg" in path else first_frame(path)
+        gpuhog.io.images, "decode", lambda image, path: 1 / 0 if "one.jpg" in path else decode(image, path)
     )
     records = detect("a", "--gpu-decode", status=3)
     assert records[::2] == expected[::2]

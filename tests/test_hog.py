@@ -160,7 +160,7 @@ def test_strides():
         DEFAULT.windows(image, (8, 0))
 
 
-@pytest.mark.parametrize(("options", "message"), [({"device": "gpu"}, "cuda:N"), ({"threads": 0}, "threads")])
+@pytest.mark.parametrize(("options", "message"), [({"device": "gpu"}, "cuda:all"), ({"threads": 0}, "threads")])
 def test_bad_devices(options, message):
     with pytest.raises(ValueError, match=message):
         DEFAULT.describe([CROP], **options)

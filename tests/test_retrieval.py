@@ -14,7 +14,6 @@ from PIL import Image
 
 from gpuhog import HOG, Index
 from gpuhog.backends import choose, distances
-from gpuhog.features.patches import resize_as_opencv
 from gpuhog.retrieval import diffusion
 from tests.support import assert_close, json_lines, noise, photo, run_cli
 
@@ -60,7 +59,7 @@ def test_near_duplicates_keep_their_order(device):
 @pytest.mark.parametrize("size", [(112, 92), (400, 300), (1, 1), (199, 151), (901, 77), (200, 150)])
 def test_the_textbook_descriptor_is_opencvs(device, size):
     grey = photo("camera", size) if max(size) < 512 else noise(size)
-    assert_close(resize_as_opencv(grey, (200, 150)).astype(int), cv2.resize(grey, (150, 200)), 0)
+    assert_close(choose(device, 1).resize_as_opencv(grey, (200, 150)).astype(int), cv2.resize(grey, (150, 200)), 0)
     expected = cv2.HOGDescriptor().compute(cv2.resize(grey, (150, 200)), (64, 64), (42, 56))
     assert expected.size == 34_020
     assert_close(Index("textbook", device).vectors([grey])[0], expected, 1e-4)

@@ -23,7 +23,7 @@ def nearest(
     with backend.serving(None):
         for chunk in chunks:
             norms = np.einsum("nd,nd->n", chunk, chunk)
-            extended = backend.resident(np.column_stack([chunk, norms]))
+            extended = backend.to_device(np.column_stack([chunk, norms]))
             for group in groups:
                 group.add(chunk, extended, float(norms.max()), first)
             first += len(chunk)
@@ -34,7 +34,7 @@ class _Group:
     def __init__(self, backend: Backend, queries: np.ndarray, k: int, radius: float) -> None:
         self.backend, self.queries, self.k = backend, queries, k
         self.norms = np.einsum("nd,nd->n", queries, queries, dtype=np.float64)
-        self.extended = backend.resident(np.column_stack([-2 * queries, np.ones(len(queries), np.float32)]))
+        self.extended = backend.to_device(np.column_stack([-2 * queries, np.ones(len(queries), np.float32)]))
         self.limits = np.full(len(queries), np.float64(radius) ** 2)  # of the squared distances still wanted
         self.found = [(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0))]  # query, row, squared distance
 
@@ -47,7 +47,7 @@ class _Group:
             bounds = np.minimum(
                 bounds, backend.to_host(np.partition(rough, self.k - 1, axis=1)[:, self.k - 1].copy()) + 2 * error
             )
-        passed = np.flatnonzero(rough <= backend.resident(np.minimum(bounds, 3e38).astype(np.float32)[:, None]))
+        passed = np.flatnonzero(rough <= backend.to_device(np.minimum(bounds, 3e38).astype(np.float32)[:, None]))
         queries, rows = np.divmod(backend.to_host(passed), len(chunk))
         squares = _squared_distances(self.queries, queries, chunk, rows)
         wanted = squares <= self.limits[queries]

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from gpuhog.backends import opencv_resize
 from gpuhog.backends.arrays import gpu_of, shareable
-from gpuhog.errors import DeviceError
+from gpuhog.errors import DeviceError, Size
 
 
 class HostBackend:
@@ -15,6 +16,9 @@ class HostBackend:
 
     def among(self, workers: int) -> Any:
         return self
+
+    def resize_as_opencv(self, grey: np.ndarray, size: Size) -> np.ndarray:
+        return opencv_resize.resize(grey, size)
 
     def serving(self, array: Any) -> AbstractContextManager[Any]:
         return nullcontext()
@@ -33,5 +37,8 @@ class HostBackend:
     def snapshot(self, image: np.ndarray) -> np.ndarray:
         return image.copy()
 
-    def resident(self, image: np.ndarray) -> np.ndarray:
+    def to_device(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def upload_aside(self, image: np.ndarray) -> np.ndarray:
         return image

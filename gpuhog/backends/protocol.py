@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuhog.geometry import Plan
+from gpuhog.geometry import Plan, Size
 
 Array = Any
 """A NumPy array or, for a GPU back end, also an array on its device."""
@@ -117,14 +117,20 @@ class Backend(Protocol):
     def extremes(self, images: Array) -> tuple[float, float]:
         """The least and the greatest of some float32 or float64 values; NaN if it has one."""
 
+    def resize_as_opencv(self, grey: np.ndarray, size: Size) -> np.ndarray:
+        """(height, width) bytes in main memory, as `cv2.resize` stretches them."""
+
     def to_host(self, array: Array) -> np.ndarray:
         """An array that this back end gave, in main memory."""
 
     def snapshot(self, image: Array) -> Array:
         """A copy that waits for its batch where it is, safe from a caller who reuses the buffer."""
 
-    def resident(self, image: Array) -> Array:
-        """The image where this back end computes, for one that is read several times."""
+    def to_device(self, array: Array) -> Array:
+        """The array where this back end computes, for one that is read several times."""
+
+    def upload_aside(self, image: Array) -> Array:
+        """`to_device`, without waiting for other threads' kernels. Keep it until its results are in main memory."""
 
     def describe(self, images: Array, plan: Plan) -> Array:
         """(image, height, width, channels) to (image, window, value) float32, where the images live."""

@@ -65,7 +65,7 @@ def gpu_stages(gpu: CudaBackend, detector: Detector, frame: np.ndarray, count: i
     profiled = _Profiled(gpu.runtime)
     backend, rounds = CudaBackend(profiled), []  # type: ignore[arg-type]
     pixels, plan = detector.replace(device="cpu").search().prepare(frame)
-    jobs = [Job(gpu.resident(pixels), plan) for _ in range(count)]
+    jobs = [Job(gpu.to_device(pixels), plan) for _ in range(count)]
     for _ in range(4):
         profiled.seconds = {}
         backend.detect(jobs, detector.model.templates, detector.settings.threshold)

@@ -21,7 +21,7 @@ def contenders(stage: Stage, call: Callable[..., Any], pixels: np.ndarray, threa
         run, clock = partial(call, device=device, threads=threads), stage.clock(device)
         if gpu := stage.gpus.get(device):
             yield Contender(f"gpuhog {device}, with copies", partial(run, pixels), np.ravel, clock)
-            on_device = partial(run, gpu.resident(pixels))
+            on_device = partial(run, gpu.to_device(pixels))
             yield Contender(f"gpuhog {device}, on the device", on_device, partial(_fetched, gpu), clock)
         else:
             yield Contender(label(device, threads), partial(run, pixels), np.ravel)

@@ -76,7 +76,7 @@ class Search:
         return self.run(jobs[: len(jobs) // 2]) + self.run(jobs[len(jobs) // 2 :])  # the images alone took the room
 
     def _run(self, jobs: Sequence[Job]) -> list[Detections]:
-        jobs = [Job(self.backend.resident(image), plan) for image, plan in jobs]
+        jobs = [Job(self.backend.upload_aside(image), plan) for image, plan in jobs]
         found = self.refined(jobs) if self.model.refiner and self.model.settings.refine else self.scan(jobs)
         return [self._detections(job, each) for job, each in zip(jobs, found, strict=True)]
 
@@ -94,6 +94,9 @@ class Search:
         assert refiner
         scanned = self.scan(jobs, refiner.gate if threshold >= MARGIN else threshold)
         found = [each.take(self.thinned(each.boxes, each.scores, each.templates, _DISTINCT, iou)) for each in scanned]
+        found = [
+            each.take(np.argsort(sides(each.regions)[:, 1], kind="stable")) for each in found
+        ]  # fewer, longer runs
         if not any(len(each.scores) for each in found):
             return found
         return refiner.finish(images, refiner.align(images, found, self.backend), self.backend)

@@ -1,7 +1,6 @@
 """Resizing images in main memory, and cutting random patches from them."""
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -23,26 +22,6 @@ def resize(pixels: np.ndarray, size: Size) -> np.ndarray:
         return np.stack([resize(pixels[..., c], size) for c in range(pixels.shape[2])], axis=2)
     resized = np.asarray(Image.fromarray(pixels.astype(np.float32)).resize(size[::-1], Image.Resampling.BILINEAR))
     return (resized if pixels.dtype.kind == "f" else np.rint(resized)).astype(pixels.dtype)
-
-
-def resize_as_opencv(grey: np.ndarray, size: Size) -> np.ndarray:
-    """(height, width) bytes stretched as `cv2.resize` does it by default, with its 11-bit weights and its rounding."""
-    (above, below, up, down), (left, right, first, second) = (
-        _taps(*pair, axis) for axis, pair in enumerate(zip(grey.shape, size, strict=True))
-    )
-    if len(grey) > 2 * size[0]:  # most rows are never read
-        grey, above, below = grey[np.append(above, below)], np.arange(size[0]), np.arange(size[0]) + size[0]
-    rows = (grey.take(left, 1) * first + grey.take(right, 1) * second) >> 4
-    return ((((rows[above] * up[:, None]) >> 16) + ((rows[below] * down[:, None]) >> 16) + 2) >> 2).astype(np.uint8)
-
-
-@lru_cache(maxsize=256)
-def _taps(source: int, target: int, axis: int) -> tuple[np.ndarray, ...]:
-    centres = (np.arange(0.5, target) * (1 / (target / source)) - 0.5).astype(np.float32)
-    centres = centres.clip(0, source - 1) if axis else centres  # for rows, only the indices are held in the image
-    before = np.floor(centres)
-    indices = ((before + step).clip(0, source - 1).astype(np.intp) for step in (0, 1))
-    return *indices, *(np.rint(2048 * share).astype(np.int32) for share in (1 - (centres - before), centres - before))
 
 
 def sample_patches(

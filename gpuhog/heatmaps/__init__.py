@@ -144,7 +144,7 @@ def _window_scores(detector: Detector, pixels: np.ndarray, down: Axis, across: A
         raise ValueError(
             f"the image is too small for objects {detector.settings.min_size:g} pixels high: lower min_size"
         )
-    image, best = search.backend.resident(image), np.full((len(down.edges) - 1, len(across.edges) - 1), -np.inf)
+    image, best = search.backend.to_device(image), np.full((len(down.edges) - 1, len(across.edges) - 1), -np.inf)
     for _, chunk in plan.chunks(_WINDOWS_AT_ONCE):
         [found] = search.scan([Job(image, chunk)], -np.inf)
         x, y = centres(found.boxes).T

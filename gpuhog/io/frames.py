@@ -1,8 +1,9 @@
 """Image files and videos as frames, whose size is known before most of their decoding is done."""
 
+import io
 import math
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -13,6 +14,8 @@ from PIL import Image
 
 from gpuhog.errors import Size
 from gpuhog.io import images, video
+
+_SMALL_FILE = 120_000
 
 
 class Frame(NamedTuple):
@@ -37,12 +40,26 @@ def open_frames(source: str, step: int = 1, start: int = 0, folder: str = "") ->
     """Every `step`th frame, from `start` on. Only a header is read now, and the rest when it is asked for."""
     path = str(Path(folder, source)) if folder else source
     if not video.has_suffix(path):
-        with suppress(Exception), Image.open(path) as image:  # whatever is wrong, decoding will name it
-            if image.format in ("JPEG", "MPO"):
-                return iter([Frame(source, partial(_first_frame, path), images.turned_size(image), jpeg=path)])
-            if not getattr(image, "is_animated", False):
-                return iter([Frame(source, partial(_first_frame, path), image.size[::-1])])
+        with suppress(Exception), _opened(path) as (image, in_memory):  # whatever is wrong, decoding will name it
+            is_jpeg = image.format in ("JPEG", "MPO")
+            if is_jpeg or not getattr(image, "is_animated", False):
+                decode = (
+                    partial(images.decode, image, path)
+                    if in_memory and image.format != "TIFF"
+                    else partial(_first_frame, path)
+                )
+                size = images.turned_size(image) if is_jpeg else image.size[::-1]
+                return iter([Frame(source, decode, size, jpeg=path if is_jpeg else "")])
     return _sequence(source, path, step, start)
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[tuple[Image.Image, bool]]:
+    """A small file is read whole, and its image outlives it. Each system call costs a thread its turn at the GIL."""
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        content = file.read(_SMALL_FILE)
+        small = not file.read(1)
+        yield Image.open(io.BytesIO(content) if small else io.BufferedReader(file)), small
 
 
 def _first_frame(path: str) -> np.ndarray:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
@@ -54,7 +54,7 @@ def read_frames(path: str) -> Iterator[Page]:
     """Each page or frame of a file, as (height, width[, channels]), without alpha."""
     with _named_faults(path):
         for pixels, number in _deep_tiff_frames(path) if _is_deep_tiff(path) else _pillow_frames(path):
-            yield Page(pixels[..., :-1] if pixels.shape[2:] in ((2,), (4,)) else pixels, number)
+            yield Page(_without_alpha(pixels), number)
 
 
 @contextmanager
@@ -116,12 +116,27 @@ def _pillow_frames(path: str) -> Iterator[Page]:
         count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)  # a camera's extra pictures are previews
         for number in range(count):
             image.seek(number)
-            if count == 1 and image.format == "PNG" and image.mode in ("RGB", "RGBA") and "16" in str(image.tile[0][3]):
-                pixels = _deep_png(path, image)
-            else:
-                pixels = np.asarray(image if image.mode in _PLAIN_MODES else image.convert("RGBA"))
-            # Pillow turns a TIFF as it loads it, and then drops the tag.
-            yield Page(_upright(pixels, _orientation(image)), number if count > 1 else None)
+            yield Page(_pixels(image, path, alone=count == 1), number if count > 1 else None)
+
+
+def decode(image: Image.Image, path: str) -> np.ndarray:
+    """What `read_frames` gives for a file of one frame that is open already, and is no TIFF."""
+    with _named_faults(path):
+        return _without_alpha(_pixels(image, path, alone=True))
+
+
+def _pixels(image: Any, path: str, alone: bool) -> np.ndarray:
+    if alone and image.format == "PNG" and image.mode in ("RGB", "RGBA") and "16" in str(image.tile[0][3]):
+        pixels = _deep_png(path, image)
+    else:
+        pixels = np.asarray(image if image.mode in _PLAIN_MODES else image.convert("RGBA"))
+    return _upright(
+        pixels, _orientation(image)
+    )  # asked now, since Pillow turns a TIFF as it loads it and drops the tag
+
+
+def _without_alpha(pixels: np.ndarray) -> np.ndarray:
+    return pixels[..., :-1] if pixels.shape[2:] in ((2,), (4,)) else pixels
 
 
 def _deep_png(path: str, image: Image.Image) -> np.ndarray:

@@ -222,7 +222,7 @@ class Index:
             return [{"features": row} for row in signature.describe(crops, backend)]
 
         outcomes = process(
-            frames, lambda frame, _: signature.stretched(frame.decode()), "describing", describe, crew, 1
+            frames, lambda frame, backend: signature.stretched(frame.decode(), backend), "describing", describe, crew, 1
         )
         return outcomes, files
 

@@ -9,7 +9,7 @@ from gpuhog.backends import Backend
 from gpuhog.backends.host import HostBackend
 from gpuhog.errors import whole_pair
 from gpuhog.features import HOG
-from gpuhog.features.patches import resize, resize_as_opencv
+from gpuhog.features.patches import resize
 from gpuhog.geometry import Plan, Size, plan_pyramid
 
 
@@ -43,12 +43,12 @@ class Signature:
     def length(self) -> int:
         return self.plan.window_count * self.hog.length
 
-    def stretched(self, image: Any) -> np.ndarray:
+    def stretched(self, image: Any, backend: Backend) -> np.ndarray:
         pixels = self.hog.prepare(image, HostBackend())
         if not pixels.size:
             raise ValueError("the image has no pixels")
         plane = pixels[..., 0] if pixels.shape[2] == 1 else pixels
-        return np.atleast_3d((resize_as_opencv if self.resizing == "opencv" else resize)(plane, self.size))
+        return np.atleast_3d((backend.resize_as_opencv if self.resizing == "opencv" else resize)(plane, self.size))
 
     def describe(self, crops: list[np.ndarray], backend: Backend) -> np.ndarray:
         """A row for each result of `stretched`."""

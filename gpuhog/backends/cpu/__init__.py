@@ -5,12 +5,13 @@ from types import ModuleType
 
 import numpy as np
 
-from gpuhog.backends.cpu import dalal_triggs, skimage
+from gpuhog.backends.cpu import dalal_triggs, opencv_resize, skimage
 from gpuhog.backends.cpu.extremes import candidates
 from gpuhog.backends.cpu.pool import Pool
 from gpuhog.backends.host import HostBackend
+from gpuhog.backends.opencv_resize import taps
 from gpuhog.backends.protocol import Hits, Job, Templates
-from gpuhog.geometry import Plan, Skimage
+from gpuhog.geometry import Plan, Size, Skimage
 
 _MANY_VALUES = 1 << 18
 
@@ -29,6 +30,9 @@ class CpuBackend(HostBackend):
             return super().extremes(images)
         parts = np.array_split(images.ravel("K"), self.pool.threads)
         return super().extremes(np.array(self.pool.map(candidates, parts)))
+
+    def resize_as_opencv(self, grey: np.ndarray, size: Size) -> np.ndarray:
+        return opencv_resize.kernel()(np.ascontiguousarray(grey), *(taps(grey.shape[a], size[a], a) for a in (0, 1)))
 
     def describe(self, images: np.ndarray, plan: Plan) -> np.ndarray:
         return _variant(plan).describe(self.pool, images, plan)

@@ -11,6 +11,11 @@ from gpuhog.backends.cpu.simd import LANES
 inner: Any = numba.njit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
 """For a function that only kernels call and that allocates nothing, so that it need not count references."""
 
+inlined: Any = numba.njit(
+    _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy", forceinline=True
+)
+"""For one that is called for every row. Numba passes an array as a dozen words, which can take longer than the work."""
+
 outer: Any = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
 """For one that allocates."""
 

@@ -202,21 +202,64 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def gather(_: Any, array: Any, start: Any, offsets: Any) -> Any:
-    """The four bytes at `array[start + offset]` for each offset, as an int32."""
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        arguments = [_address(context, builder, signature, values, ir.IntType(8)), *map(_LANE_NUMBER, (0, 3, 1))]
+        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), arguments)
+
+    return types.void(array, index), lower
+
+
+def _shuffle(builder: Any, first: Any, second: Any, places: Any) -> Any:
+    places = list(places)
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_LANE_NUMBER, len(places)), places))
+
+
+def _scattered(context: Any, builder: Any, signature: Any, values: Any, pointee: Any) -> list[Any]:
+    """What lies at `array[offsets[first + lane]]`, for each lane. Plain loads beat the processors' own gathers."""
+    array, offsets = (context.make_array(signature.args[n])(context, builder, values[n]).data for n in (0, 1))
+    offsets = builder.gep(offsets, [context.cast(builder, values[2], signature.args[2], types.intp)])
+    places = (builder.gep(array, [builder.load(builder.gep(offsets, [_LANE_NUMBER(n)]))]) for n in range(LANES))
+    return [builder.load(builder.bitcast(place, pointee.as_pointer()), align=1) for place in places]
+
+
+@intrinsic
+def gather(_: Any, array: Any, offsets: Any, first: Any) -> Any:
+    """The four bytes at `array[offset]`, as an int32, for LANES offsets from `offsets[first]` on."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        element, vector = context.get_data_type(array.dtype), context.get_value_type(INTS)
-        base = _address(context, builder, signature, values, element)
-        addresses = builder.gep(base, [values[2]], source_etype=element)
-        addresses.type = ir.VectorType(base.type, LANES)  # llvmlite does not know that a vector of offsets does this
-        addresses = builder.bitcast(addresses, ir.VectorType(vector.element.as_pointer(), LANES))
-        arguments = [addresses, _LANE_NUMBER(1), _repeat(builder, cgutils.true_bit), ir.Constant(vector, None)]
-        kind = ir.FunctionType(vector, [argument.type for argument in arguments])
-        name = f"llvm.masked.gather.v{LANES}i32.v{LANES}p0"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+        vector = context.get_constant_null(INTS)
+        for n, word in enumerate(_scattered(context, builder, signature, values, _LANE_NUMBER)):
+            vector = builder.insert_element(vector, word, _LANE_NUMBER(n))
+        return vector
 
-    return INTS(array, start, INTS), lower
+    return INTS(array, offsets, first), lower
+
+
+@intrinsic
+def gather_three(_: Any, array: Any, offsets: Any, first: Any) -> Any:
+    """Like `gather`, for three words in a row. A fourth is read too."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        quads = _scattered(context, builder, signature, values, ir.VectorType(_LANE_NUMBER, 4))
+        rows = []
+        for parts in (quads[n::4] for n in range(4)):
+            while len(parts) > 1:
+                pairs = zip(parts[::2], parts[1::2], strict=True)
+                parts = [_shuffle(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
+            rows += parts
+
+        def mixed(pair: list[Any], pattern: tuple[int, ...]) -> Any:
+            a, b = pair
+            return _shuffle(builder, a, b, (n + k % 4 + k // 4 * LANES for n in range(0, LANES, 4) for k in pattern))
+
+        # A 4x4 transposition within each group of four lanes.
+        low, high = ([mixed(rows[n : n + 2], pattern) for n in (0, 2)] for pattern in ((0, 4, 1, 5), (2, 6, 3, 7)))
+        words = mixed(low, (0, 1, 4, 5)), mixed(low, (2, 3, 6, 7)), mixed(high, (0, 1, 4, 5))
+        return context.make_tuple(builder, signature.return_type, words)
+
+    return types.UniTuple(INTS, 3)(array, offsets, first), lower
 
 
 @intrinsic(prefer_literal=True)

@@ -10,15 +10,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from gpuhog.backends import opencv_resize
 from gpuhog.backends.arrays import gpu_of, shareable, stream_of
 from gpuhog.backends.cuda.dalal_triggs import DalalTriggsEngine
-from gpuhog.backends.cuda.engine import Engine, Piece, Stack
+from gpuhog.backends.cuda.engine import Engine, Piece, Stack, on_device
 from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
 from gpuhog.backends.cuda.skimage import SkimageEngine
 from gpuhog.backends.cuda.uploads import Uploader
 from gpuhog.backends.protocol import Array, Hits, Job, Templates, float32_ceiling
 from gpuhog.errors import DeviceError, DeviceMemoryError
-from gpuhog.geometry import Lattice, Plan, Skimage
+from gpuhog.geometry import Lattice, Plan, Size, Skimage
 
 _MOST_BYTES = 2 << 30
 """More scratch memory gains nothing, and with this much every packed pixel has a 32-bit index."""
@@ -64,6 +65,9 @@ class CudaBackend:
     def extremes(self, images: Array) -> tuple[float, float]:
         return float(images.min()), float(images.max())
 
+    def resize_as_opencv(self, grey: np.ndarray, size: Size) -> np.ndarray:
+        return opencv_resize.resize(grey, size)
+
     def to_host(self, array: Array) -> np.ndarray:
         with self.runtime.active():
             return array if isinstance(array, np.ndarray) else self.runtime.download(array)
@@ -76,7 +80,11 @@ class CudaBackend:
             self.runtime.wait()  # its batch may run on another stream
             return copy
 
-    def resident(self, image: Array) -> Array:
+    def to_device(self, array: Array) -> DeviceArray:
+        with self.runtime.active():
+            return on_device(self.runtime, array)
+
+    def upload_aside(self, image: Array) -> Array:
         try:
             return self._uploader.upload(image) if isinstance(image, np.ndarray) else image
         except MemoryError:

@@ -23,7 +23,10 @@ class Uploader:
         self._idle: list[_Lane] = []
 
     def upload(self, image: np.ndarray) -> DeviceArray:
-        """Returns when the copy is complete, so any stream may read it, and the lane's buffer is free again."""
+        """Returns when the copy is complete, so any stream may read it, and the lane's buffer is free again.
+
+        The copy's memory goes back to the lane when it is dropped, whatever other streams have queued for it.
+        """
         runtime = self.runtime
         with runtime.active():
             try:

@@ -26,9 +26,9 @@ _constants = lru_cache(maxsize=64)(Constants.of)
 def describe(pool: Pool, images: np.ndarray, plan: Plan) -> np.ndarray:
     kernel, constants = describe_kernel(), _constants(plan.lattice, plan.bgr)
     features = np.empty((len(images), plan.window_count, plan.lattice.descriptor.length), np.float32)
-    runs = _runs(plan, math.ceil(pool.threads / max(len(images), 1)))
+    runs = _runs(plan, pool.threads, math.ceil(pool.threads / max(len(images), 1)))
     sources = _sources(pool, [(images, plan)])[0] if len(images) else {}
-    step = max(_TASK_VALUES // max(math.prod(features.shape[1:]), 1), 1)
+    step = max((_TASK_VALUES if pool.threads > 1 else _BAND_VALUES) // max(math.prod(features.shape[1:]), 1), 1)
 
     def describe(task: tuple[slice, np.ndarray]) -> None:
         some, scans = task
@@ -44,7 +44,7 @@ def detect(pool: Pool, jobs: Sequence[Job], templates: Templates, threshold: flo
     constants = _constants(plan.lattice, plan.bgr)
     model = _arranged(templates, plan.lattice), templates.biases
     sources = _sources(pool, [(job.image[None], job.plan) for job in jobs])
-    runs = [_runs(job.plan, math.ceil(pool.threads / len(jobs))) for job in jobs]
+    runs = [_runs(job.plan, pool.threads, math.ceil(pool.threads / len(jobs))) for job in jobs]
 
     def scan(task: tuple[int, np.ndarray]) -> Hits:
         n, scans = task
@@ -83,16 +83,16 @@ def _rows(images: np.ndarray) -> np.ndarray:
 
 
 @lru_cache(maxsize=32)
-def _runs(plan: Plan, threads: int) -> list[np.ndarray]:
-    """A plan's scans as tasks: large ones cut so that every thread gets some, small ones of one source joined."""
+def _runs(plan: Plan, threads: int, parts: int) -> list[np.ndarray]:
+    """A plan's scans as tasks: large ones cut to make so many `parts`, and small ones of one source joined."""
     lattice, length = plan.lattice, plan.lattice.descriptor.block_length
 
     def values(scans: np.ndarray) -> np.ndarray:
         return lattice.points(scans["rows"].astype(np.int64), 0) * lattice.points(scans["columns"], 1) * length
 
-    share = int(values(plan.scans).sum()) // threads + 1
+    share = int(values(plan.scans).sum()) // parts + 1
     bands = plan.bands(min(max(share, _TASK_VALUES), _BAND_VALUES) // length + 1)
     work = values(bands)
-    task = (np.cumsum(work) - work) // _TASK_VALUES
+    task = (np.cumsum(work) - work) // (_TASK_VALUES if threads > 1 else _BAND_VALUES)
     starts = np.flatnonzero(np.diff(task, prepend=-1) | np.diff(bands["reduction"], prepend=0))
     return [bands[start:stop] for start, stop in pairwise([*starts, len(bands)])]

@@ -3,19 +3,29 @@
 Blocks are stored as [lattice row, vector, value, lane], where the lattice column is `vector * LANES + lane`.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpuhog.backends.cpu.dalal_triggs.constants import Constants
-from gpuhog.backends.cpu.dalal_triggs.pixels import EVEN, ODD, blend_rows, order_columns, resize_row, vote_row
-from gpuhog.backends.cpu.jit import aligned, groups, inner, outer
+from gpuhog.backends.cpu.dalal_triggs.pixels import (
+    EVEN,
+    ODD,
+    blend_rows,
+    order_columns,
+    prefetch_rows,
+    resize_row,
+    vote_row,
+)
+from gpuhog.backends.cpu.jit import aligned, groups, inlined, inner, outer
 from gpuhog.backends.cpu.simd import HAS_MASKS, LANES, Vector, fma, load, registers, sqrt, store, where, zeros
 
-TILE_PIXELS = 384
+TILE_PIXELS = 256
 SLOTS = 10
 """Slots summed at once, each in a register: one pass for the usual nine bins."""
 
 
-@inner
+@inlined
 def _support(cell: int, weights: np.ndarray) -> tuple[int, int]:
     """The pixels of a block that count toward a cell: its own and half a cell to either side."""
     cells, pixels = weights.shape
@@ -23,14 +33,14 @@ def _support(cell: int, weights: np.ndarray) -> tuple[int, int]:
     return max(cell * side - side // 2, 0), min((cell + 1) * side + side // 2, pixels)
 
 
-@inner
+@inlined
 def _add_where(mask: Vector, share: Vector, weight: float, total: Vector) -> Vector:
     if HAS_MASKS:
         return where(mask, fma(share, weight, total), total)
     return total + where(mask, share * weight, 0)
 
 
-@inner
+@inlined
 def _sum_across(
     pairs: np.ndarray, shares: np.ndarray, offsets: np.ndarray, vectors: int, weights: np.ndarray, sums: np.ndarray
 ) -> None:
@@ -47,11 +57,12 @@ def _sum_across(
                         for k in range(SLOTS // 2):
                             slot = 2 * k + parity
                             total[slot] = _add_where(pair == first // 2 + k, share, weights[cell, i], total[slot])
+                target = sums[vector, cell, first:]
                 for slot in range(SLOTS):
-                    store(sums, (vector, cell, first + slot), total[slot])
+                    store(target, slot, total[slot])
 
 
-@inner
+@inlined
 def _sum_down(
     row_sums: np.ndarray, top: int, vector: int, constants: Constants, slots: np.ndarray, block: np.ndarray
 ) -> None:
@@ -64,17 +75,17 @@ def _sum_down(
                 total = registers(SLOTS)
                 for i in range(start, stop):
                     y = top + i if top + i < len(row_sums) else top + i - len(row_sums)
+                    source = row_sums[y, vector, cell_x, first:]
                     for slot in range(SLOTS):
-                        share = load(row_sums, (y, vector, cell_x, first + slot))
-                        total[slot] = fma(share, weights[cell_y, i], total[slot])
+                        total[slot] = fma(load(source, slot), weights[cell_y, i], total[slot])
                 for slot in range(SLOTS):
-                    store(slots, first + slot, total[slot])
+                    store(slots[first:], slot, total[slot])
             store(slots, 0, load(slots, 0) + load(slots, bins))
             for k in range(bins):
                 store(block, (cell_x * len(weights) + cell_y) * bins + k, load(slots, k))
 
 
-@inner
+@inlined
 def _normalise(block: np.ndarray, clip: float) -> None:
     energy = zeros()
     for k in range(len(block)):
@@ -91,12 +102,65 @@ def _normalise(block: np.ndarray, clip: float) -> None:
         store(block, k, load(block, k) * scale)
 
 
+class _Scratch(NamedTuple):
+    table: np.ndarray
+    offsets: np.ndarray
+    blended: np.ndarray
+    pixels: np.ndarray
+    pairs: np.ndarray
+    shares: np.ndarray
+    row_sums: np.ndarray
+    slots: np.ndarray
+
+
+@inner
+def _fill_tile(
+    image: np.ndarray,
+    taps: np.ndarray,
+    scan: np.void,
+    constants: Constants,
+    scratch: _Scratch,
+    first: int,
+    count: int,
+    lanes: int,
+    blocks: np.ndarray,
+) -> None:
+    """`count` columns of blocks, from vector `first` on."""
+    table, offsets, blended, pixels, pairs, shares, row_sums, slots = scratch
+    (block_height, block_width), (pitch_y, pitch_x) = constants.block, constants.pitch
+    left, height = first * LANES * pitch_x, (len(blocks) - 1) * pitch_y + block_height
+    row_taps = taps[scan["row_taps"] :][: height + 2]
+    column_taps = taps[scan["column_taps"] + left :][: (count - 1) * pitch_x + block_width + 2]
+    start, stop = order_columns(column_taps, scan["tie_column"] - left, pixels.shape[1], pitch_x, lanes, table)
+    for i in range(block_width):
+        offsets[i] = i % pitch_x * lanes + i // pitch_x
+
+    # Row y is finished once row y + 1 is resized. `pixels` and `row_sums` are rings.
+    above, middle, below, ring, finished = pixels[0], pixels[1], pixels[2], 0, 0
+    for y in range(-2, height):
+        above, middle, below = middle, below, above
+        blend_rows(image, row_taps[y + 2], start, stop, blended)
+        prefetch_rows(image, row_taps[min(y + 4, height + 1)], start, stop)
+        resize_row(blended, table, lanes, constants, below)
+        if y < 0:
+            continue
+        vote_row(above, middle, below, table, lanes, constants, pairs, shares)
+        _sum_across(pairs, shares, offsets, groups(count, LANES), constants.column_weights, row_sums[ring])
+        ring = ring + 1 if ring + 1 < block_height else 0
+        if y + 1 == finished * pitch_y + block_height:
+            for vector in range(groups(count, LANES)):
+                block = blocks[finished, first + vector]
+                _sum_down(row_sums, ring, vector, constants, slots, block)
+                _normalise(block, constants.clip)
+            finished += 1
+
+
 @outer
 def compute_blocks(
     image: np.ndarray, channels: int, taps: np.ndarray, scan: np.void, constants: Constants
 ) -> np.ndarray:
     """The blocks of a scan. `image` is shaped (height, width * channels)."""
-    (block_height, block_width), (pitch_y, pitch_x) = constants.block, constants.pitch
+    (block_height, block_width), pitch_x = constants.block, constants.pitch[1]
     cells_y, cells_x = len(constants.row_weights), len(constants.column_weights)
     rows = (scan["rows"] - 1) * constants.window_step[0] + (constants.blocks[0] - 1) * constants.block_step[0] + 1
     columns = (scan["columns"] - 1) * constants.window_step[1] + (constants.blocks[1] - 1) * constants.block_step[1] + 1
@@ -120,28 +184,8 @@ def compute_blocks(
     blended = aligned(image.shape[1] // 2 + LANES).view(np.uint16)
     offsets = aligned(block_width).view(np.int32)
 
+    scratch_arrays = _Scratch(table, offsets, blended, pixels, pairs, shares, row_sums, slots)
     for first in range(0, vectors, tile_vectors):
         count = min(tile_vectors * LANES, columns - first * LANES)
-        lanes, left = count + extra_lanes, first * LANES * pitch_x
-        column_taps = taps[scan["column_taps"] + left :][: (count - 1) * pitch_x + block_width + 2]
-        start, stop = order_columns(column_taps, scan["tie_column"] - left, channels, pitch_x, lanes, table)
-        for i in range(block_width):
-            offsets[i] = i % pitch_x * lanes + i // pitch_x
-        # Row y is finished once row y + 1 is resized. `pixels` is a ring that starts with row -1.
-        for y in range(-2, (rows - 1) * pitch_y + block_height):
-            above, middle, below = pixels[y % 3], pixels[(y + 1) % 3], pixels[(y + 2) % 3]
-            blend_rows(image, taps[scan["row_taps"] + y + 2], start, stop, blended)
-            resize_row(blended, table, lanes, constants, below)
-            if y < 0:
-                continue
-            vote_row(above, middle, below, table, lanes, constants, pairs, shares)
-            _sum_across(
-                pairs, shares, offsets, groups(count, LANES), constants.column_weights, row_sums[y % block_height]
-            )
-            top = y + 1 - block_height
-            if top >= 0 and top % pitch_y == 0:
-                for vector in range(groups(count, LANES)):
-                    block = blocks[top // pitch_y, first + vector]
-                    _sum_down(row_sums, top % block_height, vector, constants, slots, block)
-                    _normalise(block, constants.clip)
+        _fill_tile(image, taps, scan, constants, scratch_arrays, first, count, count + extra_lanes, blocks)
     return blocks

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from gpuhog.backends.cpu.dalal_triggs.constants import Constants
-from gpuhog.backends.cpu.jit import inner
+from gpuhog.backends.cpu.jit import inlined
 from gpuhog.backends.cpu.simd import (
     HAS_MASKS,
     LANES,
@@ -19,7 +19,9 @@ from gpuhog.backends.cpu.simd import (
     bits,
     fma,
     gather,
+    gather_three,
     load,
+    prefetch,
     sqrt,
     store,
     to_float,
@@ -36,7 +38,7 @@ EVEN, ODD = range(2)
 """A pixel votes for two adjacent slots, so for one even and one odd. Slot `bins` stands for bin 0."""
 
 
-@inner
+@inlined
 def order_columns(
     taps: np.ndarray, tie_column: int, channels: int, pitch: int, lanes: int, columns: np.ndarray
 ) -> tuple[int, int]:
@@ -56,7 +58,7 @@ def order_columns(
     return low * channels, (high + 1) * channels
 
 
-@inner
+@inlined
 def blend_rows(image: np.ndarray, tap: int, start: int, stop: int, blended: np.ndarray) -> None:
     """Resize downward. The 128 becomes the half that rounds the sum once it is resized across too."""
     weight = np.uint8(tap & 255)
@@ -65,24 +67,32 @@ def blend_rows(image: np.ndarray, tap: int, start: int, stop: int, blended: np.n
         blended[i] = (upper[i] << 8) + np.uint16(lower[i] - upper[i]) * weight + 128
 
 
-@inner
+@inlined
+def prefetch_rows(image: np.ndarray, tap: int, start: int, stop: int) -> None:
+    """A tile walks down a narrow strip of the source, which the processor does not foresee."""
+    for i in range(start, stop + 63, 64):
+        prefetch(image, (tap >> 8, i))
+        prefetch(image, ((tap + 255) >> 8, i))
+
+
+@inlined
 def _brightness(left: Vector, right: Vector, weight: Vector, gamma: bool) -> Vector:
     level = to_float(((left << 8) + (right - left) * weight) >> 16)
     return sqrt(level) if gamma else level  # measured faster than a table
 
 
-@inner
+@inlined
 def resize_row(blended: np.ndarray, columns: np.ndarray, lanes: int, constants: Constants, row: np.ndarray) -> None:
     """Resize across and apply gamma, into `row[channel]` with blue first."""
-    pitch, gamma = constants.pitch[1], constants.gamma
+    pitch, gamma, sources = constants.pitch[1], constants.gamma, columns[SOURCE]
     first = 0 if constants.bgr else 2
     for n in range(0, pitch * lanes, LANES):
-        source, weight = load(columns, (SOURCE, n)), load(columns, (WEIGHT, n))
-        a = gather(blended, 0, source)  # each gather brings two 16-bit values
+        weight = load(columns, (WEIGHT, n))
         if len(row) == 1:
+            a = gather(blended, sources, n)  # each word holds two 16-bit values
             store(row, (0, n), _brightness(a & 0xFFFF, a >> 16, weight, gamma))
         else:
-            b, c = gather(blended, 2, source), gather(blended, 4, source)
+            a, b, c = gather_three(blended, sources, n)
             store(row, (first, n), _brightness(a & 0xFFFF, b >> 16, weight, gamma))
             store(row, (1, n), _brightness(a >> 16, c & 0xFFFF, weight, gamma))
             store(row, (2 - first, n), _brightness(b & 0xFFFF, c >> 16, weight, gamma))
@@ -93,7 +103,7 @@ def resize_row(blended: np.ndarray, columns: np.ndarray, lanes: int, constants: 
                 store(row, (channel, (pitch + phase) * lanes + lane), load(row, (channel, phase * lanes + lane + 1)))
 
 
-@inner
+@inlined
 def _gradient(
     above: np.ndarray, row: np.ndarray, below: np.ndarray, channel: int, n: int, lanes: int
 ) -> tuple[Vector, Vector, Vector]:
@@ -102,7 +112,7 @@ def _gradient(
     return dx, dy, dx * dx + dy * dy
 
 
-@inner
+@inlined
 def _reflect(mask: Vector, limit: float, angle: Vector) -> Vector:
     """`limit - angle` where the mask is set."""
     if HAS_MASKS:
@@ -110,7 +120,7 @@ def _reflect(mask: Vector, limit: float, angle: Vector) -> Vector:
     return absolute(where(mask, zeros() + limit, 0) - angle)
 
 
-@inner
+@inlined
 def vote_row(
     above: np.ndarray,
     row: np.ndarray,

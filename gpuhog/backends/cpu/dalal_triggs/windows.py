@@ -1,28 +1,55 @@
 """From the blocks of a scan to its windows: their scores, or their descriptors."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gpuhog.backends.cpu.dalal_triggs.constants import Constants
-from gpuhog.backends.cpu.jit import aligned, outer
+from gpuhog.backends.cpu.jit import aligned, inner, outer
 from gpuhog.backends.cpu.simd import LANES, fma, load, registers, store
 from gpuhog.backends.protocol import Templates
 from gpuhog.geometry import DalalTriggs
 
-COLUMNS = 7
-"""Block columns of the template taken at once: one pass for a window 64 pixels wide."""
+WIDE, NARROW = 7, 5
+"""Block columns of a template taken at once, whichever leaves fewer idle. A window 64 pixels wide has seven."""
 
 ROWS = 2 if LANES == 16 else 1
-"""Rows of windows taken at once. ROWS * COLUMNS sums must fit the registers."""
-
-_SUMS = ROWS * COLUMNS
+"""Rows of windows taken at once. ROWS * WIDE sums must fit the registers."""
 
 
 def arrange_weights(templates: Templates, descriptor: DalalTriggs) -> np.ndarray:
     """Each template in the order that `score_windows` reads it: [group of columns, block row, value, column]."""
     rows, columns = descriptor.blocks
-    padded = np.zeros((len(templates), columns + -columns % COLUMNS, rows, descriptor.block_length), np.float32)
+    width = NARROW if -columns % NARROW < -columns % WIDE else WIDE
+    padded = np.zeros((len(templates), columns + -columns % width, rows, descriptor.block_length), np.float32)
     padded[:, :columns] = templates.weights.reshape(len(templates), columns, rows, -1)
-    return np.ascontiguousarray(np.moveaxis(padded.reshape(len(templates), -1, COLUMNS, *padded.shape[2:]), 2, -1))
+    return np.ascontiguousarray(np.moveaxis(padded.reshape(len(templates), -1, width, *padded.shape[2:]), 2, -1))
+
+
+def _multiplier(width: int) -> Callable[..., None]:
+    """For so many columns of a template. Their number must be a constant for the sums to stay in registers."""
+    sums = ROWS * width
+
+    @inner
+    def multiply(
+        blocks: np.ndarray, weights: np.ndarray, top: int, last: int, steps: tuple[int, int], partial: np.ndarray
+    ) -> None:
+        for vector in range(blocks.shape[1]):
+            total = registers(sums)
+            for k in range(len(weights)):
+                for value in range(weights.shape[1]):
+                    for r in range(ROWS):
+                        feature = load(blocks, (min(top + r, last) * steps[0] + k * steps[1], vector, value))
+                        for c in range(width):
+                            total[r * width + c] = fma(feature, weights[k, value, c], total[r * width + c])
+            for r in range(ROWS):
+                for c in range(width):
+                    store(partial, (r, c, vector * LANES), total[r * width + c])
+
+    return multiply
+
+
+_multiply_wide, _multiply_narrow = _multiplier(WIDE), _multiplier(NARROW)
 
 
 @outer
@@ -32,49 +59,54 @@ def score_windows(
     """Fill `scores[row, column]`.
 
     Each column of the template is first multiplied with every column of the lattice, so that loads are aligned and
-    each serves COLUMNS products. A window's score is then the sum of a diagonal of those partial scores.
+    each serves several products. A window's score is then the sum of a diagonal of those partial scores.
     """
     (window_y, window_x), (block_y, block_x) = constants.window_step, constants.block_step
-    (rows, columns), vectors = scores.shape, blocks.shape[1]
-    partial = aligned(_SUMS * vectors * LANES).reshape(ROWS, COLUMNS, vectors * LANES)
+    (rows, columns), width = scores.shape, weights.shape[3]
+    partial = aligned(ROWS * width * blocks.shape[1] * LANES).reshape(ROWS, width, -1)
     for top in range(0, rows, ROWS):
         for group in range(len(weights)):
-            for vector in range(vectors):
-                total = registers(_SUMS)
-                for k in range(weights.shape[1]):
-                    for value in range(weights.shape[2]):
-                        for r in range(ROWS):
-                            feature = load(blocks, (min(top + r, rows - 1) * window_y + k * block_y, vector, value))
-                            for c in range(COLUMNS):
-                                n = r * COLUMNS + c
-                                total[n] = fma(feature, weights[group, k, value, c], total[n])
-                for r in range(ROWS):
-                    for c in range(COLUMNS):
-                        store(partial, (r, c, vector * LANES), total[r * COLUMNS + c])
+            if width == WIDE:
+                _multiply_wide(blocks, weights[group], top, rows - 1, (window_y, block_y), partial)
+            else:
+                _multiply_narrow(blocks, weights[group], top, rows - 1, (window_y, block_y), partial)
             for r in range(min(ROWS, rows - top)):
                 for x in range(columns):
                     score = scores[top + r, x] if group else np.float32(bias)
-                    for c in range(min(COLUMNS, constants.blocks[1] - group * COLUMNS)):
-                        score += partial[r, c, x * window_x + (group * COLUMNS + c) * block_x]
+                    for c in range(min(width, constants.blocks[1] - group * width)):
+                        score += partial[r, c, x * window_x + (group * width + c) * block_x]
                     scores[top + r, x] = score
+
+
+@inner
+def _transpose(blocks: np.ndarray, by_column: np.ndarray) -> None:
+    for y in range(len(blocks)):
+        for x in range(len(by_column)):
+            source, target = blocks[y, x // LANES, :, x % LANES], by_column[x, y]
+            for value in range(len(target)):
+                target[value] = source[value]
+
+
+@inner
+def _copy(by_column: np.ndarray, length: int, columns: int, constants: Constants, features: np.ndarray) -> None:
+    (window_y, window_x), (block_y, block_x) = constants.window_step, constants.block_step
+    together = constants.blocks[0] if block_y == 1 else 1  # blocks of a window that are neighbours in memory
+    for window in range(len(features)):
+        top, left, n = window // columns * window_y, window % columns * window_x, 0
+        for x in range(constants.blocks[1]):
+            column = by_column[left + x * block_x]
+            for y in range(0, constants.blocks[0], together):
+                source, target = column[(top + y * block_y) * length :], features[window, n:]
+                for value in range(together * length):
+                    target[value] = source[value]
+                n += together * length
 
 
 @outer
 def copy_windows(blocks: np.ndarray, columns: int, constants: Constants, features: np.ndarray) -> None:
     """Fill `features[window, value]`, for a scan with `columns` windows a row."""
-    (window_y, window_x), (block_y, block_x) = constants.window_step, constants.block_step
     rows, length = len(blocks), blocks.shape[2]
-    lattice_columns = (columns - 1) * window_x + (constants.blocks[1] - 1) * block_x + 1
+    lattice_columns = (columns - 1) * constants.window_step[1] + (constants.blocks[1] - 1) * constants.block_step[1] + 1
     by_column = aligned(lattice_columns * rows * length).reshape(lattice_columns, rows, length)
-    for y in range(rows):
-        for x in range(lattice_columns):
-            for value in range(length):
-                by_column[x, y, value] = blocks[y, x // LANES, value, x % LANES]
-    for window in range(len(features)):
-        top, left, n = window // columns * window_y, window % columns * window_x, 0
-        for x in range(constants.blocks[1]):
-            for y in range(constants.blocks[0]):
-                source, target = by_column[left + x * block_x, top + y * block_y], features[window, n:]
-                for value in range(length):
-                    target[value] = source[value]
-                n += length
+    _transpose(blocks, by_column)
+    _copy(by_column.reshape(lattice_columns, -1), length, columns, constants, features)
