@@ -43,9 +43,10 @@ def draw_heat(pixels: np.ndarray, heat: np.ndarray, low: float, high: float) -> 
     length = sheet.height - 2 * unit
     sheet.paste(coloured(np.linspace(1, 0, length)[:, None].repeat(unit, axis=1)), (grey.width + unit, unit))
     draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(unit)
+    digits = 2 - int(np.floor(np.log10(high - low or 1)))
     for share in np.linspace(0, 1, 5):
         place = grey.width + 2.4 * unit, unit + (1 - share) * length
-        draw.text(place, f"{low + share * (high - low):.3g}", fill="black", font=font, anchor="lm")
+        draw.text(place, f"{round(low + share * (high - low), digits) + 0:g}", fill="black", font=font, anchor="lm")
     return sheet
 
 

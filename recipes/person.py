@@ -23,7 +23,8 @@ def recipe(data: Path, scenes: list[gpuhog.Example], backgrounds: list[Path]) ->
     # In a crop 160 high and 96 wide, the person is about 98 high and 38 wide.
     crops = {"positives": data / "people/crops", "margin": (31 / 160, 29 / 96)}
     detector = gpuhog.train(scenes, backgrounds=backgrounds, min_size=66, memory=6, **crops)
-    return detector.replace(min_size=96)
+    # Training sets a threshold for people from 66 pixels. Searching from 96 meets fewer false boxes.
+    return detector.replace(min_size=96, threshold=0.05)
 
 
 if __name__ == "__main__":

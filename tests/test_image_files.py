@@ -101,3 +101,10 @@ def test_pngsuite(data):
     for path in (data / "formats/pngsuite").glob("*.png"):
         expected = cv2.imread(str(path), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)[..., ::-1]
         assert_close(as_rgb(read(path)), as_rgb(expected), 0)
+
+
+@pytest.mark.parametrize("pixels", [RGB, DEEP[..., 0]], ids=["8", "16"])
+def test_large_images_are_copied_in_strips(tmp_path, monkeypatch, pixels):
+    monkeypatch.setattr(images, "_STRIP_PIXELS", 200)
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    assert_close(read(tmp_path / "a.png").astype(int), pixels, 0)

@@ -172,9 +172,8 @@ class HOG:
         size = max(CHUNK_VALUES // self.length, 1) if chunk is None else whole_number("chunk", chunk)
         backend = choose(device, threads, image, small_job=math.prod(np.shape(image)) < _SMALL_JOB)
         with backend.serving(image):
-            pixels = backend.to_device(
-                backend.snapshot(self.with_range(value_range).prepare(image, backend, channel_axis))
-            )
+            pixels = self.with_range(value_range).prepare(image, backend, channel_axis)
+            pixels = backend.snapshot(backend.to_device(pixels))
         plan, _ = self._plan(pixels.shape[:2], stride, positions, padding)
 
         def describe(part: Plan) -> tuple[np.ndarray, Array]:

@@ -12,8 +12,9 @@ from PIL import Image
 from gpuhog import plots
 from gpuhog.backends import Job
 from gpuhog.backends.host import HostBackend
-from gpuhog.boxes import Boxes, centres
+from gpuhog.boxes import Boxes, centres, iou
 from gpuhog.detection import Detector
+from gpuhog.detection.search import MARGIN
 from gpuhog.errors import Size, real_number, whole_number, whole_pair
 from gpuhog.features.pixels import displayable, one_image
 from gpuhog.heatmaps import tiles
@@ -37,6 +38,7 @@ class Heatmap:
     axes: tuple[Axis, Axis]
     tile_scores: np.ndarray
     threshold: float
+    floor: float  # lower scores are drawn alike
 
     @property
     def tiles(self) -> Boxes:
@@ -58,14 +60,17 @@ class Heatmap:
 
     @property
     def peak(self) -> tuple[float, float]:
-        """The (x, y) at which the map is highest."""
-        place = np.unravel_index(self._strips.argmax(), self._strips.shape)
-        y, x = (float(axis.edges[n : n + 2].mean()) for axis, n in zip(self.axes, place, strict=True))
+        """The (x, y) of the object: the centre of the best tile, drawn toward nearly as good ones that overlap it."""
+        boxes, scores = self.tiles.reshape(-1, 4), self.tile_scores.ravel().astype(np.float64)
+        near = iou(boxes[scores.argmax()], boxes)[0] > 0
+        weights = np.maximum(scores[near] - scores.max() + 0.2 * np.ptp(scores), 0) + 1e-30
+        x, y = np.average(centres(boxes[near]), axis=0, weights=weights).round(1).tolist()
         return x, y
 
     def draw(self) -> Image.Image:
         """The map over the image, with a colour scale. It reaches the threshold, so an empty image stays dark."""
-        low, high = float(self._strips.min()), max(float(self._strips.max()), min(self.threshold, 1e30))
+        high = max(float(self._strips.max()), min(self.threshold, 1e30))
+        low = max(float(self._strips.min()), min(self.floor, high - 1))
         return plots.draw_heat(displayable(self.image), self.map, low, high)
 
     @cached_property
@@ -116,7 +121,7 @@ def heatmap(
         # All at once, since a deep image's dark tiles would each get a scale of their own.
         values = displayable(pixels) if isinstance(scorer, ImageNetScorer) else pixels
         scores = _tile_scores(scorer, values, *axes, whole_number("batch", batch), progress or silent)
-    return Heatmap(pixels, axes, scores.astype(np.float32), threshold)
+    return Heatmap(pixels, axes, scores.astype(np.float32), threshold, 1.5 * MARGIN if is_detector else -np.inf)
 
 
 def _tile_scores(

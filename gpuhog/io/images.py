@@ -17,6 +17,7 @@ _IMAGE_NAME = re.compile(r".*\.(avif|bmp|gif|hei[cf]|j2k|jfif|jp2|jpe|jpe?g|p[bg
 MAX_PIXELS = 178_956_970
 """Where Pillow refuses a file."""
 
+_STRIP_PIXELS = 1 << 22
 _PLAIN_MODES = ("L", "RGB", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 
 
@@ -129,10 +130,22 @@ def _pixels(image: Any, path: str, alone: bool) -> np.ndarray:
     if alone and image.format == "PNG" and image.mode in ("RGB", "RGBA") and "16" in str(image.tile[0][3]):
         pixels = _deep_png(path, image)
     else:
-        pixels = np.asarray(image if image.mode in _PLAIN_MODES else image.convert("RGBA"))
+        pixels = _as_array(image if image.mode in _PLAIN_MODES else image.convert("RGBA"))
     return _upright(
         pixels, _orientation(image)
     )  # asked now, since Pillow turns a TIFF as it loads it and drops the tag
+
+
+def _as_array(image: Image.Image) -> np.ndarray:
+    """A large image is copied in strips, since Pillow's own way holds two copies at once."""
+    image.load()
+    if (rows := _STRIP_PIXELS // image.width + 1) >= image.height:
+        return np.asarray(image)
+    first = np.asarray(image.crop((0, 0, image.width, 1)))
+    pixels = np.empty((image.height, *first.shape[1:]), first.dtype)
+    for top in range(0, image.height, rows):
+        pixels[top : top + rows] = image.crop((0, top, image.width, min(top + rows, image.height)))
+    return pixels
 
 
 def _without_alpha(pixels: np.ndarray) -> np.ndarray:

@@ -46,8 +46,9 @@ def read_frames(source: str) -> Iterator[tuple[Callable[[], np.ndarray], Size, i
     """For each frame: a function that gives its upright RGB pixels, their size, its number and its time."""
     with _opened(source) as (container, stream):
         stream.thread_type, number, end = "AUTO", 0, 0.0
-        start = float((stream.start_time or 0) * stream.time_base)
         for frame in container.decode(stream):
+            if not number:
+                start = frame.time or 0
             turns = round(frame.rotation / 90) % 4
             size = (frame.width, frame.height) if turns % 2 else (frame.height, frame.width)
             time = None if frame.time is None else round(frame.time - start, 6)
