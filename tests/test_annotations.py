@@ -127,3 +127,24 @@ def test_real_conversions_agree(data):
     for other in others:
         assert table(other)[0] == table(coco)[0]
         assert_close(table(other)[1], table(coco)[1], 1.01)
+
+
+def test_ultralytics_settings_say_which_images_count():
+    for name in ("train/images/test.jpg", "valid/images/b.jpg", "test/images/c.jpg", "runs/d.jpg"):
+        Path("set", name).parent.mkdir(parents=True)
+        Image.new("RGB", (200, 100)).save(Path("set", name))
+    for name in ("train/labels/test.txt", "valid/labels/b.txt"):
+        Path("set", name).parent.mkdir()
+        Path("set", name).write_text("0 0.2 0.35 0.2 0.5 0.9 0.9 0.1 0.1\n")
+    subsets = "train: ../train/images\nval: ../valid/images\ntest: ../test/images\nkpt_shape: [2, 2]\nnames: [cat]\n"
+    Path("set/data.yaml").write_text(subsets)
+    Path("set/old.xml").write_text(VOC)
+    Path("elsewhere.yaml").write_text(f"path: set\n{subsets}")
+    for path in ("set", "set/data.yaml", "elsewhere.yaml"):
+        assert_close([each.boxes[0] for each in read_annotations(path)], [[20, 10, 60, 60]] * 2, 1e-9)
+    assert [len(read_annotations("set", split=name)) for name in ("val", "valid")] == [1, 1]
+
+
+def test_an_ignored_box_without_a_label_holds_for_every_label():
+    example = Example("", [[0, 0, 1, 1]] * 4, ["cat", "object", "object", "dog"], [False, True, False, True])
+    assert example.concerns("cat").tolist() == [True, True, False, False]

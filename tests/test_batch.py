@@ -231,3 +231,47 @@ def test_a_missing_extra_stops_the_job_at_once(monkeypatch):
 
 def test_the_summary():
     assert all(part in run_cli("detect", "a").stderr for part in ("2 images, 1 box", "images a second", "decoding"))
+
+
+def test_resuming_replaces_only_what_is_the_jobs_own():
+    job = "-o", "r.jsonl", "--draw", "out", "--resume"
+    run_cli("detect", "b/one.jpg", *job)
+    first = Path("out/one.jpg").read_bytes()
+    Image.fromarray(NONE).save("a/one.jpg")
+    Path("mine.csv").write_text("mine")
+    assert "exists" in run_cli("detect", "b/one.jpg", *job, "--counts", "mine.csv", status=1).stderr
+    run_cli("detect", "a/one.jpg", "./b/one.jpg", *job)
+    assert [each["source"] for each in json_lines(Path("r.jsonl").read_text())] == ["b/one.jpg", "a/one.jpg"]
+    assert (Path("out/one.jpg").read_bytes(), Path("out/one-2.jpg").exists(), Path("mine.csv").read_text()) == (
+        first,
+        True,
+        "mine",
+    )
+
+
+def test_a_second_writer_stops_the_job():
+    def intrude(_):
+        with Path("r.jsonl").open("a") as file:
+            file.write("\n")
+
+    with pytest.raises(OSError, match="another job"):
+        gpuhog.detect_files("a", "r.jsonl", on_record=intrude, threads=1)
+
+
+def test_overwriting_leaves_no_stale_crops():
+    shutil.copy("a/one.jpg", f"a/{'long' * 62}.jpg")
+    run_cli("detect", "a", "--crops", "out")
+    assert len(list(Path("out").iterdir())) == 2
+    run_cli("detect", "a", "--crops", "out", "--threshold", "9", "--overwrite")
+    assert list(Path("out").iterdir()) == []
+
+
+def test_a_damaged_frame_is_passed_over():
+    with av.open("clip.avi", "w") as container:
+        stream = container.add_stream("mjpeg", 10, width=120, height=150, pix_fmt="yuvj420p")
+        for n in range(9):
+            for packet in stream.encode(av.VideoFrame.from_ndarray(ONE, format="rgb24")):
+                packet.update(bytes(packet.size) if n == 4 else bytes(packet))
+                container.mux(packet)
+    *frames, last = detect("clip.avi", status=3)
+    assert (len(frames), last["error"]) == (8, "damaged frames were passed over: 1")

@@ -101,7 +101,7 @@ def test_wrong_usage(options):
 
 def test_failures_are_one_line():
     Path("empty").mkdir()
-    assert run("detect", "empty", status=1).stderr == "Error: there are no image files in empty\n"
+    assert run("detect", "empty", status=1).stderr.startswith("Error: there are no image files in empty;")
     assert "built-in" in run("detect", "a", "--model", "nobody", status=1).stderr
     assert run("detect", "a", "--device", "cuda:99", status=1).stderr.count("\n") == 1
 

@@ -28,12 +28,13 @@ def as_rgb(pixels):
 
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
-def test_orientation(tmp_path, orientation, suffix):
-    stored = Image.fromarray(RGB)
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_orientation(tmp_path, orientation, suffix, mode):
+    stored = Image.fromarray(RGB).convert(mode)
     stored.getexif()[274] = orientation
     quality = {"quality": 100} if suffix == "jpg" else {}
     stored.save(tmp_path / f"a.{suffix}", exif=stored.getexif(), subsampling=0, lossless=True, **quality)
-    assert_close(as_rgb(read(tmp_path / f"a.{suffix}")), np.asarray(ImageOps.exif_transpose(stored)), 5)
+    assert_close(as_rgb(read(tmp_path / f"a.{suffix}")), np.asarray(ImageOps.exif_transpose(stored).convert("RGB")), 5)
 
 
 @pytest.mark.parametrize(
@@ -55,11 +56,11 @@ def test_modes_equal_their_rgb_form(tmp_path, mode, suffix):
     assert_close(as_rgb(read(tmp_path / f"a.{suffix}")), np.asarray(stored.convert("RGB")), 0)
 
 
-@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("suffix", ["png", "tif", "pnm"])
 @pytest.mark.parametrize("pixels", [DEEP, DEEP[..., 0]], ids=["colour", "grey"])
 def test_16_bits_are_kept(tmp_path, suffix, pixels):
     path = tmp_path / f"a.{suffix}"
-    cv2.imwrite(str(path), pixels[..., ::-1] if pixels.ndim == 3 else pixels, [cv2.IMWRITE_TIFF_COMPRESSION, 1])
+    cv2.imwrite(str(path), pixels[..., ::-1] if pixels.ndim == 3 else pixels)
     assert_close(read(path).astype(int), pixels, 0)
 
 
@@ -93,6 +94,9 @@ def test_a_folder_gives_its_images_in_order(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "sub/loop").symlink_to(tmp_path)
+    for name, other in [("x", "y"), ("y", "x")]:
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "link").symlink_to(tmp_path / other)
     assert list(images.find(str(tmp_path))) == [str(tmp_path / name) for name in wanted]
 
 
@@ -108,3 +112,17 @@ def test_large_images_are_copied_in_strips(tmp_path, monkeypatch, pixels):
     monkeypatch.setattr(images, "_STRIP_PIXELS", 200)
     Image.fromarray(pixels).save(tmp_path / "a.png")
     assert_close(read(tmp_path / "a.png").astype(int), pixels, 0)
+
+
+def test_no_page_of_a_tiff_is_lost_in_silence(tmp_path):
+    path, stack = tmp_path / "a.tif", np.stack([DEEP] * 4)
+    tifffile.imwrite(path, stack[..., 0], imagej=True, truncate=True)
+    assert [record["frame"] for record in iter_records(path)] == [0, 1, 2, 3]
+    tifffile.imwrite(path, stack, photometric="rgb")
+    path.write_bytes(path.read_bytes()[: stack.nbytes // 2])
+    assert "cut short" in list(iter_records(path))[-1]["error"]
+
+
+def test_a_tiff_in_which_zero_is_white(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", ~DEEP[..., 0], photometric="miniswhite")
+    assert_close(read(tmp_path / "a.tif").astype(int), DEEP[..., 0], 0)

@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +26,16 @@ _FEW_FILES = 8
 
 
 def iter_records(
-    inputs: Any, model: Detector | str | os.PathLike[str] = "person", *, client: Any = None, **reading: Any
+    inputs: Any, model: Detector | str | os.PathLike[str] = "person", *, client: Any = None, **options: Any
 ) -> Iterator[Record]:
     """The record of each image or frame in some files, folders and patterns, in order.
 
-    `client` is a Dask `Client`. `reading` takes `frame_step`, `fast_decode` and `gpu_decode`.
+    `client` is a Dask `Client`. `options` takes `frame_step`, `fast_decode` and `gpu_decode`, and those of
+    `Detector.replace`.
     """
+    reading = Reading(**{each.name: options.pop(each.name) for each in fields(Reading) if each.name in options})
     sources = [Source(each.source) for each in list_inputs(inputs)]
-    return (outcome.record for outcome in _outcomes(_detector(model), sources, Reading(**reading), client)[1])
+    return (outcome.record for outcome in _outcomes(_detector(model).replace(**options), sources, reading, client)[1])
 
 
 def detect_files(
@@ -48,13 +51,14 @@ def detect_files(
     progress: Progress | None = None,
     on_record: Callable[[Record], object] | None = None,
     protected: Iterable[Path] = (),
-    **outputs: Any,
+    **options: Any,
 ) -> Summary:
-    """What `gpuhog detect` does. `outputs` takes `counts`, `draw`, `crops`, `coco_ids` and `overwrite`.
+    """What `gpuhog detect` does. Like the inputs, the `protected` files are never replaced.
 
-    Like the inputs, the `protected` files are never replaced.
+    `options` takes `counts`, `draw`, `crops`, `coco_ids` and `overwrite`, and those of `Detector.replace`.
     """
-    detector, reading = _detector(model), Reading(frame_step, fast_decode, gpu_decode)
+    outputs = {each.name: options.pop(each.name) for each in fields(Outputs) if each.name in options}
+    detector, reading = _detector(model).replace(**options), Reading(frame_step, fast_decode, gpu_decode)
     where = Outputs(None if output is None else Path(output), **outputs)
     files, note = list_inputs(inputs, [where.draw, where.crops]), results.note(detector.model, reading)
     names = [each.source for each in files]
@@ -63,6 +67,9 @@ def detect_files(
         if where.output is None or where.suffix not in JSON_LINES:
             raise ValueError("only JSON Lines can be resumed: write a .jsonl file, and convert that afterwards")
         left = results.remainder(where.output, names, note, whole_videos=where.draw is not None)
+        # Pictures are named in the order of the records, so that a new file does not take an earlier one's name.
+        order = {source: n for n, source in enumerate(left.begun)}
+        files.sort(key=lambda each: order.get(each.source, len(order)))
     device, outcomes = _outcomes(detector, left.sources, reading, client)
     summary = Summary(device, failures=left.failures, skipped_files=max(len(files) - len(left.sources), 0))
 
@@ -93,8 +100,8 @@ def convert(
     for _, record in results.read_records(path):  # also finds a damaged line before anything is written
         names[record["source"]] = None
         labels |= dict.fromkeys(record.get("labels", []))
-    folder = os.path.commonpath([str(Path(name).absolute().parent) for name in names] or ["."])
-    files = [Input(name, folder if Path(name).is_absolute() else _relative(folder, name)) for name in names]
+    folders = note.get("folders", [])
+    files = [Input(name, next((each for each in folders if Path(name).is_relative_to(each)), None)) for name in names]
 
     def records() -> Iterator[Record]:
         for _, record in results.read_records(path):
@@ -103,16 +110,11 @@ def convert(
                 name: [record[name][n] for n in kept] for name in ("boxes", "scores", "labels") if name in record
             }
 
-    summary, derived = Summary(), {"labels": list(labels), "frame_step": note.get("frame_step", 1)}
+    summary, derived = Summary("the CPU"), {"labels": list(labels), "frame_step": note.get("frame_step", 1)}
     with where.opened(files, [path], derived) as sink:
         written = sink.written(records(), None, usable_threads(threads))
         deque(summary.tallied(written, len(files), progress or silent), maxlen=0)
     return summary
-
-
-def _relative(folder: str, name: str) -> str | None:
-    """The folder as a relative name spells it, if it does."""
-    return next((str(each) for each in Path(name).parents if str(each.absolute()) == folder), None)
 
 
 def _detector(model: Detector | str | os.PathLike[str]) -> Detector:

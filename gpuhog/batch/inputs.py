@@ -19,12 +19,16 @@ class Input(NamedTuple):
         return Path(self.source).relative_to(self.folder) if self.folder and inside else Path(Path(self.source).name)
 
 
+def absolute(source: str) -> str:
+    return os.path.abspath(source)  # noqa: PTH100 (resolving links would cost a call for each part of each path)
+
+
 def list_inputs(paths: Any, results: Iterable[Path | None] = ()) -> list[Input]:
     """Each file, the images in each folder, and what each pattern matches. Subfolders of `results` are left out."""
     names = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     inputs, written = [], [folder.resolve() for folder in results if folder]
     for name in names:
-        if Path(name).is_dir():
+        if os.path.isdir(name):  # noqa: PTH112 (it raises for no name)
             folder, found = name, list(images.find(name))
         elif glob.escape(name) != name and not os.path.lexists(name):
             folder, found = _fixed_part(name), _matches(name) or [name]
@@ -36,7 +40,8 @@ def list_inputs(paths: Any, results: Iterable[Path | None] = ()) -> list[Input]:
             found = [source for source in found if not Path(source).is_relative_to(skipped)]
         inputs += [Input(source, folder) for source in found]
     if not inputs:
-        raise ValueError(f"there are no image files in {', '.join(names) or 'the list'}")
+        where = ", ".join(names) or "the list"
+        raise ValueError(f'there are no image files in {where}; videos are named one by one, or as "FOLDER/*"')
     if any(video.has_suffix(each.source) for each in inputs):
         video.require()
     return inputs

@@ -53,28 +53,38 @@ class Outputs:
         """Everything is checked before any file changes. With `kept_bytes`, earlier JSON Lines are continued."""
         files, resuming = [path for path in (self.output, self.counts) if path], kept_bytes is not None
         refuse_inputs(files, [*inputs, *(Input(str(path), None) for path in [*protected, self.coco_ids] if path)])
-        replace = self.overwrite or (resuming and self._began())
+        own = self._own() if resuming else []
+
+        def replaceable(path: Path) -> bool:
+            return self.overwrite or str(path.resolve()) in own
+
         for path in files:
-            if path.exists() and not replace and not (resuming and path == self.output and not path.stat().st_size):
+            if path.exists() and not replaceable(path) and not (resuming and path == self.output):
                 hint = " or --resume" if path.suffix.lower() in JSON_LINES else ""
                 raise FileExistsError(f"{path} exists: choose another name, or add --overwrite{hint}")
-        draw, crops = (Folder(path, inputs, replace) if path else None for path in (self.draw, self.crops))
+        draw, crops = (Folder(path, inputs, replaceable(path)) if path else None for path in (self.draw, self.crops))
         labels = note.get("labels", [])
         ids = self.suffix == ".json" and tables.CocoIds([each.source for each in inputs], labels, self.coco_ids)
 
         for folder in [*(path.parent for path in files), self.draw, self.crops]:
             if folder:
                 folder.mkdir(parents=True, exist_ok=True)
+        if self.counts:
+            self.counts.open("a").close()  # if it cannot be written, nothing has been emptied yet
+        if crops and not kept_bytes:
+            crops.remove_earlier_crops()
         with ExitStack() as stack:
             writers: list[tables.Write] = []
             if self.output and self.suffix in JSON_LINES:
                 file = stack.enter_context(self.output.open("a", encoding="utf-8", newline="\n"))
                 file.truncate(kept_bytes or 0)  # first, so that old records never get a new note
                 if "model" in note:
-                    results.write_note(self.output, note)
+                    extras = [str(path.resolve()) for path in (self.counts, self.draw, self.crops) if path]
+                    folders = list(dict.fromkeys(each.folder for each in inputs if each.folder))
+                    results.write_note(self.output, note | {"outputs": sorted({*own, *extras}), "folders": folders})
                 else:
                     results.note_path(self.output).unlink(missing_ok=True)
-                writers.append(_json_lines(file))
+                writers.append(_sole_writer(file, self.output))
             elif self.output:
                 table = tables.coco_results(self.output, ids) if ids else tables.boxes_csv(self.output)
                 writers.append(stack.enter_context(table))
@@ -86,9 +96,9 @@ class Outputs:
                 writers.append(_json_lines(self.stream))
             yield Sink(writers, draw, crops, note.get("frame_step", 1))
 
-    def _began(self) -> bool:
-        """Whether an earlier run got as far as opening its files, which are then this job's own."""
-        return self.output is not None and self.output.exists() and results.note_path(self.output).exists()
+    def _own(self) -> list[str]:
+        """The files and folders that earlier runs of this job wrote."""
+        return results.read_note(self.output).get("outputs", []) if self.output and self.output.exists() else []
 
 
 @dataclass(frozen=True)
@@ -106,6 +116,20 @@ class Sink:
             for write in self.writers:
                 write(record)
             yield record
+
+
+def _sole_writer(file: TextIO, path: Path) -> tables.Write:
+    """Stops if the file has grown behind its back, as when a job is resumed while it still runs."""
+    size, write_line = os.fstat(file.fileno()).st_size, _json_lines(file)
+
+    def write(record: Record) -> None:
+        nonlocal size
+        if os.fstat(file.fileno()).st_size != size:
+            raise OSError(f"another job is writing to {path}: let it finish, and then resume")
+        write_line(record)
+        size = os.fstat(file.fileno()).st_size
+
+    return write
 
 
 def _json_lines(file: TextIO) -> tables.Write:

@@ -30,7 +30,7 @@ class Folder:
         self.path, self._names, taken = path, dict[str, Path](), set[str]()
         numbers: dict[Path, Iterator[int]] = {}
         for each in inputs:
-            name = wanted = each.name
+            name = wanted = _shortened(each.name)
             while each.source not in self._names and str(name).casefold() in taken:  # some file systems ignore case
                 name = wanted.with_stem(f"{wanted.stem}-{next(numbers.setdefault(wanted, count(2)))}")
             taken.add(str(self._names.setdefault(each.source, name)).casefold())
@@ -39,6 +39,13 @@ class Folder:
         refuse_inputs(ours, inputs)
         if ours and not overwrite:
             raise FileExistsError(f"{ours[0]} exists: choose another folder, or add --overwrite")
+        self._earlier = ours
+
+    def remove_earlier_crops(self) -> None:
+        """A new run may find fewer objects."""
+        for file in self._earlier:
+            if re.search(r"\.\w+(_frame\d+)?_\d+\.png$", file.name):
+                file.unlink()
 
     def _origins(self, file: Path) -> list[str]:
         """The names of the inputs that a file could have been made from."""
@@ -54,6 +61,12 @@ class Folder:
 
     def video(self, source: str) -> Path:
         return self.path / f"{self._names[source]}.mp4"
+
+
+def _shortened(name: Path) -> Path:
+    """With room for a number within a file system's 255 bytes."""
+    stem = os.fsencode(name.stem)
+    return name if len(stem) <= 200 else name.with_stem(stem[:200].decode(errors="ignore"))
 
 
 def refuse_inputs(outputs: Sequence[Path], inputs: Sequence[Input]) -> None:
@@ -108,7 +121,7 @@ def illustrated(
                 append = append or film.enter_context(
                     video.writing(drawings.video(source), video.frame_rate(source) / frame_step)
                 )
-                append(drawn)
+                append(drawn, record.get("time"))
             yield (previous := record)
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuhog.batch.files import Reading, Record, Source
+from gpuhog.batch.inputs import absolute
 from gpuhog.detection import model_file
 from gpuhog.detection.model import Model
 from gpuhog.io import atomic, video
@@ -83,6 +84,7 @@ class Remainder(NamedTuple):
     sources: list[Source]
     kept_bytes: int = 0
     failures: int = 0  # among the records that are kept
+    begun: Sequence[str] = ()  # the sources that have records, in their order
 
 
 def remainder(results: Path, sources: Sequence[str], wanted: dict[str, Any], whole_videos: bool) -> Remainder:
@@ -102,25 +104,28 @@ def remainder(results: Path, sources: Sequence[str], wanted: dict[str, Any], who
     done, last, failures, file_start, end = Counter[str](), None, 0, (0, 0), 0
     for end, record in read_records(results, unfinished=True):
         if starts_a_file(record, last):
-            done[record["source"]] += 1
+            done[absolute(record["source"])] += 1
             file_start = end, failures
         last, failures = record, failures + ("error" in record)
     if last is None:
         return Remainder([*map(Source, sources)])
-    if done.keys().isdisjoint(sources):
+    paths = [*map(absolute, sources)]  # so that photos/a.jpg and ./photos/a.jpg are one file
+    spellings = dict(zip(paths, sources, strict=True))
+    if done.keys().isdisjoint(paths):
         raise ValueError(f"{results} holds other inputs, such as {last['source']}: name the inputs as the job did")
     with results.open("rb") as file:
         file.seek(end, os.SEEK_SET)
         end += len(file.readline())
 
     left = []
-    if "frame" in last and last["source"] in sources:
+    if "frame" in last and absolute(last["source"]) in spellings:
         if whole_videos and video.has_suffix(last["source"]):
-            (end, failures), left = file_start, [Source(last["source"])]
+            (end, failures), left = file_start, [Source(spellings[absolute(last["source"])])]
         else:
             left = [Source(last["source"], last["frame"] + 1)]
-    for source in sources:
-        done[source] -= 1
-        if done[source] < 0:
+    begun = [spellings[path] for path in done if path in spellings]
+    for source, path in zip(sources, paths, strict=True):
+        done[path] -= 1
+        if done[path] < 0:
             left.append(Source(source))
-    return Remainder(left, end, failures)
+    return Remainder(left, end, failures, begun)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuhog.batch.files import Record
-from gpuhog.io import atomic
+from gpuhog.io import atomic, video
 from gpuhog.io.annotations import coco, find_label
 
 Write = Callable[[Record], None]
@@ -62,7 +62,9 @@ class CocoIds:
         self.labels: dict[str, Any] = {label: n for n, label in enumerate(dict.fromkeys(labels), 1)}
         if annotations is None:
             stems = {source: Path(source).stem for source in sources}
-            stills = all(Path(source).suffix.lower() in (".jpg", ".jpeg", ".png", ".bmp") for source in sources)
+            stills = not any(
+                video.has_suffix(each) or Path(each).suffix.lower() in (".gif", ".tif", ".tiff") for each in sources
+            )
             if stills and all(stem.isascii() and stem.isdigit() for stem in stems.values()):
                 numbers = {source: int(stem) for source, stem in stems.items()}
                 self.images = numbers if len(set(numbers.values())) == len(numbers) else {}

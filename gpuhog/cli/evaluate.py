@@ -7,11 +7,13 @@ from typing import Any
 import click
 
 from gpuhog import charts, evaluation
+from gpuhog.batch.inputs import Input
+from gpuhog.batch.pictures import refuse_inputs
 from gpuhog.cli import options
 from gpuhog.cli.progress import Bars
 from gpuhog.detection import Detector
 from gpuhog.evaluation.backgrounds import WANTED_RATE
-from gpuhog.io.annotations import read_annotations
+from gpuhog.io.annotations import as_images, read_annotations
 
 _COLUMNS = {
     "AP": "ap",
@@ -29,7 +31,7 @@ _COLUMNS = {
 @click.option("--label", metavar="NAME", help="The boxes to compare with.  [default: those of the model's labels]")
 @options.dataset_options
 @options.detector_options
-@click.option("--plot", type=options.FILE, help="Save a picture of precision against recall.")
+@click.option("--plot", type=options.PICTURE, help="Save a picture of precision against recall.")
 @options.json_option
 @options.overwrite_option
 @options.device_options
@@ -54,8 +56,13 @@ def evaluate(
         charts.require()
     with Bars() as bars:
         examples = read_annotations(annotations, images, split)
+        read = [*(each.image for each in examples), *as_images(backgrounds)]
+        refuse_inputs([plot] if plot else [], [Input(each, None) for each in read])
         result = evaluation.evaluate(examples, detector, label=label, backgrounds=backgrounds, progress=bars)
     click.echo(json.dumps(result.to_dict()) if as_json else _table(result))
+    others = {name for each in examples for name in each.labels[~each.ignored].tolist()} - set(result.labels)
+    if others and not label:
+        click.echo(f"Not evaluated, since the model does not find them: {', '.join(sorted(others))}.", err=True)
     if plot:
         result.plot(plot)
 

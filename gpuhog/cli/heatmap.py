@@ -18,7 +18,7 @@ from gpuhog.io import images
 
 @click.command()
 @click.argument("image", type=options.FILE)
-@click.option("-o", "--output", type=options.FILE, help="The picture.  [default: IMAGE-heatmap.png, here]")
+@click.option("-o", "--output", type=options.PICTURE, help="The picture.  [default: IMAGE-heatmap.png, here]")
 @click.option("--model", help="person, face, a model file or an OpenCV file.  [default: person]")
 @click.option("--min-size", type=float, metavar="PX", help="The height of the smallest object, for a model.")
 @click.option("--network", metavar="NAME", help="An ImageNet network on Hugging Face or in a folder, instead.")

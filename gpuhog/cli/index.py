@@ -48,5 +48,5 @@ def index(
     with Bars() as bars:
         names = [each.source for each in files]
         summary = collection.add(names, save_to=output, frame_step=frame_step, progress=bars, on_record=bars.record)
-    click.echo(f"{summary}\n{output} holds {len(collection):,} images.", err=True)
+    click.echo(f"{summary}\n{output} holds {len(collection):,} image{'s' * (len(collection) != 1)}.", err=True)
     sys.exit(SOME_FAILED if summary.failures else 0)

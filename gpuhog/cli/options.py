@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import contextlib
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -85,10 +86,14 @@ def named_inputs(inputs: tuple[str, ...], listing: str | None) -> list[str]:
 
 def check_new(overwrite: bool, *paths: Path | None) -> None:
     """Before any long work, make sure that results can be written and will replace nothing unasked."""
+    if len({path.resolve() for path in paths if path}) < len([path for path in paths if path]):
+        raise click.UsageError("two results cannot share a file")
     for path in filter(None, paths):
         if path.exists() and not overwrite:
             raise FileExistsError(f"{path} exists: choose another name, or add --overwrite")
         path.parent.mkdir(parents=True, exist_ok=True)
+        if not os.access(path.resolve().parent, os.W_OK | os.X_OK):
+            raise PermissionError(f"{path} cannot be written: choose another folder")
 
 
 @contextlib.contextmanager
@@ -115,5 +120,13 @@ class _Pair(click.ParamType):
         return first, second
 
 
+class _Picture(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if Path(value).suffix.lower() not in (".png", ".jpg", ".jpeg"):
+            self.fail("a picture's name must end in .png or .jpg", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+PICTURE = _Picture(dir_okay=False, path_type=Path)
 SIZE = _Pair(int, "128x64, or 64 for a square")
 SHARES = _Pair(float, "0.2, or 0.2x0.3")

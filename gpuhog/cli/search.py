@@ -24,7 +24,7 @@ from gpuhog.retrieval.matches import Matches, contact_sheet, name_of
 @click.option("-k", type=click.IntRange(min=1), help="How many matches.  [default: 10, or all within --max-distance]")
 @click.option("--max-distance", type=click.FloatRange(min=0), metavar="D", help="The largest distance to report.")
 @click.option("--rerank", is_flag=True, help="Order the matches by the collection's own neighbour graph.")
-@click.option("--sheet", type=options.FILE, help="Save a picture of each query and its matches.")
+@click.option("--sheet", type=options.PICTURE, help="Save a picture of each query and its matches.")
 @click.option("--distances", type=options.FILE, help="Save every image's distance from one query, as text.")
 @click.option("--evaluate", is_flag=True, help="Measure an index with a folder for each class, instead of searching.")
 @options.json_option
@@ -75,7 +75,8 @@ def search(
     usual = "Nine in ten distances between this index's images lie from {:.3g} to {:.3g}.".format(
         *index.usual_distances()
     )
-    click.echo(usual, err=as_json)
+    if len(index) > 1:
+        click.echo(usual, err=as_json)
     if sheet and good:
         images.write(sheet, contact_sheet([(record["source"], each) for record, each in zip(good, found, strict=True)]))
     if distances and good:

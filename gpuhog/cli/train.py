@@ -26,7 +26,7 @@ from gpuhog.io.annotations import as_images, read_annotations
 @click.option("--margin", type=options.SHARES, default="0", help="The share of a crop on each side of its object.")
 @options.dataset_options
 @click.option("--window", type=options.SIZE, help="The window's size.  [default: from the boxes]")
-@click.option("--cell", type=int, default=8, show_default=True, metavar="PX", help="The side of a cell, with --window.")
+@click.option("--cell", type=int, metavar="PX", help="The side of a cell, with --window.  [default: 8]")
 @click.option("--min-size", type=float, metavar="PX", help="The smallest object to train for.  [default: automatic]")
 @click.option("--shapes", type=click.IntRange(min=1), default=1, help="Templates for boxes of different shapes.")
 @click.option("--tilts", default="0", metavar="DEGREES", help="A template for each tilt, such as -20,0,20.")
@@ -34,7 +34,7 @@ from gpuhog.io.annotations import as_images, read_annotations
 @click.option("-C", "c", type=float, help="The SVM's C.  [default: by cross-validation]")
 @click.option("--memory", type=float, default=2.0, show_default=True, metavar="GB", help="The memory budget.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
-@click.option("--hardest", type=options.FILE, help="Save a picture of the hardest negatives.")
+@click.option("--hardest", type=options.PICTURE, help="Save a picture of the hardest negatives.")
 @options.overwrite_option
 @options.device_options
 def train(
@@ -43,7 +43,7 @@ def train(
     images: Path | None,
     split: str | None,
     window: tuple[int, int] | None,
-    cell: int,
+    cell: int | None,
     tilts: str,
     mirror: str,
     c: float | None,
@@ -55,9 +55,11 @@ def train(
         check_device(rest["device"], rest["threads"])
         if annotations is None and not (rest["positives"] and rest["backgrounds"]):
             raise ValueError("give ANNOTATIONS, or both --positives and --backgrounds")
+        if cell and not window:
+            raise ValueError("--cell needs --window")
         if opencv_file.has_suffix(output):
             raise ValueError(f"name the model {output.stem}.safetensors; `gpuhog export` makes OpenCV's file from it")
-        rest |= {"hog": HOG.dalal_triggs(window, cell=cell) if window else None, "C": c}
+        rest |= {"hog": HOG.dalal_triggs(window, cell=8 if cell is None else cell) if window else None, "C": c}
         rest |= {"tilts": [float(word) for word in re.split(r"[,\s]+", tilts.strip())]}
         rest |= {"mirror": {"yes": True, "no": False}.get(mirror, mirror)}
     options.check_new(overwrite, output, rest["hardest"])

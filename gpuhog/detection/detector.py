@@ -171,6 +171,8 @@ class Detector:
     ) -> Iterator[Detections]:
         """`detect` for each image, of any sizes, in order. It reads ahead by two batches a thread."""
         model = self.replace(value_range=value_range, threshold=threshold, min_size=min_size, **settings).model
+        if tuple(getattr(images, "shape", ()))[2:] in ((1,), (3,), (4,)):
+            raise ValueError("this is one colour image, not several: use `detect`, or put it in a list")
         return self._stream(model, iter(images))
 
     def search(self, small_job: bool = False) -> Search:

@@ -100,7 +100,7 @@ def summarise(
     for label, ours in pairs.items():
         scenes = []
         for example, hits in zip(examples, found, strict=True):
-            true, chosen = example.labels == label, np.array(hits.labels, str) == ours
+            true, chosen = example.concerns(label), np.array(hits.labels, str) == ours
             boxes, scores = hits.xyxy[chosen].astype(np.float64), hits.scores[chosen].astype(np.float64)
             scenes.append(Scene(example.boxes[true], example.ignored[true], boxes, scores))
         curve = curves[label] = Curve.of(scenes)

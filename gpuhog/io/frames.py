@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from gpuhog.errors import Size
-from gpuhog.io import images, video
+from gpuhog.io import images, tiff, video
 
 _SMALL_FILE = 120_000
 
@@ -42,7 +42,7 @@ def open_frames(source: str, step: int = 1, start: int = 0, folder: str = "") ->
     if not video.has_suffix(path):
         with suppress(Exception), _opened(path) as (image, in_memory):  # whatever is wrong, decoding will name it
             is_jpeg = image.format in ("JPEG", "MPO")
-            if is_jpeg or not getattr(image, "is_animated", False):
+            if is_jpeg or not _has_more(image, path):
                 decode = (
                     partial(images.decode, image, path)
                     if in_memory and image.format != "TIFF"
@@ -60,6 +60,11 @@ def _opened(path: str) -> Iterator[tuple[Image.Image, bool]]:
         content = file.read(_SMALL_FILE)
         small = not file.read(1)
         yield Image.open(io.BytesIO(content) if small else io.BufferedReader(file)), small
+
+
+def _has_more(image: Image.Image, path: str) -> bool:
+    layout = tiff.layout(path) if image.format == "TIFF" else None
+    return layout.pages > 1 or layout.is_cut_short if layout else getattr(image, "is_animated", False)
 
 
 def _first_frame(path: str) -> np.ndarray:

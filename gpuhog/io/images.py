@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
-from gpuhog.io import atomic
+from gpuhog.io import atomic, tiff
 
 _IMAGE_NAME = re.compile(r".*\.(avif|bmp|gif|hei[cf]|j2k|jfif|jp2|jpe|jpe?g|p[bgnp]m|png|tiff?|webp)", re.I | re.S)
 MAX_PIXELS = 178_956_970
@@ -34,7 +34,7 @@ def has_suffix(name: str) -> bool:
     return _IMAGE_NAME.fullmatch(name) is not None
 
 
-def find(folder: str) -> Iterator[str]:
+def find(folder: str, _above: tuple[Path, ...] = ()) -> Iterator[str]:
     """The images at any depth, by name, without hidden ones. A folder that cannot be listed stands for itself."""
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
@@ -44,9 +44,10 @@ def find(folder: str) -> Iterator[str]:
     for entry in entries:
         if entry.name.startswith("."):
             continue
-        if entry.is_dir():
-            if not Path(folder).resolve().is_relative_to(Path(entry).resolve()):  # a link back up would never end
-                yield from find(entry.path)
+        if os.path.isdir(entry):  # noqa: PTH112 (it raises for no name or link)
+            trail, target = (*_above, Path(folder).resolve()), Path(entry).resolve()
+            if not any(each.is_relative_to(target) for each in trail):  # a link back would never end
+                yield from find(entry.path, trail)
         elif has_suffix(entry.name):
             yield entry.path
 
@@ -54,8 +55,14 @@ def find(folder: str) -> Iterator[str]:
 def read_frames(path: str) -> Iterator[Page]:
     """Each page or frame of a file, as (height, width[, channels]), without alpha."""
     with _named_faults(path):
-        for pixels, number in _deep_tiff_frames(path) if _is_deep_tiff(path) else _pillow_frames(path):
-            yield Page(_without_alpha(pixels), number)
+        layout = tiff.layout(path)
+        if layout is None or layout.suits_pillow:
+            yield from _pillow_frames(path)
+        else:
+            for number, page in enumerate(tiff.read_pages(path, MAX_PIXELS)):
+                yield Page(_without_alpha(_upright(*page)), number if layout.pages > 1 else None)
+        if layout and layout.is_cut_short:
+            raise ValueError("it is cut short, and its later pages are lost")
 
 
 @contextmanager
@@ -113,7 +120,7 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _pillow_frames(path: str) -> Iterator[Page]:
-    with Image.open(path) as image:
+    with Path(path).open("rb") as file, Image.open(file) as image:  # given a name, Pillow scrambles a turned TIFF
         count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)  # a camera's extra pictures are previews
         for number in range(count):
             image.seek(number)
@@ -123,17 +130,21 @@ def _pillow_frames(path: str) -> Iterator[Page]:
 def decode(image: Image.Image, path: str) -> np.ndarray:
     """What `read_frames` gives for a file of one frame that is open already, and is no TIFF."""
     with _named_faults(path):
-        return _without_alpha(_pixels(image, path, alone=True))
+        return _pixels(image, path, alone=True)
 
 
 def _pixels(image: Any, path: str, alone: bool) -> np.ndarray:
     if alone and image.format == "PNG" and image.mode in ("RGB", "RGBA") and "16" in str(image.tile[0][3]):
         pixels = _deep_png(path, image)
+    elif image.format == "PPM" and image.mode == "RGB" and image.tile[0][0] == "ppm" and image.tile[0][3][-1] > 255:
+        pixels = np.fromfile(
+            path, ">u2", 3 * image.width * image.height, offset=image.tile[0][2]
+        )  # Pillow keeps 8 bits
+        pixels = pixels.reshape(image.height, image.width, 3).astype(np.uint16)
     else:
         pixels = _as_array(image if image.mode in _PLAIN_MODES else image.convert("RGBA"))
-    return _upright(
-        pixels, _orientation(image)
-    )  # asked now, since Pillow turns a TIFF as it loads it and drops the tag
+    # Asked only now, since Pillow turns a TIFF as it loads it and drops the tag.
+    return _without_alpha(_upright(pixels, _orientation(image)))
 
 
 def _as_array(image: Image.Image) -> np.ndarray:
@@ -159,33 +170,6 @@ def _deep_png(path: str, image: Image.Image) -> np.ndarray:
         again.tile = [again.tile[0]._replace(args="RGBA" if layout == "LA;16B" else layout.replace("16B", "16L"))]
         high, low = np.asarray(image).astype(np.uint16) << 8, np.asarray(again)
     return high[..., 0] | low[..., 1] if layout == "LA;16B" else high | low
-
-
-def _is_deep_tiff(path: str) -> bool:
-    """Whether this is a TIFF that Pillow would cut to 8 bits, or refuse."""
-    with Path(path).open("rb") as file:
-        if file.read(4) not in TiffImagePlugin.PREFIXES:
-            return False
-    import tifffile
-
-    with tifffile.TiffFile(path) as tiff:
-        page = tiff.pages.first
-        several_channels = page.samplesperpixel > 1
-        return page.bitspersample > (8 if several_channels else 32) or page.samplesperpixel == 2
-
-
-def _deep_tiff_frames(path: str) -> Iterator[Page]:
-    import tifffile
-
-    with tifffile.TiffFile(path) as tiff:
-        for number in range(len(tiff.pages)):
-            page = tiff.pages.get(number).aspage()
-            if page.imagelength * page.imagewidth > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            if page.photometric not in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB):
-                raise ValueError("a TIFF of this depth must be grey or RGB")
-            pixels = np.moveaxis(page.asarray(), 0, -1) if page.axes.startswith("S") else page.asarray()
-            yield Page(_upright(pixels, page.tags.valueof("Orientation", 1)), number if len(tiff.pages) > 1 else None)
 
 
 def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:

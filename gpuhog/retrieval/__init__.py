@@ -13,7 +13,7 @@ import numpy as np
 from gpuhog.backends import Backend, check_device, choose, distances
 from gpuhog.backends.host import HostBackend
 from gpuhog.batch.files import Outcome, Record, Source, all_frames, process
-from gpuhog.batch.inputs import list_inputs
+from gpuhog.batch.inputs import absolute, list_inputs
 from gpuhog.batch.summary import Summary
 from gpuhog.errors import real_number, whole_number
 from gpuhog.features import HOG
@@ -83,7 +83,7 @@ class Index:
                 features = record.pop("features", None)
                 (on_record or _raise_errors)(record)
                 if features is not None:
-                    yield record | ({} if files is None else {"path": _absolute(record["source"])}), features
+                    yield record | ({} if files is None else {"path": absolute(record["source"])}), features
 
         if save_to is not None:
             old.save(Path(save_to), added())
@@ -210,7 +210,7 @@ class Index:
             files = len(sources)
             if known is not None:
                 sources = [
-                    source for path, source in {_absolute(each): each for each in sources}.items() if path not in known
+                    source for path, source in {absolute(each): each for each in sources}.items() if path not in known
                 ]
             summary.skipped_files, frames = files - len(sources), all_frames(map(Source, sources), step, crew.threads)
         else:
@@ -233,10 +233,6 @@ class Index:
 def _array_frame(image: Any, name: str) -> Frame:
     pixels = np.array(one_image(image, HostBackend()))  # a copy, since the caller may reuse its buffer
     return Frame(name, pixels.view, pixels.shape[:2])
-
-
-def _absolute(source: str) -> str:
-    return os.path.abspath(source)  # noqa: PTH100 (resolving links would cost a call for each part of each path)
 
 
 def _radius(max_distance: float | None) -> float:

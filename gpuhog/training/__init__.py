@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuhog import plots
 from gpuhog.backends import choose, svm, usable_threads
+from gpuhog.boxes import sides
 from gpuhog.detection import Detector
 from gpuhog.errors import real_number, whole_number
 from gpuhog.evaluation.backgrounds import false_boxes
@@ -73,7 +74,7 @@ def train(
     c = None if C is None else real_number("C", C, above=0)
     wanted = [label] if isinstance(label, str) else list(label or [])
     examples = _selected(as_examples(annotations), wanted)
-    examples += _crops(as_images(positives), margin, wanted or _labels(examples) or [UNLABELLED])
+    examples += _crops(as_images(positives), margin, _labels(examples) or wanted or [UNLABELLED])
     backgrounds = as_images(backgrounds)
     for _ in ordered_map(images.upright_size, [each for each in backgrounds if Example(each).is_file], 2):
         pass  # a file that is no image stops the job now
@@ -87,6 +88,9 @@ def train(
     layout = choose_layout(examples, hog, whole_number("shapes", shapes), tilts, mirror, margin_cells=int(not tight))
     if min_size is not None:
         layout = replace(layout, min_size=real_number("min_size", min_size, above=1))
+        tallest = max(np.inf if each.crop else sides(each.boxes)[:, 1].max(initial=0) for each in examples)
+        if layout.min_size > tallest:
+            raise ValueError(f"min_size, {min_size:g}, is above the tallest object, {tallest:g} pixels: lower it")
     if len(layout.poses) > MAX_TEMPLATES:
         raise ValueError(f"{len(layout.poses)} templates are past the limit of {MAX_TEMPLATES}: choose some labels")
     held_out = backgrounds[2::5] if len(backgrounds) >= 10 else []
@@ -129,7 +133,7 @@ def _selected(examples: list[Example], wanted: list[str]) -> list[Example]:
         return [replace(each, labels=wanted[0]) for each in examples]
     if missing := [name for name in wanted if find_label(name, present) is None]:
         raise ValueError(f"no box has the label {missing[0]!r}; there are {', '.join(sorted(present))}")
-    chosen = [np.isin(each.labels, [str(find_label(name, present)) for name in wanted]) for each in examples]
+    chosen = [np.any([each.concerns(str(find_label(name, present))) for name in wanted], axis=0) for each in examples]
     return [
         replace(each, boxes=each.boxes[keep], labels=each.labels[keep], ignored=each.ignored[keep])
         for each, keep in zip(examples, chosen, strict=True)

@@ -122,7 +122,7 @@ def _flipped(boxes: Boxes, pixels: np.ndarray) -> Boxes:
 def _free(shop: Workshop, example: Example, boxes: Boxes) -> np.ndarray:
     """[box, pose]: whether the box is clear of that pose's objects. A part of an object is a fair negative."""
     taken = (iou(boxes, example.boxes) > _SAME_OBJECT) | (example.ignored & (coverage(boxes, example.boxes) > 0.3))
-    return np.column_stack([~taken[:, example.labels == pose.label].any(axis=1) for pose in shop.layout.poses])
+    return np.column_stack([~taken[:, example.concerns(pose.label)].any(axis=1) for pose in shop.layout.poses])
 
 
 def _described(

@@ -1,6 +1,7 @@
 """Labelled images, from the files of labelling tools. Every entry and every image's size is checked on reading."""
 
 import os
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -23,12 +24,11 @@ def read_annotations(
     path, folder = Path(path), None if images is None else Path(images)
     if not path.exists():
         raise FileNotFoundError(f"there is no file or folder {path}")
-    if path.is_dir() and files(path, ".xml"):
+    is_yolo = path.is_dir() and (yolo.settings_file(path) or files(path / "labels", ".txt"))
+    if path.is_dir() and not is_yolo and files(path, ".xml"):
         examples = voc.read(path, folder, split)
-    elif path.is_dir() and files(path, ".txt"):
+    elif is_yolo or files(path, ".txt") or path.suffix.lower() in (".yaml", ".yml"):
         examples = yolo.read(path, folder, split)
-    elif path.suffix.lower() in (".yaml", ".yml"):
-        examples = yolo.read(path.parent, folder, split)
     elif path.is_file() and path.suffix.lower() in (".json", ".xml"):
         if split is not None:
             raise ValueError(f"{path} has no splits: they are for Pascal VOC and YOLO folders")
@@ -70,4 +70,5 @@ def find_label(wanted: str, labels: Iterable[str]) -> str | None:
 
 def _folded(label: str) -> str:
     """Letter case is a slip of the hand, except where the labels are letters."""
+    label = unicodedata.normalize("NFC", label)
     return label.casefold() if len(label) > 1 else label

@@ -15,7 +15,7 @@ def read(path: Path, image_folder: Path | None) -> list[Example]:
         data = json.loads(path.read_bytes())
         if not isinstance(data, dict):
             raise ValueError('COCO annotations are an object with "images" and "annotations"; this may be results')
-        names = {str(category["id"]): str(category["name"]) for category in data.get("categories", [])}
+        names = {str(category["id"]): str(category["name"] or "") for category in data.get("categories", [])}
         photos: dict[str, tuple[Path, tuple[int, int], list[Mark]]] = {}
         for n, image in enumerate(data["images"]):
             with entry(f"images[{n}]"):

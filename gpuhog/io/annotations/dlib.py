@@ -3,13 +3,14 @@
 from pathlib import Path
 from xml.etree import ElementTree
 
-from gpuhog.io.annotations.example import Example, check_box, checked_size, entry, example, is_set, locate
+from gpuhog.io.annotations.example import Example, check_box, checked_size, entry, example, is_set, locate, refuse_cvat
 
 
 def read(path: Path, image_folder: Path | None) -> list[Example]:
     examples = []
     with entry(path):
         root = ElementTree.parse(path).getroot()
+        refuse_cvat(root)
         if root.tag != "dataset":
             raise ValueError(f"dlib's files start with <dataset>, not <{root.tag}>. For Pascal VOC, give the folder")
         for n, image in enumerate(root.iter("image"), 1):

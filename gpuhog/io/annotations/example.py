@@ -47,6 +47,10 @@ class Example:
     def is_file(self) -> bool:
         return isinstance(self.image, str | os.PathLike)
 
+    def concerns(self, label: str) -> np.ndarray:
+        """Which boxes have the label. An ignored one without a label holds for all."""
+        return (self.labels == label) | (self.ignored & (self.labels == UNLABELLED))
+
     def pixels(self) -> Any:
         return images.read(self.image) if self.is_file else self.image
 
@@ -90,6 +94,11 @@ def checked_size(image: Path, height: Any, width: Any) -> Size:
             f"({cause}): use the image that was labelled, or label it again"
         )
     return size
+
+
+def refuse_cvat(root: ElementTree.Element) -> None:
+    if root.tag == "annotations":
+        raise ValueError("this is CVAT's own format: export the task as COCO, Pascal VOC or YOLO")
 
 
 def is_set(flag: Any) -> bool:

@@ -12,10 +12,13 @@ from gpuhog.io.annotations.example import Example, Mark, entry
 def read(root: Path, image_folder: Path | None, split: str | None) -> list[Example]:
     folder = next((each for each in root.iterdir() if each.name.lower() == "annotations"), root)
     paths, above = common.files(folder, ".xml"), folder.absolute().parent
-    if split is not None:
-        listing = above / "ImageSets" / "Main" / f"{split}.txt"
+    if split is not None and (folder / split).is_dir():
+        paths = common.files(folder / split, ".xml")
+    elif split is not None:
+        if not (listing := above / "ImageSets" / "Main" / f"{split}.txt").is_file():
+            raise ValueError(f"{root} has neither a subfolder {split} nor ImageSets/Main/{split}.txt")
         with entry(listing):
-            wanted = set(listing.read_text(encoding="utf-8-sig").split())
+            wanted = {line.strip() for line in listing.read_text(encoding="utf-8-sig").splitlines()} - {""}
             if missing := wanted - {path.stem for path in paths}:
                 raise ValueError(f"there is no {min(missing)}.xml in {folder}")
         paths = [path for path in paths if path.stem in wanted]
@@ -31,6 +34,7 @@ def read(root: Path, image_folder: Path | None, split: str | None) -> list[Examp
     for path in paths:
         with entry(path):
             tree = ElementTree.parse(path).getroot()
+            common.refuse_cvat(tree)
             if tree.tag != "annotation":
                 raise ValueError(f"VOC's files start with <annotation>, not <{tree.tag}>. For dlib's, give the file")
             # <filename> goes stale when a pair of files is renamed, so the file's own name comes first.
