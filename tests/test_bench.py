@@ -40,7 +40,7 @@ def test_report_and_chart(tmp_path):
     report = json.loads(result.stdout)
     assert {"scikit-image", "OpenCV, 1 thread", "gpuhog cpu, 1 thread", "gpuhog numpy"} <= names(report)
     assert any("cuda" in name for name in names(report)) == has_gpu() == ("No GPU" not in result.stderr)
-    assert (len(report["races"]), report["versions"]["numpy"]) == (6, np.__version__)
+    assert (len(report["races"]), report["versions"]["numpy"]) == (6 + has_gpu(), np.__version__)
     assert Image.open(tmp_path / "chart.png").width == 900
 
 

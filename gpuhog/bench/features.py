@@ -58,6 +58,11 @@ def races(stage: Stage) -> Iterator[Race]:
     title = f"scikit-image's features of {len(scene_crops)} windows, stride 2"
     yield race(title, len(scene_crops), [*skimage_loop(scene_crops), *ours], 1e-5, seconds)
 
+    if stage.gpus:  # a batch that fills a GPU, against all the cores
+        many = crops(photo[..., 1], SKIMAGE.window, 12 if stage.quick else 1 << 16)
+        fast = [each for each in contenders(stage, SKIMAGE.describe, many, stage.threads) if "numpy" not in each.name]
+        yield race(f"scikit-image's features of {len(many):,} grey crops, 62x47", len(many), fast, 1e-5, seconds)
+
     def opencv_loop(images: Any, *stride: Any) -> list[Contender]:
         if "OpenCV" not in stage.peers:
             return []

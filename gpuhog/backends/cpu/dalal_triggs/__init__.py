@@ -91,7 +91,7 @@ def _runs(plan: Plan, threads: int, parts: int) -> list[np.ndarray]:
         return lattice.points(scans["rows"].astype(np.int64), 0) * lattice.points(scans["columns"], 1) * length
 
     share = int(values(plan.scans).sum()) // parts + 1
-    bands = plan.bands(min(max(share, _TASK_VALUES), _BAND_VALUES) // length + 1)
+    bands = plan.scans if lattice.lone else plan.bands(min(max(share, _TASK_VALUES), _BAND_VALUES) // length + 1)
     work = values(bands)
     task = (np.cumsum(work) - work) // (_TASK_VALUES if threads > 1 else _BAND_VALUES)
     starts = np.flatnonzero(np.diff(task, prepend=-1) | np.diff(bands["reduction"], prepend=0))
