@@ -16,9 +16,11 @@ constexpr int WARP = 32, TILE_COLUMNS = WARP, TILE_ROWS = THREADS / TILE_COLUMNS
 constexpr int QUADS = groups(BLOCKS_Y, 4), TEMPLATE_QUADS = BLOCK_LENGTH * BLOCKS_X * QUADS;
 constexpr int UNROLLED_QUADS = ROWS_PER_THREAD > 1 ? QUADS : 1;
 constexpr int UNROLLED_COLUMNS = BLOCKS_X * BLOCKS_Y <= 128 ? BLOCKS_X : 1;
+// Three tiles at once leave a thread 168 registers. That is just enough for windows one block apart, of usual blocks.
+constexpr int RESIDENT_TILES = WINDOW_STEP_Y * BLOCK_STEP_Y == 1 && BLOCK_LENGTH <= 36 ? 3 : 2;
 
 // `weights` is [template][value][block column][block row, padded with zeros to whole quads].
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCK_STEP_Y == 1 ? 3 : 2)
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_TILES)
 score_windows(long long* __restrict__ hit_numbers, float* __restrict__ hit_scores, int* __restrict__ hit_count,
               int capacity, const float* __restrict__ blocks, const float4* __restrict__ weights,
               const float* __restrict__ biases, int templates, float threshold, const Scan* __restrict__ scans,

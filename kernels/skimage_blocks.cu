@@ -76,7 +76,8 @@ copy_blocks(float* __restrict__ features, const float* __restrict__ blocks, cons
     part[k] = blocks[value_index(patch, window, first + k, row_blocks, column_blocks)];
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+// The second bound allows 64 registers. Left to itself, the compiler spills to get down to 32.
+extern "C" __global__ void __launch_bounds__(THREADS, 8)
 score_blocks(long long* __restrict__ hit_numbers, float* __restrict__ hit_scores, int* __restrict__ hit_count,
              int capacity, const float* __restrict__ blocks, const float* __restrict__ weights,
              const float* __restrict__ biases, int templates, float threshold,

@@ -39,6 +39,8 @@ def test_installed_copy(tmp_path, way):
     first, second = (run(shutil.which("gpuhog", path=site / "bin"), "detect", "street.png") for _ in range(2))
     assert json.loads(first.stdout)["labels"] == ["person"]
     assert "Compiling" in first.stderr
-    assert (second.stdout, second.stderr) == (first.stdout, "")
+    assert second.stdout == first.stdout
+    [summary] = second.stderr.splitlines()
+    assert summary.startswith("1 image, 1 box, 0 failures")
     folder = run(sys.executable, "-c", "from gpuhog.backends.cuda import sources; print(sources.FOLDER)").stdout
     assert Path(folder.strip()) == site / "gpuhog/kernels"
