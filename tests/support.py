@@ -124,7 +124,7 @@ def write_video(path, frames, rate=10, codec="mpeg4", **options):
 
     with av.open(str(path), "w", options=options) as container:
         stream = container.add_stream(codec, rate, bit_rate=2_000_000)
-        stream.height, stream.width = frames[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         container.mux(stream.encode())

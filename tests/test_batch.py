@@ -165,24 +165,38 @@ def test_resuming_takes_new_files_and_refuses_other_changes():
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals and a limit on file sizes")
 def test_kills_and_a_full_disk_lose_nothing():
-    import resource
+    def after(setup):  # preexec_fn can hang in a process that has threads
+        return [sys.executable, "-c", f"import resource, signal, gpuhog.cli; {setup}; gpuhog.cli.main()", *job[3:]]
 
     Path("list.txt").write_text("a/one.jpg\na/sub/none.png\n" * 600)
     job, path = [*COMMAND, "--list", "list.txt", "--device", "cpu", "-o", "r.jsonl", "--resume"], Path("r.jsonl")
     expected = detect("a", "--device", "cpu") * 600
-    full = subprocess.run(
-        job, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000)), capture_output=True
-    )
+    full = subprocess.run(after("resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))"), capture_output=True)
     assert (full.returncode, path.stat().st_size, b"Traceback" in full.stderr) == (1, 3000, False)
     for stop in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGKILL):
         size = path.stat().st_size
-        with subprocess.Popen(job, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
+        with subprocess.Popen(after("signal.signal(signal.SIGINT, signal.default_int_handler)")) as process:
             while path.stat().st_size < size + 2000 and process.poll() is None:
                 pass
             process.send_signal(stop)
         assert process.returncode != 0
     subprocess.run(job, check=True)
     assert json_lines(path.read_text()) == expected
+
+
+FORK_IN_A_VIDEO = """
+import os, gpuhog
+for record in gpuhog.iter_records("long.mp4", device="cpu", threads=2):
+    if record["frame"] == 20 and not os.fork():
+        os._exit(0)
+os.wait()
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs fork")
+def test_a_program_can_fork_while_a_video_is_read():
+    write_video("long.mp4", [street()] * 40)
+    subprocess.run([sys.executable, "-c", FORK_IN_A_VIDEO], check=True, timeout=120)
 
 
 def test_a_closed_pipe_ends_quietly():

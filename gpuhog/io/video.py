@@ -45,7 +45,7 @@ def _opened(source: str) -> Iterator[tuple[Any, Any]]:
 def read_frames(source: str) -> Iterator[tuple[Callable[[], np.ndarray], Size, int, float | None]]:
     """For each frame: a function that gives its upright RGB pixels, their size, its number and its time."""
     with _opened(source) as (container, stream):
-        stream.thread_type, reading, number = "AUTO", _Reading(container, stream), -1
+        stream.codec_context.thread_type, reading, number = "AUTO", _Reading(container, stream), -1
         for number, frame in enumerate(reading.frames()):
             # AVI has no times of its own, and FFmpeg's guesses are out of order where frames refer to later ones.
             time = float(number / stream.average_rate) if container.format.name == "avi" else frame.time
@@ -97,7 +97,8 @@ def _turn(frame: Any) -> tuple[bool, int, int]:
 
 
 def _pixels(frame: Any, swap: bool, down: int, across: int) -> np.ndarray:
-    pixels = frame.to_ndarray(format="rgb24")
+    # PyAV would keep a pool for each of our threads, and a forked child would wait for those pools for ever.
+    pixels = frame.to_ndarray(format="rgb24", threads=1)
     return (pixels.swapaxes(0, 1) if swap else pixels)[::down, ::across]
 
 
@@ -113,17 +114,17 @@ def writing(path: Path, rate: Fraction) -> Iterator[Callable[..., None]]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic.writing(path) as file, av.open(file, "w", format="mp4") as container:
         stream = container.add_stream("h264", rate.limit_denominator(1001), options={"preset": "veryfast"})
-
-        stream.codec_context.time_base, last = Fraction(1, 10_000), -1
+        codec = stream.codec_context
+        codec.time_base, last = Fraction(1, 10_000), -1
 
         def append(rgb: np.ndarray, time: float | None = None) -> None:
             nonlocal last
-            if not stream.codec_context.is_open:
-                stream.height, stream.width = (side + side % 2 for side in rgb.shape[:2])  # H.264 needs even sides
+            if not codec.is_open:
+                codec.height, codec.width = (side + side % 2 for side in rgb.shape[:2])  # H.264 needs even sides
             frame = av.VideoFrame.from_ndarray(rgb, format="rgb24")
             stamp = (last >= 0) * (last + round(10_000 / rate)) if time is None else round(time * 10_000)
             frame.pts = last = max(stamp, last + 1)
-            frame.time_base = stream.codec_context.time_base
+            frame.time_base = codec.time_base
             container.mux(stream.encode(frame))
 
         yield append
