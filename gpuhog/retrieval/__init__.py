@@ -88,8 +88,8 @@ class Index:
         if save_to is not None:
             old.save(Path(save_to), added())
             self._collection = Collection.load(Path(save_to))
-        elif new := list(added()):
-            self._collection = old.extended([entry for entry, _ in new], np.stack([features for _, features in new]))
+        else:
+            self._collection = old.extended(added())
         return summary
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -72,23 +72,20 @@ class Collection:
         step = max(min(_CHUNK_VALUES // self.signature.length, _CHUNK_ROWS), 1)
         return (part[n : n + step] for part in self.parts for n in range(0, len(part), step))
 
-    def extended(self, entries: list[Entry], features: np.ndarray) -> "Collection":
-        parts = [*self.parts, features]
-        while len(parts) > 1 and parts[-2].flags.writeable and len(parts[-2]) <= len(parts[-1]):
+    def extended(self, more: Iterable[tuple[Entry, np.ndarray]]) -> "Collection":
+        lines, parts, step = [self.text], [*self.parts], max(_CHUNK_VALUES // self.signature.length, 1)
+        rows = _rows(more, lines)
+        while some := list(islice(rows, step)):  # in parts, so that they are never all held twice
+            parts.append(np.stack(some))
+        while len(parts) > 1 and parts[-2].flags.writeable and len(parts[-2]) <= len(parts[-1]) < step:
             parts[-2:] = [np.concatenate(parts[-2:])]  # so that images added one by one make few parts
-        return Collection(self.signature, parts, self.text + b"".join(map(_line, entries)))
+        return Collection(self.signature, parts, b"".join(lines))
 
     def save(self, path: Path, more: Iterable[tuple[Entry, np.ndarray]] = ()) -> None:
         """`more` images pass straight to the file."""
         lines, total, count = [self.text], np.zeros(self.signature.length), 0
-
-        def new_rows() -> Iterator[np.ndarray]:
-            for entry, features in more:
-                lines.append(_line(entry))
-                yield features[None]
-
         with tensor_file.writing(path, "index", FORMAT_VERSION, {"signature": self.signature.to_data()}) as append:
-            for rows in chain(self._raw_chunks(), new_rows()):
+            for rows in chain(self._raw_chunks(), (row[None] for row in _rows(more, lines))):
                 append("features", rows)
                 count += len(rows)
                 total += _total(rows) if self.signature.centred else 0
@@ -113,8 +110,11 @@ class Collection:
         return collection
 
 
-def _line(entry: Entry) -> bytes:
-    return json.dumps(entry).encode() + b"\n"
+def _rows(images: Iterable[tuple[Entry, np.ndarray]], lines: list[bytes]) -> Iterator[np.ndarray]:
+    """Each image's features. Its entry is added to `lines`."""
+    for entry, features in images:
+        lines.append(json.dumps(entry).encode() + b"\n")
+        yield features
 
 
 def _total(rows: np.ndarray) -> np.ndarray:

@@ -34,8 +34,9 @@ class _KernelCache(FunctionCache):
         return loaded
 
 
-def compile_kernel(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-    kernel = numba.njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy")(function)
+def compile_kernel(function: Callable[..., Any], arguments: tuple[Any, ...], brief: bool = False) -> Any:
+    """A `brief` one keeps the GIL, since getting it back would take longer than the work."""
+    kernel = numba.njit(nogil=not brief, no_cfunc_wrapper=True, error_model="numpy")(function)
     try:
         kernel._cache = _KernelCache(function)
     except RuntimeError:

@@ -31,4 +31,6 @@ def _resize(grey: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarr
 
 @cache
 def kernel() -> Callable[..., np.ndarray]:
-    return compile_kernel(_resize, (array_type(np.uint8, 2), array_type(np.int32, 2), array_type(np.int32, 2)))
+    return compile_kernel(
+        _resize, (array_type(np.uint8, 2), array_type(np.int32, 2), array_type(np.int32, 2)), brief=True
+    )
