@@ -15,14 +15,7 @@ log = logging.getLogger(__name__)
 
 
 class _KernelCache(FunctionCache):
-    """Numba's cache, with two changes.
-
-    It is renewed when any of the kernels' files changes, not only the entry point's. And it loads a kernel without
-    first importing all that Numba needs to compile one, which is a third of the time that one photo takes.
-    """
-
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        return super()._index_key(signature, codegen), _sources_hash()
+    """Loads a kernel without first importing all that Numba needs to compile one: a third of one photo's time."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         rtsys.initialize(context)
@@ -36,6 +29,9 @@ class _KernelCache(FunctionCache):
 
 def compile_kernel(function: Callable[..., Any], arguments: tuple[Any, ...], brief: bool = False) -> Any:
     """A `brief` one keeps the GIL, since getting it back would take longer than the work."""
+    # This names the cache's files. Numba watches only the entry point's source, and fails on an index whose types
+    # have since been renamed.
+    function.__qualname__ = f"{function.__name__}_{_sources_hash()}"
     kernel = numba.njit(nogil=not brief, no_cfunc_wrapper=True, error_model="numpy")(function)
     try:
         kernel._cache = _KernelCache(function)
@@ -49,7 +45,7 @@ def compile_kernel(function: Callable[..., Any], arguments: tuple[Any, ...], bri
 @cache
 def _sources_hash() -> str:
     files = sorted(Path(__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 
 @cache
