@@ -263,6 +263,18 @@ def test_resuming_replaces_only_what_is_the_jobs_own():
     )
 
 
+def test_a_video_resumes_under_another_spelling():
+    write_video("long.mp4", [street()] * 4)
+    job = "-o", "r.jsonl", "--crops", "out", "--resume"
+    run_cli("detect", "long.mp4", *job)
+    whole = Path("r.jsonl").read_text()
+    Path("r.jsonl").write_text("".join(whole.splitlines(keepends=True)[:2]))
+    Path("out/long.mp4_frame3_1.png").unlink()
+    run_cli("detect", "./long.mp4", *job)
+    assert Path("r.jsonl").read_text() == whole
+    assert Path("out/long.mp4_frame3_1.png").exists()
+
+
 def test_a_second_writer_stops_the_job():
     def intrude(_):
         with Path("r.jsonl").open("a") as file:

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from gpuhog.batch.files import Record
-from gpuhog.batch.inputs import Input
+from gpuhog.batch.inputs import Input, absolute
 from gpuhog.batch.results import starts_a_file
 from gpuhog.detection import Detections
 from gpuhog.features.pixels import ValueRange, displayable
@@ -31,9 +31,10 @@ class Folder:
         numbers: dict[Path, Iterator[int]] = {}
         for each in inputs:
             name = wanted = _shortened(each.name)
-            while each.source not in self._names and str(name).casefold() in taken:  # some file systems ignore case
+            source = absolute(each.source)  # a resumed job's records may spell it otherwise
+            while source not in self._names and str(name).casefold() in taken:  # some file systems ignore case
                 name = wanted.with_stem(f"{wanted.stem}-{next(numbers.setdefault(wanted, count(2)))}")
-            taken.add(str(self._names.setdefault(each.source, name)).casefold())
+            taken.add(str(self._names.setdefault(source, name)).casefold())
 
         ours = [file for file in path.rglob("*") if file.is_file() and not taken.isdisjoint(self._origins(file))]
         refuse_inputs(ours, inputs)
@@ -53,14 +54,14 @@ class Folder:
         return [name, _PART.sub("", name), name.removesuffix(".mp4")]
 
     def picture(self, record: Record, crop: int | None = None) -> Path:
-        name = self._names[record["source"]]
+        name = self._names[absolute(record["source"])]
         part = (f"_frame{record['frame']}" if "frame" in record else "") + ("" if crop is None else f"_{crop}")
         return self.path / (
             f"{name}{part}.png" if part or name.suffix.lower() not in (".jpg", ".jpeg", ".png") else name
         )
 
     def video(self, source: str) -> Path:
-        return self.path / f"{self._names[source]}.mp4"
+        return self.path / f"{self._names[absolute(source)]}.mp4"
 
 
 def _shortened(name: Path) -> Path:
