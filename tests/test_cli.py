@@ -101,7 +101,8 @@ def test_wrong_usage(options):
 
 def test_failures_are_one_line():
     Path("empty").mkdir()
-    assert run("detect", "empty", status=1).stderr.startswith("Error: there are no image files in empty;")
+    message = 'Error: there are no image files in empty; videos are named one by one, or as "FOLDER/*"\n'
+    assert run("detect", "empty", status=1).stderr == message
     assert "built-in" in run("detect", "a", "--model", "nobody", status=1).stderr
     assert run("detect", "a", "--device", "cuda:99", status=1).stderr.count("\n") == 1
 

@@ -33,7 +33,7 @@ def iter_records(
     `client` is a Dask `Client`. `options` takes `frame_step`, `fast_decode` and `gpu_decode`, and those of
     `Detector.replace`.
     """
-    reading = Reading(**{each.name: options.pop(each.name) for each in fields(Reading) if each.name in options})
+    reading = Reading(**_pop_fields(options, Reading))
     sources = [Source(each.source) for each in list_inputs(inputs)]
     return (outcome.record for outcome in _outcomes(_detector(model).replace(**options), sources, reading, client)[1])
 
@@ -57,7 +57,7 @@ def detect_files(
 
     `options` takes `counts`, `draw`, `crops`, `coco_ids` and `overwrite`, and those of `Detector.replace`.
     """
-    outputs = {each.name: options.pop(each.name) for each in fields(Outputs) if each.name in options}
+    outputs = _pop_fields(options, Outputs)
     detector, reading = _detector(model).replace(**options), Reading(frame_step, fast_decode, gpu_decode)
     where = Outputs(None if output is None else Path(output), **outputs)
     files, note = list_inputs(inputs, [where.draw, where.crops]), results.note(detector.model, reading)
@@ -115,6 +115,10 @@ def convert(
         written = sink.written(records(), None, usable_threads(threads))
         deque(summary.tallied(written, len(files), progress or silent), maxlen=0)
     return summary
+
+
+def _pop_fields(options: dict[str, Any], kind: type) -> dict[str, Any]:
+    return {each.name: options.pop(each.name) for each in fields(kind) if each.name in options}
 
 
 def _detector(model: Detector | str | os.PathLike[str]) -> Detector:

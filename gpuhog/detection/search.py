@@ -94,9 +94,8 @@ class Search:
         assert refiner
         scanned = self.scan(jobs, refiner.gate if threshold >= MARGIN else threshold)
         found = [each.take(self.thinned(each.boxes, each.scores, each.templates, _DISTINCT, iou)) for each in scanned]
-        found = [
-            each.take(np.argsort(sides(each.regions)[:, 1], kind="stable")) for each in found
-        ]  # fewer, longer runs
+        # In order of size, the regions make fewer and longer runs for the kernels.
+        found = [each.take(np.argsort(sides(each.regions)[:, 1], kind="stable")) for each in found]
         if not any(len(each.scores) for each in found):
             return found
         return refiner.finish(images, refiner.align(images, found, self.backend), self.backend)

@@ -44,7 +44,8 @@ def find(folder: str, _above: tuple[Path, ...] = ()) -> Iterator[str]:
     for entry in entries:
         if entry.name.startswith("."):
             continue
-        if os.path.isdir(entry):  # noqa: PTH112 (it raises for no name or link)
+        # Only a link costs a system call, and `isdir` raises for no link, however broken.
+        if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
             trail, target = (*_above, Path(folder).resolve()), Path(entry).resolve()
             if not any(each.is_relative_to(target) for each in trail):  # a link back would never end
                 yield from find(entry.path, trail)
@@ -137,9 +138,8 @@ def _pixels(image: Any, path: str, alone: bool) -> np.ndarray:
     if alone and image.format == "PNG" and image.mode in ("RGB", "RGBA") and "16" in str(image.tile[0][3]):
         pixels = _deep_png(path, image)
     elif image.format == "PPM" and image.mode == "RGB" and image.tile[0][0] == "ppm" and image.tile[0][3][-1] > 255:
-        pixels = np.fromfile(
-            path, ">u2", 3 * image.width * image.height, offset=image.tile[0][2]
-        )  # Pillow keeps 8 bits
+        # Pillow would keep 8 bits.
+        pixels = np.fromfile(path, ">u2", 3 * image.width * image.height, offset=image.tile[0][2])
         pixels = pixels.reshape(image.height, image.width, 3).astype(np.uint16)
     else:
         pixels = _as_array(image if image.mode in _PLAIN_MODES else image.convert("RGBA"))

@@ -28,7 +28,7 @@ def describe(pool: Pool, images: np.ndarray, plan: Plan) -> np.ndarray:
     features = np.empty((len(images), plan.window_count, plan.lattice.descriptor.length), np.float32)
     runs = _runs(plan, pool.threads, math.ceil(pool.threads / max(len(images), 1)))
     sources = _sources(pool, [(images, plan)])[0] if len(images) else {}
-    step = max((_TASK_VALUES if pool.threads > 1 else _BAND_VALUES) // max(math.prod(features.shape[1:]), 1), 1)
+    step = max(_task_values(pool.threads) // max(math.prod(features.shape[1:]), 1), 1)
 
     def describe(task: tuple[slice, np.ndarray]) -> None:
         some, scans = task
@@ -82,6 +82,11 @@ def _rows(images: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(images).reshape(*images.shape[:-2], math.prod(images.shape[-2:]))
 
 
+def _task_values(threads: int) -> int:
+    """A lone thread shares nothing, so its calls are as few as memory allows."""
+    return _TASK_VALUES if threads > 1 else _BAND_VALUES
+
+
 @lru_cache(maxsize=32)
 def _runs(plan: Plan, threads: int, parts: int) -> list[np.ndarray]:
     """A plan's scans as tasks: large ones cut to make so many `parts`, and small ones of one source joined."""
@@ -93,6 +98,6 @@ def _runs(plan: Plan, threads: int, parts: int) -> list[np.ndarray]:
     share = int(values(plan.scans).sum()) // parts + 1
     bands = plan.scans if lattice.lone else plan.bands(min(max(share, _TASK_VALUES), _BAND_VALUES) // length + 1)
     work = values(bands)
-    task = (np.cumsum(work) - work) // (_TASK_VALUES if threads > 1 else _BAND_VALUES)
+    task = (np.cumsum(work) - work) // _task_values(threads)
     starts = np.flatnonzero(np.diff(task, prepend=-1) | np.diff(bands["reduction"], prepend=0))
     return [bands[start:stop] for start, stop in pairwise([*starts, len(bands)])]
