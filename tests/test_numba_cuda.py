@@ -71,7 +71,7 @@ def test_every_launch_compiles(numba_cuda, emulator, monkeypatch):
     import numba
     from numba import cuda
 
-    from gpuhog.backends import numba_cuda as backend
+    from gpuhog.backends.numba_cuda import backend
 
     launches = set()
 

@@ -1,0 +1,133 @@
+"""Detection over many files."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from gpuhog.backends import usable_threads
+from gpuhog.batch import results
+from gpuhog.batch.cluster import detect_on_cluster
+from gpuhog.batch.files import Outcome, Reading, Record, Source, detect_sources
+from gpuhog.batch.inputs import Input, list_inputs
+from gpuhog.batch.outputs import JSON_LINES, Outputs
+from gpuhog.batch.summary import Summary
+from gpuhog.detection import Detector
+from gpuhog.errors import real_number
+from gpuhog.io import video
+from gpuhog.streaming import Progress, silent
+
+_FEW_FILES = 8
+"""A CPU has done this many before a GPU has started."""
+
+
+def iter_records(
+    inputs: Any, model: Detector | str | os.PathLike[str] = "person", *, client: Any = None, **options: Any
+) -> Iterator[Record]:
+    """The record of each image or frame in some files, folders and patterns, in order.
+
+    `client` is a Dask `Client`. `options` takes `frame_step`, `fast_decode` and `gpu_decode`, and those of
+    `Detector.replace`.
+    """
+    reading = Reading(**_pop_fields(options, Reading))
+    sources = [Source(each.source) for each in list_inputs(inputs)]
+    return (outcome.record for outcome in _outcomes(_detector(model).replace(**options), sources, reading, client)[1])
+
+
+def detect_files(
+    inputs: Any,
+    output: str | os.PathLike[str] | None = None,
+    model: Detector | str | os.PathLike[str] = "person",
+    *,
+    resume: bool = False,
+    client: Any = None,
+    frame_step: int = 1,
+    fast_decode: bool = False,
+    gpu_decode: bool = False,
+    progress: Progress | None = None,
+    on_record: Callable[[Record], object] | None = None,
+    protected: Iterable[Path] = (),
+    **options: Any,
+) -> Summary:
+    """What `gpuhog detect` does. Like the inputs, the `protected` files are never replaced.
+
+    `options` takes `counts`, `draw`, `crops`, `coco_ids` and `overwrite`, and those of `Detector.replace`.
+    """
+    outputs = _pop_fields(options, Outputs)
+    detector, reading = _detector(model).replace(**options), Reading(frame_step, fast_decode, gpu_decode)
+    where = Outputs(None if output is None else Path(output), **outputs)
+    files, note = list_inputs(inputs, [where.draw, where.crops]), results.note(detector.model, reading)
+    names = [each.source for each in files]
+    left = results.Remainder([*map(Source, names)])
+    if resume:
+        if where.output is None or where.suffix not in JSON_LINES:
+            raise ValueError("only JSON Lines can be resumed: write a .jsonl file, and convert that afterwards")
+        left = results.remainder(where.output, names, note, whole_videos=where.draw is not None)
+        # Pictures are named in the order of the records, so that a new file does not take an earlier one's name.
+        order = {source: n for n, source in enumerate(left.begun)}
+        files.sort(key=lambda each: order.get(each.source, len(order)))
+    device, outcomes = _outcomes(detector, left.sources, reading, client)
+    summary = Summary(device, failures=left.failures, skipped_files=max(len(files) - len(left.sources), 0))
+
+    with where.opened(files, list(protected), note, left.kept_bytes if resume else None) as sink:
+        written = sink.written(summary.counted(outcomes), detector.hog.value_range, usable_threads(detector.threads))
+        for record in summary.tallied(written, len(files), progress or silent):
+            if on_record:
+                on_record(record)
+    return summary
+
+
+def convert(
+    source: str | os.PathLike[str],
+    output: str | os.PathLike[str] | None = None,
+    *,
+    threshold: float | None = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+    **outputs: Any,
+) -> Summary:
+    """Write finished JSON Lines in other forms, perhaps at a higher threshold. `outputs` are as in `detect_files`."""
+    path, where = Path(source), Outputs(None if output is None else Path(output), **outputs)
+    note = results.read_note(path)
+    lowest = -float("inf") if threshold is None else real_number("threshold", threshold)
+    if threshold is not None and lowest < note.get("threshold", lowest):
+        raise ValueError(f"{path} has no scores below {note['threshold']:g}: detect again with a lower threshold")
+    names, labels = dict[str, None](), dict.fromkeys(note.get("labels", []))
+    for _, record in results.read_records(path):  # also finds a damaged line before anything is written
+        names[record["source"]] = None
+        labels |= dict.fromkeys(record.get("labels", []))
+    folders = note.get("folders", [])
+    files = [Input(name, next((each for each in folders if Path(name).is_relative_to(each)), None)) for name in names]
+
+    def records() -> Iterator[Record]:
+        for _, record in results.read_records(path):
+            kept = [n for n, score in enumerate(record.get("scores", [])) if score >= lowest]
+            yield record | {
+                name: [record[name][n] for n in kept] for name in ("boxes", "scores", "labels") if name in record
+            }
+
+    summary, derived = Summary("the CPU"), {"labels": list(labels), "frame_step": note.get("frame_step", 1)}
+    with where.opened(files, [path], derived) as sink:
+        written = sink.written(records(), None, usable_threads(threads))
+        deque(summary.tallied(written, len(files), progress or silent), maxlen=0)
+    return summary
+
+
+def _pop_fields(options: dict[str, Any], kind: type) -> dict[str, Any]:
+    return {each.name: options.pop(each.name) for each in fields(kind) if each.name in options}
+
+
+def _detector(model: Detector | str | os.PathLike[str]) -> Detector:
+    return model if isinstance(model, Detector) else Detector.load(model)
+
+
+def _outcomes(
+    detector: Detector, sources: list[Source], reading: Reading, client: Any
+) -> tuple[str, Iterator[Outcome]]:
+    if client is not None:
+        return f"{len(client.nthreads())} workers", detect_on_cluster(client, detector, sources, reading)
+    few = len(sources) <= _FEW_FILES and not any(video.has_suffix(source.name) for source in sources)
+    crew = detector.crew(small_job=few and not reading.gpu_decode)
+    return crew.name, detect_sources(detector.model, crew, sources, reading)

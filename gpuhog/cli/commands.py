@@ -1,0 +1,50 @@
+"""The command line. Data goes to standard output; progress and messages go to standard error."""
+
+import logging
+import warnings
+from typing import Any
+
+import click
+from PIL import Image
+
+from gpuhog import __version__
+from gpuhog.cli.bench import bench
+from gpuhog.cli.check import check
+from gpuhog.cli.convert import convert
+from gpuhog.cli.demo import demo
+from gpuhog.cli.detect import detect
+from gpuhog.cli.evaluate import evaluate
+from gpuhog.cli.export import export
+from gpuhog.cli.features import features
+from gpuhog.cli.heatmap import heatmap
+from gpuhog.cli.index import index
+from gpuhog.cli.search import search
+from gpuhog.cli.train import train
+from gpuhog.errors import DeviceError, MissingDependencyError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        """Errors that a user can mend become one line and exit status 1."""
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except MemoryError as error:
+            raise click.ClickException(f"out of memory ({error}): use a larger --min-size or --stride") from error
+        except (ValueError, OSError, DeviceError, MissingDependencyError) as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(
+    cls=_Commands,
+    commands=[bench, check, convert, demo, detect, evaluate, export, features, heatmap, index, search, train],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__)
+def main() -> None:
+    """HOG features and sliding-window detection, on a GPU or any CPU."""
+    logging.basicConfig(format="%(message)s")
+    logging.captureWarnings(True)
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}"
+    warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # large photos are expected here

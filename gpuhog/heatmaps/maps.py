@@ -1,0 +1,158 @@
+"""Where in an image an object is, as a map of scores."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from gpuhog import plots
+from gpuhog.backends import Job
+from gpuhog.backends.host import HostBackend
+from gpuhog.boxes import Boxes, centres, iou
+from gpuhog.detection import Detector
+from gpuhog.detection.search import MARGIN
+from gpuhog.errors import Size, real_number, whole_number, whole_pair
+from gpuhog.features.pixels import displayable, one_image
+from gpuhog.heatmaps import tiles
+from gpuhog.heatmaps.network import ImageNetScorer
+from gpuhog.heatmaps.tiles import Axis
+from gpuhog.io import images
+from gpuhog.streaming import Progress, silent
+
+Scorer = Callable[[np.ndarray], Any]
+"""From tiles, shaped (N, height, width[, channels]) with the image's values, to N scores."""
+
+_WINDOWS_AT_ONCE = 1 << 19
+_BATCH_VALUES = 1 << 26
+
+
+@dataclass(frozen=True, eq=False)
+class Heatmap:
+    """`tile_scores[row, column]` belongs to the box `tiles[row, column]`."""
+
+    image: np.ndarray
+    axes: tuple[Axis, Axis]
+    tile_scores: np.ndarray
+    threshold: float
+    floor: float  # lower scores are drawn alike
+
+    @property
+    def tiles(self) -> Boxes:
+        return tiles.boxes(*self.axes)
+
+    @property
+    def xyxy(self) -> Boxes:
+        """The tiles that reach the threshold, best first."""
+        return self.tiles.reshape(-1, 4)[self._hot]
+
+    @property
+    def scores(self) -> np.ndarray:
+        return self.tile_scores.ravel()[self._hot]
+
+    @property
+    def map(self) -> np.ndarray:
+        """For each pixel, the mean score of the tiles that cover it."""
+        return self._strips.repeat(np.diff(self.axes[0].edges), axis=0).repeat(np.diff(self.axes[1].edges), axis=1)
+
+    @property
+    def peak(self) -> tuple[float, float]:
+        """The (x, y) of the object: the centre of the best tile, drawn toward nearly as good ones that overlap it."""
+        boxes, scores = self.tiles.reshape(-1, 4), self.tile_scores.ravel().astype(np.float64)
+        near = iou(boxes[scores.argmax()], boxes)[0] > 0
+        weights = np.maximum(scores[near] - scores.max() + 0.2 * np.ptp(scores), 0) + 1e-30
+        x, y = np.average(centres(boxes[near]), axis=0, weights=weights).round(1).tolist()
+        return x, y
+
+    def draw(self) -> Image.Image:
+        """The map over the image, with a colour scale. It reaches the threshold, so an empty image stays dark."""
+        high = max(float(self._strips.max()), min(self.threshold, 1e30))
+        low = max(float(self._strips.min()), min(self.floor, high - 1))
+        return plots.draw_heat(displayable(self.image), self.map, low, high)
+
+    @cached_property
+    def _hot(self) -> np.ndarray:
+        scores = self.tile_scores.ravel()
+        return np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= self.threshold)]
+
+    @cached_property
+    def _strips(self) -> np.ndarray:
+        return self.axes[1].mean(self.axes[0].mean(self.tile_scores).T).T
+
+
+def heatmap(
+    image: Any,
+    scorer: Scorer | Detector | str | os.PathLike[str],
+    *,
+    grid: int | Size | None = None,
+    tile: int | Size | None = None,
+    overlap: float | None = None,
+    threshold: float | None = None,
+    batch: int = 16,
+    progress: Progress | None = None,
+) -> Heatmap:
+    """Score the tiles of an array or a file: a `grid` of so many, or ones of the size `tile` that `overlap`.
+
+    `scorer` is a function of a batch of tiles, or a detector or its name. A detector gives each tile the best score of
+    the windows, of any size, that are centred in it. The threshold is by default the detector's, or 0.5.
+    """
+    pixels = images.read(image) if isinstance(image, str | os.PathLike) else one_image(image, HostBackend())
+    scorer = Detector.load(scorer) if isinstance(scorer, str | os.PathLike) else scorer
+    size, is_detector = pixels.shape[:2], isinstance(scorer, Detector)
+    if not pixels.size:
+        raise ValueError("the image has no pixels")
+    if threshold is None:
+        threshold = scorer.settings.threshold if isinstance(scorer, Detector) else 0.5
+    threshold = real_number("threshold", threshold)
+    if grid is not None:
+        if tile is not None or overlap is not None:
+            raise ValueError("give a grid, or a tile and an overlap, but not both")
+        axes = tiles.grid(size, whole_pair("grid", grid))
+    else:
+        usual = max(max(size) // 32, 16) if is_detector else max(min(size) // 3, max(size) // 12, 1)
+        tile = whole_pair("tile", usual if tile is None else tile)
+        axes = tiles.overlapping(size, tile, 0.5 if overlap is None else real_number("overlap", overlap))
+    if isinstance(scorer, Detector):
+        scores = _window_scores(scorer, pixels, *axes)
+    else:
+        # All at once, since a deep image's dark tiles would each get a scale of their own.
+        values = displayable(pixels) if isinstance(scorer, ImageNetScorer) else pixels
+        scores = _tile_scores(scorer, values, *axes, whole_number("batch", batch), progress or silent)
+    return Heatmap(pixels, axes, scores.astype(np.float32), threshold, 1.5 * MARGIN if is_detector else -np.inf)
+
+
+def _tile_scores(
+    scorer: Scorer, pixels: np.ndarray, down: Axis, across: Axis, batch: int, progress: Progress
+) -> np.ndarray:
+    corners, scores = tiles.boxes(down, across).reshape(-1, 4).astype(int), []
+    batch = min(batch, _BATCH_VALUES // (down.side * across.side) + 1)
+    for first in range(0, len(corners), batch):
+        some = np.stack([pixels[y1:y2, x1:x2] for x1, y1, x2, y2 in corners[first : first + batch]])
+        answer = scorer(some)
+        values = np.asarray(answer.tolist() if hasattr(answer, "tolist") else answer, np.float64)
+        if values.size != len(some) or not np.isfinite(values).all():
+            raise ValueError(
+                f"the scorer must give one finite number for each of {len(some)} tiles, not {values!r:.80}"
+            )
+        scores.append(values.ravel())
+        progress("tiles", first + len(some), len(corners))
+    return np.concatenate(scores).reshape(len(down.starts), -1)
+
+
+def _window_scores(detector: Detector, pixels: np.ndarray, down: Axis, across: Axis) -> np.ndarray:
+    search = detector.search(small_job=True)
+    image, plan = search.prepare(pixels)
+    if not plan.window_count:
+        raise ValueError(
+            f"the image is too small for objects {detector.settings.min_size:g} pixels high: lower min_size"
+        )
+    image, best = search.backend.to_device(image), np.full((len(down.edges) - 1, len(across.edges) - 1), -np.inf)
+    for _, chunk in plan.chunks(_WINDOWS_AT_ONCE):
+        [found] = search.scan([Job(image, chunk)], -np.inf)
+        x, y = centres(found.boxes).T
+        np.maximum.at(best, (down.strip_of(y), across.strip_of(x)), found.scores.astype(np.float64))
+    scores = across.highest(down.highest(best).T).T
+    return np.maximum(scores, scores[np.isfinite(scores)].min())  # no window is centred at the very edge

@@ -1,0 +1,15 @@
+"""The built-in models. docs/models.md has their cards."""
+
+import os
+from pathlib import Path
+
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.safetensors"))}
+
+
+def find(source: str | os.PathLike[str]) -> Path:
+    """The file of a built-in model, given its name, or else the file named."""
+    if isinstance(source, str) and source in BUILT_IN:
+        return BUILT_IN[source]
+    if not Path(source).is_file():
+        raise FileNotFoundError(f"{source} is neither a model file nor a built-in model ({', '.join(BUILT_IN)})")
+    return Path(source)

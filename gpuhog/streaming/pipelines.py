@@ -1,0 +1,138 @@
+"""Bounded, ordered pipelines over iterables of any length."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, cycle
+from typing import NamedTuple, TypeVar
+
+from gpuhog.backends import Array, Backend, choose_all, usable_threads
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+Progress = Callable[[str, int, int], object]
+"""Told the name of a step, how many of its items are done, and how many it has."""
+
+_PIXELS_IN_FLIGHT = 1 << 26
+_PIXELS_PER_THREAD = 1 << 24
+
+
+def silent(step: str, done: int, total: int) -> None:
+    pass
+
+
+class Crew(NamedTuple):
+    """Who does the work: a back end for each GPU or one for the CPU, and a number of threads."""
+
+    backends: list[Backend]
+    threads: int
+
+    @classmethod
+    def of(cls, device: str, threads: int | None, array: Array = None, small_job: bool = False) -> "Crew":
+        return cls(choose_all(device, threads, array, small_job), usable_threads(threads))
+
+    @property
+    def name(self) -> str:
+        return ", ".join(backend.name for backend in self.backends)
+
+
+def pipeline(
+    work: Callable[[list[Item], Backend], list[Result]],
+    items: Iterable[Item],
+    pixels: Callable[[Item], int],
+    crew: Crew,
+    most: int = 8,
+) -> Iterator[Result]:
+    """`work` on batches of items, with the results in order. On a CPU, a batch has `most` items at most.
+
+    Each thread takes a batch all the way, from decoding to results. So the cores go to whichever step needs them,
+    and on a GPU one thread's upload overlaps another's kernels. Only if the batches are few do they share a CPU's
+    threads within an image.
+    """
+    first = crew.backends[0]
+    threads = max(crew.threads, first.concurrency * len(crew.backends))
+    limit = max(_PIXELS_IN_FLIGHT, threads * _PIXELS_PER_THREAD)
+    stream = _Guarded(batches(items, pixels, lambda: first.batch_pixels, max(most, first.batch_images)))
+
+    def size(batch: list[Item]) -> int:
+        return sum(map(pixels, batch))
+
+    head = next(batches(stream, size, lambda: limit, threads), [])
+    backends = cycle([backend.among(len(head)) for backend in crew.backends])
+    tasks = zip(chain(_drained(head), stream), backends, strict=False)
+    for results in ordered_map(lambda task: work(*task), tasks, threads, lambda task: size(task[0]), limit):
+        yield from results
+    stream.check()
+
+
+def ordered_map(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    threads: int,
+    size: Callable[[Item], int] = lambda _: 0,
+    limit: int = 1,
+) -> Iterator[Result]:
+    """`map` on threads. It works ahead by two items a thread, and no further than sizes that add up to `limit`."""
+    if threads == 1:
+        yield from map(function, items)
+        return
+    pending: deque[tuple[Future[Result], int]] = deque()
+    pool, stream, held = ThreadPoolExecutor(threads, thread_name_prefix="gpuhog-stream"), _Guarded(items), 0
+    try:
+        for item in stream:
+            pending.append((pool.submit(function, item), size(item)))
+            held += pending[-1][1]
+            del item
+            while pending and (len(pending) >= 2 * threads or held >= limit or pending[0][0].done()):
+                held -= pending[0][1]
+                yield pending.popleft()[0].result()
+        while pending:
+            yield pending.popleft()[0].result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+    stream.check()
+
+
+def batches(
+    items: Iterable[Item], size: Callable[[Item], int], enough: Callable[[], int], most: int
+) -> Iterator[list[Item]]:
+    """Consecutive items, until their sizes add up to `enough()` or there are `most` of them."""
+    batch: list[Item] = []
+    stream, total = _Guarded(items), 0
+    for item in stream:
+        batch.append(item)
+        total += size(item)
+        if total >= enough() or len(batch) == most:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch
+    stream.check()
+
+
+class _Guarded(Iterator[Item]):
+    """Ends where its items raise an error and keeps that for `check`, so that earlier results still come out."""
+
+    def __init__(self, items: Iterable[Item]) -> None:
+        self._items = iter(items)
+        self._error: Exception | None = None
+
+    def __next__(self) -> Item:
+        try:
+            return next(self._items)
+        except StopIteration:
+            raise
+        except Exception as error:
+            self._items, self._error = iter(()), error
+            raise StopIteration from None
+
+    def check(self) -> None:
+        if self._error:
+            raise self._error
+
+
+def _drained(items: list[Item]) -> Iterator[Item]:
+    """The items, without keeping them alive."""
+    while items:
+        yield items.pop(0)

@@ -1,0 +1,162 @@
+"""From labelled images to a detector. docs/training.md describes the steps."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuhog import plots
+from gpuhog.backends import choose, svm, usable_threads
+from gpuhog.boxes import sides
+from gpuhog.detection import Detector
+from gpuhog.errors import real_number, whole_number
+from gpuhog.evaluation.backgrounds import false_boxes
+from gpuhog.features import HOG
+from gpuhog.features.pixels import displayable
+from gpuhog.io import images
+from gpuhog.io.annotations import UNLABELLED, Example, as_examples, as_images, find_label
+from gpuhog.streaming import Progress, ordered_map, silent
+from gpuhog.training.layout import choose_layout
+from gpuhog.training.polarity import with_polarity
+from gpuhog.training.refining import train_refiner
+from gpuhog.training.templates import train_templates
+from gpuhog.training.workshop import Workshop
+
+log = logging.getLogger(__name__)
+
+MAX_TEMPLATES = 256
+_OBJECTS_FOR_A_NETWORK = 150
+_OVERHEAD = 0.4e9
+"""The bytes of the libraries and of decoded images."""
+
+_THREAD_BYTES = 0.15e9
+"""What a thread holds while it searches a photo of 12 megapixels."""
+
+
+def train(
+    annotations: Any = None,
+    *,
+    positives: Any = None,
+    backgrounds: Any = None,
+    label: str | Sequence[str] | None = None,
+    margin: float | tuple[float, float] = 0.0,
+    hog: HOG | None = None,
+    min_size: float | None = None,
+    shapes: int = 1,
+    tilts: Sequence[float] = (0.0,),
+    mirror: bool | str = True,
+    C: float | None = None,
+    regression: bool = True,
+    second_stage: bool | None = None,
+    memory: float = 2.0,
+    seed: int = 0,
+    hardest: str | os.PathLike[str] | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Detector:
+    """Train on `annotations` (a file, a folder or a list of `Example`), or `positives`, or both.
+
+    `positives` are crops of one object each, and `backgrounds` are photos without any: folders, or lists of file
+    names or arrays. `memory` is in GB. docs/training.md describes the other options.
+    """
+    if mirror not in (True, False, "separate"):
+        raise ValueError(f'mirror must be True, False or "separate", not {mirror!r}')
+    tilts = [real_number("a tilt", tilt, above=-181) for tilt in tilts] or [0.0]
+    budget, seed = real_number("memory", memory, above=0.7) * 1e9, whole_number("seed", seed, minimum=0) % 2**32
+    c = None if C is None else real_number("C", C, above=0)
+    wanted = [label] if isinstance(label, str) else list(label or [])
+    examples = _selected(as_examples(annotations), wanted)
+    examples += _crops(as_images(positives), margin, _labels(examples) or wanted or [UNLABELLED])
+    backgrounds = as_images(backgrounds)
+    for _ in ordered_map(images.upright_size, [each for each in backgrounds if Example(each).is_file], 2):
+        pass  # a file that is no image stops the job now
+    if not _labels(examples):
+        raise ValueError("there is no object to learn from: give annotations with boxes, or positives")
+    if all(each.crop for each in examples) and not backgrounds:
+        raise ValueError("crops show no background: add photos without the object, with --backgrounds")
+
+    # A margin round the object would be only a mirror image of a tight crop.
+    tight = all(each.crop and not each.boxes[:, :2].any() for each in examples if len(each.boxes))
+    layout = choose_layout(examples, hog, whole_number("shapes", shapes), tilts, mirror, margin_cells=int(not tight))
+    if min_size is not None:
+        layout = replace(layout, min_size=real_number("min_size", min_size, above=1))
+        tallest = max(np.inf if each.crop else sides(each.boxes)[:, 1].max(initial=0) for each in examples)
+        if layout.min_size > tallest:
+            raise ValueError(f"min_size, {min_size:g}, is above the tallest object, {tallest:g} pixels: lower it")
+    if len(layout.poses) > MAX_TEMPLATES:
+        raise ValueError(f"{len(layout.poses)} templates are past the limit of {MAX_TEMPLATES}: choose some labels")
+    held_out = backgrounds[2::5] if len(backgrounds) >= 10 else []
+    examples += [Example(each) for n, each in enumerate(backgrounds) if not held_out or n % 5 != 2]
+    workers = int(np.clip(budget / 6 // _THREAD_BYTES, 1, usable_threads(threads)))
+    backend = choose(device, max(usable_threads(threads) // workers, 1))
+    room = int(budget - _OVERHEAD - workers * _THREAD_BYTES)
+    if room < 200 * svm.BYTES_PER_VALUE * layout.hog.length:
+        raise ValueError(f"{memory:g} GB hold too few windows of {layout.hog.length:,} values: allow more memory")
+    shop = Workshop(examples, layout, backend, workers, svm.fits_on_device(backend), room, seed, progress or silent)
+    objects = sum(int(np.count_nonzero(~each.ignored)) for each in examples)
+    log.info("%d objects in %d images; the window is %d high and %d wide.", objects, len(examples), *layout.hog.window)
+
+    shop = shop if hog else with_polarity(shop)
+    first = train_templates(shop, c)
+    if hardest is not None:
+        _draw_hardest(shop, first.hardest, Path(hardest))
+    rescoring = objects >= _OBJECTS_FOR_A_NETWORK if second_stage is None else second_stage
+    model = train_refiner(shop, first, rescoring) if regression else first.model
+    detector = Detector.of(model, device, threads).replace(overlap=0.65, prefer_larger=0.2)
+    threshold = detector.settings.threshold
+    if held_out:
+        # These may be easier than the photos that the detector will meet, and a few of them say little.
+        empty = false_boxes(detector, held_out, shop.progress)
+        highest = np.inf if empty.megapixels > 4 else max(threshold, 0.3)
+        threshold = min(max(empty.suggested_threshold, min(threshold, -0.1)), highest)
+    return detector.replace(threshold=round(threshold, 2))
+
+
+def _labels(examples: Sequence[Example]) -> list[str]:
+    return list(dict.fromkeys(label for each in examples for label in each.labels[~each.ignored].tolist()))
+
+
+def _selected(examples: list[Example], wanted: list[str]) -> list[Example]:
+    """Objects of other labels become background. If no box has a label, the one that is wanted names them."""
+    present = _labels(examples)
+    if not wanted or not present:
+        return examples
+    if present == [UNLABELLED] and len(wanted) == 1:
+        return [replace(each, labels=wanted[0]) for each in examples]
+    if missing := [name for name in wanted if find_label(name, present) is None]:
+        raise ValueError(f"no box has the label {missing[0]!r}; there are {', '.join(sorted(present))}")
+    chosen = [np.any([each.concerns(str(find_label(name, present))) for name in wanted], axis=0) for each in examples]
+    return [
+        replace(each, boxes=each.boxes[keep], labels=each.labels[keep], ignored=each.ignored[keep])
+        for each, keep in zip(examples, chosen, strict=True)
+    ]
+
+
+def _crops(crops: list[Any], margin: Any, labels: list[str]) -> list[Example]:
+    margins = np.asarray(margin, np.float64)
+    if margins.shape not in ((), (2,)) or not np.all((margins >= 0) & (margins < 0.5)):
+        raise ValueError(f"margin is the share of a crop on each side of the object, from 0 to below 0.5, not {margin}")
+    if crops and len(labels) > 1:
+        raise ValueError("the positives could have any of several labels: choose one with --label")
+    sizes = (np.array(images.upright_size(crop) if Example(crop).is_file else np.shape(crop)[:2]) for crop in crops)
+    return [
+        Example(crop, np.concatenate([(margins * size)[::-1], ((1 - margins) * size)[::-1]]), labels[0], crop=True)
+        for crop, size in zip(crops, sizes, strict=True)
+    ]
+
+
+def _draw_hardest(shop: Workshop, hardest: list[tuple[int, np.ndarray, float]], path: Path) -> None:
+    """An object on this sheet is one that the annotations missed."""
+    tiles = []
+    for number, region, score in hardest[:60]:
+        pixels, example = shop.pixels(number), shop.examples[number]
+        x1, y1, x2, y2 = np.rint(region).astype(int).clip(0)
+        name = Path(example.image).name if example.is_file else f"image {number}"
+        if (crop := pixels[y1:y2, x1:x2]).size:
+            tiles.append((plots.thumbnail(displayable(crop)), f"{score:.2f}\n{name}"))
+    images.write(path, plots.contact_sheet(tiles, columns=10))
