@@ -10,7 +10,7 @@ from gpuhog import DeviceError
 from gpuhog.backends import choice, choose
 from gpuhog.backends.cuda import CudaBackend, runtime
 from gpuhog.backends.cuda.uploads import Uploader
-from gpuhog.streaming import Crew, ordered_map, pipeline
+from gpuhog.streaming import Hardware, ordered_map, pipeline
 from tests.emulator.runtime import EmulatedRuntime
 from tests.support import assert_close, assert_same_detections, noise, random_detector
 
@@ -30,14 +30,14 @@ def test_results_keep_their_order_when_later_ones_finish_first():
 @pytest.mark.parametrize(("pixels", "most"), [(1, 8 * 8), (1 << 20, 8), (100_000_000, 1)])
 def test_reading_ahead_is_bounded_by_count_and_by_size(pixels, most):
     taken = itertools.count()
-    results = pipeline(lambda batch, _: batch, taken, lambda _: pixels, Crew.of("numpy", 4))
+    results = pipeline(lambda batch, _: batch, taken, lambda _: pixels, Hardware.of("numpy", 4))
     assert list(itertools.islice(results, 200)) == list(range(200))
     assert next(taken) <= 200 + most
 
 
 @pytest.mark.parametrize(("images", "name"), [(1, "cpu (4 threads)"), (2, "cpu (2 threads)"), (9, "cpu (1 thread)")])
 def test_few_images_share_the_threads(images, name):
-    names = pipeline(lambda batch, backend: [backend.name], range(images), lambda _: 1 << 20, Crew.of("cpu", 4))
+    names = pipeline(lambda batch, backend: [backend.name], range(images), lambda _: 1 << 20, Hardware.of("cpu", 4))
     assert list(names) == [name] * images
 
 

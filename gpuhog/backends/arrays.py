@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from gpuhog.errors import DeviceError
+
 _DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
 
 
@@ -27,6 +29,13 @@ def shareable(array: Any) -> Any:
     if array.requires_grad:
         raise ValueError("the tensor requires gradients, and gpuhog cannot pass them on: give it `tensor.detach()`")
     return array.float() if array.dtype == sys.modules["torch"].bfloat16 else array
+
+
+def host_array(array: Any) -> np.ndarray:
+    """A caller's array in main memory as NumPy's, sharing its memory."""
+    if (gpu := gpu_of(array)) is not None:
+        raise DeviceError(f'the image is on a GPU: use device="cuda:{gpu}", or copy it to main memory first')
+    return np.asarray(shareable(array))
 
 
 def stream_of(array: Any) -> int | None:

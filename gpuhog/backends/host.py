@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from gpuhog.backends import opencv_resize
-from gpuhog.backends.arrays import gpu_of, shareable
-from gpuhog.errors import DeviceError, Size
+from gpuhog.backends.arrays import host_array
+from gpuhog.errors import Size
 
 
 class HostBackend:
     batch_pixels = 1 << 18
     batch_images = concurrency = 1
 
-    def among(self, workers: int) -> Any:
+    def shared_by(self, workers: int) -> Any:
         return self
 
     def resize_as_opencv(self, grey: np.ndarray, size: Size) -> np.ndarray:
@@ -24,9 +24,7 @@ class HostBackend:
         return nullcontext()
 
     def adopt(self, array: Any) -> np.ndarray:
-        if (gpu := gpu_of(array)) is not None:
-            raise DeviceError(f'the image is on a GPU: use device="cuda:{gpu}", or copy it to main memory first')
-        return np.asarray(shareable(array))
+        return host_array(array)
 
     def extremes(self, images: np.ndarray) -> tuple[float, float]:
         return float(images.min()), float(images.max())

@@ -105,7 +105,7 @@ class Backend(Protocol):
     def concurrency(self) -> int:
         """How many threads must feed it at least."""
 
-    def among(self, workers: int) -> "Backend":
+    def shared_by(self, workers: int) -> "Backend":
         """The back end for each of so many threads that share this one's processors."""
 
     def serving(self, array: Any) -> AbstractContextManager[Any]:

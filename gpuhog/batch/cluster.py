@@ -12,7 +12,7 @@ from gpuhog.batch.files import Outcome, Reading, Source, detect_sources
 from gpuhog.detection import Detector
 from gpuhog.errors import optional
 from gpuhog.io import video
-from gpuhog.streaming import Crew, batches
+from gpuhog.streaming import Hardware, batches
 
 _FILES_PER_TASK = 16
 
@@ -63,6 +63,6 @@ def _detect(job: tuple[Detector, Reading], task: bytes) -> list[Outcome]:
     own = optional("distributed", "cluster").get_worker().address
     neighbours = sorted({own, *(each for each in workers if urlsplit(each).hostname == urlsplit(own).hostname)})
     threads = detector.threads or 1
-    crew = Crew(choose_all(worker_device(detector.device, neighbours.index(own)), threads), threads)
+    hardware = Hardware(choose_all(worker_device(detector.device, neighbours.index(own)), threads), threads)
 
-    return list(detect_sources(detector.model, crew, sources, reading, folder))
+    return list(detect_sources(detector.model, hardware, sources, reading, folder))

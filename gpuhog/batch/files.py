@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuhog.backends import Array, Backend, Job, jpeg
-from gpuhog.backends.host import HostBackend
 from gpuhog.boxes import sides
 from gpuhog.detection import Detections, Search
 from gpuhog.detection.model import Model
@@ -20,7 +19,7 @@ from gpuhog.features import HOG
 from gpuhog.features.patches import resize
 from gpuhog.io import images
 from gpuhog.io.frames import Frame, open_frames
-from gpuhog.streaming import Crew, batches, ordered_map, pipeline
+from gpuhog.streaming import Hardware, batches, ordered_map, pipeline
 
 Record = dict[str, Any]
 
@@ -64,7 +63,7 @@ def process(
     prepare: Callable[[Frame, Backend], Any],
     step: str,
     compute: Callable[[list[Frame], list[Any], Backend], list[Record]],
-    crew: Crew,
+    hardware: Hardware,
     crop_pixels: int = 0,
 ) -> Iterator[Outcome]:
     """Prepare frames one by one, and compute on batches of those that did not fail. Crops come in larger batches."""
@@ -84,20 +83,20 @@ def process(
         seconds = {"decoding": decoded - start, step: time.perf_counter() - decoded}
         return [Outcome(record, {} if n else seconds) for n, record in enumerate(records)]
 
-    return pipeline(work, frames, lambda frame: max(frame.area, crop_pixels), crew, 64 if crop_pixels else 8)
+    return pipeline(work, frames, lambda frame: max(frame.area, crop_pixels), hardware, 64 if crop_pixels else 8)
 
 
 def detect_sources(
-    model: Model, crew: Crew, sources: Iterable[Source], reading: Reading, folder: str = ""
+    model: Model, hardware: Hardware, sources: Iterable[Source], reading: Reading, folder: str = ""
 ) -> Iterator[Outcome]:
     """Relative names are taken from `folder`."""
 
     def detect(frames: list[Frame], jobs: list[Job], backend: Backend) -> list[Record]:
         return list(map(_fields, frames, jobs, Search(model, backend).run(jobs)))
 
-    frames = all_frames(sources, reading.frame_step, crew.threads, folder)
+    frames = all_frames(sources, reading.frame_step, hardware.threads, folder)
     return process(
-        frames, lambda frame, backend: _prepared(Search(model, backend), frame, reading), "detecting", detect, crew
+        frames, lambda frame, backend: _prepared(Search(model, backend), frame, reading), "detecting", detect, hardware
     )
 
 
@@ -130,14 +129,14 @@ def _fields(frame: Frame, job: Job, found: Detections) -> Record:
     return {"width": width, "height": height, "boxes": boxes, "scores": scores, "labels": found.labels}
 
 
-def describe_sources(hog: HOG, crew: Crew, sources: Iterable[str], frame_step: int = 1) -> Iterator[Outcome]:
+def describe_sources(hog: HOG, hardware: Hardware, sources: Iterable[str], frame_step: int = 1) -> Iterator[Outcome]:
     """Records with the "features" of each image, stretched to the window."""
 
     def stretched(frame: Frame, _: Backend) -> np.ndarray:
-        return resize(hog.prepare(frame.decode(), HostBackend()), hog.window)
+        return resize(hog.prepare(frame.decode()), hog.window)
 
     def describe(_: list[Frame], crops: list[np.ndarray], backend: Backend) -> list[Record]:
         return [{"features": row} for row in hog.describe_prepared(crops, backend)]
 
-    frames = all_frames(map(Source, sources), frame_step, crew.threads)
-    return process(frames, stretched, "describing", describe, crew, math.prod(hog.window))
+    frames = all_frames(map(Source, sources), frame_step, hardware.threads)
+    return process(frames, stretched, "describing", describe, hardware, math.prod(hog.window))

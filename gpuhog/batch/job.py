@@ -129,5 +129,5 @@ def _outcomes(
     if client is not None:
         return f"{len(client.nthreads())} workers", detect_on_cluster(client, detector, sources, reading)
     few = len(sources) <= _FEW_FILES and not any(video.has_suffix(source.name) for source in sources)
-    crew = detector.crew(small_job=few and not reading.gpu_decode)
-    return crew.name, detect_sources(detector.model, crew, sources, reading)
+    hardware = detector.hardware(small_job=few and not reading.gpu_decode)
+    return hardware.name, detect_sources(detector.model, hardware, sources, reading)

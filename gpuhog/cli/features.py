@@ -18,7 +18,7 @@ from gpuhog.cli.progress import SOME_FAILED, Bars
 from gpuhog.features import HOG
 from gpuhog.geometry.skimage import NORMS
 from gpuhog.io import atomic, matrix
-from gpuhog.streaming import Crew
+from gpuhog.streaming import Hardware
 
 
 @click.command()
@@ -58,10 +58,10 @@ def features(
     files, sources = list_inputs(options.named_inputs(inputs, listing)), output.with_suffix(".sources.jsonl")
     refuse_inputs([output, sources], files)
     options.check_new(overwrite, output, sources)
-    crew = Crew.of(device, threads, small_job=True)  # decoding sets the pace
+    hardware = Hardware.of(device, threads, small_job=True)  # decoding sets the pace
     with atomic.writing(sources) as lines, matrix.writing(output, hog.length) as append, Bars() as bars:
-        summary = Summary(crew.name, boxes=None)
-        described = summary.counted(describe_sources(hog, crew, [each.source for each in files], frame_step))
+        summary = Summary(hardware.name, boxes=None)
+        described = summary.counted(describe_sources(hog, hardware, [each.source for each in files], frame_step))
         for record in summary.tallied(described, len(files), bars):
             row = record.pop("features", None)
             bars.record(record)

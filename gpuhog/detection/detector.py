@@ -20,7 +20,7 @@ from gpuhog.detection.search import Detections, Search
 from gpuhog.detection.settings import Settings
 from gpuhog.features import HOG
 from gpuhog.features.pixels import ValueRange
-from gpuhog.streaming import Crew, pipeline
+from gpuhog.streaming import Hardware, pipeline
 
 
 class Detector:
@@ -179,17 +179,17 @@ class Detector:
         """The steps of `detect` apart, for images in main memory. A small job does not start a GPU unless told to."""
         return Search(self.model, choose(self.device, self.threads, small_job=small_job))
 
-    def crew(self, array: Array = None, small_job: bool = False) -> Crew:
-        return Crew.of(self.device, self.threads, array, small_job)
+    def hardware(self, array: Array = None, small_job: bool = False) -> Hardware:
+        return Hardware.of(self.device, self.threads, array, small_job)
 
     def _one_or_all(self, rows: Any) -> Any:
         return rows[0] if len(rows) == 1 else rows
 
     def _stream(self, model: Model, images: Iterator[Array]) -> Iterator[Detections]:
         for first in images:  # runs once at most: the first image tells where they all live
-            crew = self.crew(first)
-            jobs = map(Search(model, crew.backends[0]).snapshot, chain([first], images))
-            yield from pipeline(lambda batch, backend: Search(model, backend).run(batch), jobs, Job.area, crew)
+            hardware = self.hardware(first)
+            jobs = map(Search(model, hardware.backends[0]).snapshot, chain([first], images))
+            yield from pipeline(lambda batch, backend: Search(model, backend).run(batch), jobs, Job.area, hardware)
 
     def __repr__(self) -> str:
         return f"<Detector of {self.labels}, window {self.hog.window}, device {self.device!r}>"

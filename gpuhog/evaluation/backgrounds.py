@@ -43,7 +43,7 @@ def detect_all(
         return list(zip(map(Job.area, jobs), search.run(jobs), strict=True))
 
     progress(step, 0, len(examples))
-    for done, result in enumerate(pipeline(work, examples, lambda _: _USUAL_PIXELS, detector.crew()), 1):
+    for done, result in enumerate(pipeline(work, examples, lambda _: _USUAL_PIXELS, detector.hardware()), 1):
         yield result
         progress(step, done, len(examples))
 

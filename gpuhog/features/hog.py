@@ -11,7 +11,6 @@ from PIL import Image
 
 from gpuhog import plots
 from gpuhog.backends import Array, Backend, choose, gpu_of, like
-from gpuhog.backends.host import HostBackend
 from gpuhog.errors import whole_number, whole_pair
 from gpuhog.features.pixels import ValueRange, checked_range, one_image, to_bytes, to_reals
 from gpuhog.geometry import DalalTriggs, Descriptor, Plan, Size, Skimage, plan_positions, plan_pyramid, window_grid
@@ -195,7 +194,7 @@ class HOG:
             features = backend.describe(pixels[None], plan_pyramid(whole, pixels.shape[:2], step))
             return plots.draw_features(backend.to_host(features)[0, 0], whole)
 
-    def prepare(self, image: Any, backend: Backend | HostBackend, channel_axis: int | None = -1) -> Array:
+    def prepare(self, image: Any, backend: Backend | None = None, channel_axis: int | None = -1) -> Array:
         """One image as a back end takes it."""
         if channel_axis not in (0, 2, -1, -3, None):
             raise ValueError(f"channel_axis must be -1 for HWC or 0 for CHW, not {channel_axis!r}")
@@ -221,7 +220,7 @@ class HOG:
             raise ValueError(f"the descriptor {variant!r} is unknown to this version of gpuhog")
         return getattr(cls, variant)(**parameters)
 
-    def _converted(self, images: Array, backend: Backend | HostBackend) -> Array:
+    def _converted(self, images: Array, backend: Backend | None = None) -> Array:
         if isinstance(self.descriptor, Skimage):
             return to_reals(images, self.grey, self.value_range, self.descriptor.transform_sqrt, backend)
         return to_bytes(images, self.grey, self.value_range)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from gpuhog.backends.host import HostBackend
 from gpuhog.errors import real_number, whole_number, whole_pair
 from gpuhog.features.pixels import luminance, one_image, unit_floats
 from gpuhog.geometry import Size, level_size
@@ -39,7 +38,7 @@ def sample_patches(
     `grey` makes every image grey, as floats in 0..1.
     """
     size, count = whole_pair("size", size), whole_number("count", count, minimum=0)
-    arrays = [one_image(image, HostBackend()) for image in images]
+    arrays = [one_image(image) for image in images]
     arrays = [unit_floats(luminance(np.atleast_3d(array))[..., 0]) for array in arrays] if grey else arrays
     if len({(array.shape[2:], array.dtype) for array in arrays}) > 1:
         raise ValueError("the images differ in their channels or type: convert them, or give grey=True")

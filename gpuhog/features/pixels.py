@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuhog.backends import Array, Backend
-from gpuhog.backends.host import HostBackend
+from gpuhog.backends import Array, Backend, host_array
 from gpuhog.errors import real_number
 
 ValueRange = tuple[float, float]
@@ -31,11 +30,11 @@ def checked_range(value_range: Any) -> ValueRange | None:
     return black, real_number("value_range's second value", value_range[1], above=black)
 
 
-def one_image(image: Any, backend: Backend | HostBackend) -> Array:
+def one_image(image: Any, backend: Backend | None = None) -> Array:
     """An array of two or three dimensions."""
     if getattr(image, "mode", None) in ("P", "PA", "CMYK", "YCbCr", "HSV", "LAB"):
         image = image.convert("RGB")  # as an array, such a Pillow image would pass for grey or RGB
-    array = backend.adopt(image)
+    array = backend.adopt(image) if backend else host_array(image)
     if array.ndim not in (2, 3):
         given = f"one shaped {array.shape}" if array.ndim else f"a {type(image).__name__}"
         raise ValueError(
@@ -46,7 +45,7 @@ def one_image(image: Any, backend: Backend | HostBackend) -> Array:
 
 
 def to_reals(
-    images: Array, grey: bool, value_range: ValueRange | None, root: bool, backend: Backend | HostBackend
+    images: Array, grey: bool, value_range: ValueRange | None, root: bool, backend: Backend | None = None
 ) -> Array:
     """(image, height, width, channels) with its values as they are, in a type that scikit-image's kernels take."""
     _check_real(images)
@@ -58,7 +57,7 @@ def to_reals(
         images = (images.astype(_working_type(images)) - value_range[0]) / (value_range[1] - value_range[0])
     images = luminance(images) if grey else images
     if images.dtype.kind == "f" and 0 not in images.shape:
-        darkest, brightest = backend.extremes(images)
+        darkest, brightest = backend.extremes(images) if backend else (images.min(), images.max())
         _check_finite(darkest, brightest)
         if root and darkest < 0:
             raise ValueError(f"transform_sqrt cannot take negative pixels, here down to {darkest:g}: clip them at 0")
@@ -123,7 +122,7 @@ def to_bytes(images: Array, grey: bool, value_range: ValueRange | None) -> Array
 
 def displayable(image: Any, value_range: ValueRange | None = None) -> np.ndarray:
     """An image in main memory as (height, width, 1 or 3) bytes. Values of no known range are stretched to fit."""
-    images = np.atleast_3d(one_image(image, HostBackend()))[None]
+    images = np.atleast_3d(one_image(image))[None]
     try:
         return to_bytes(images, False, value_range)[0]
     except ValueError:

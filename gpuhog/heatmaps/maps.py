@@ -11,7 +11,6 @@ from PIL import Image
 
 from gpuhog import plots
 from gpuhog.backends import Job
-from gpuhog.backends.host import HostBackend
 from gpuhog.boxes import Boxes, centres, iou
 from gpuhog.detection import Detector
 from gpuhog.detection.search import MARGIN
@@ -99,7 +98,7 @@ def heatmap(
     `scorer` is a function of a batch of tiles, or a detector or its name. A detector gives each tile the best score of
     the windows, of any size, that are centred in it. The threshold is by default the detector's, or 0.5.
     """
-    pixels = images.read(image) if isinstance(image, str | os.PathLike) else one_image(image, HostBackend())
+    pixels = images.read(image) if isinstance(image, str | os.PathLike) else one_image(image)
     scorer = Detector.load(scorer) if isinstance(scorer, str | os.PathLike) else scorer
     size, is_detector = pixels.shape[:2], isinstance(scorer, Detector)
     if not pixels.size:

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from gpuhog.backends import Backend, check_device, choose, distances
-from gpuhog.backends.host import HostBackend
 from gpuhog.batch.files import Outcome, Record, Source, all_frames, process
 from gpuhog.batch.inputs import absolute, list_inputs
 from gpuhog.batch.summary import Summary
@@ -23,7 +22,7 @@ from gpuhog.retrieval import diffusion, quality
 from gpuhog.retrieval.collection import Collection, Entry
 from gpuhog.retrieval.matches import Matches
 from gpuhog.retrieval.signature import Signature
-from gpuhog.streaming import Crew, Progress, silent
+from gpuhog.streaming import Hardware, Progress, silent
 
 _SMALL_SEARCH = 1e11
 """Multiplications that a CPU does in the time that a GPU takes to start."""
@@ -198,11 +197,14 @@ class Index:
         self, images: Any, names: Sequence[str] | None, step: int, summary: Summary, known: set[Any] | None
     ) -> tuple[Iterator[Outcome], int | None]:
         """Records with "features", and the number of files if the images are files. `known` ones are passed over."""
-        signature, crew = self.signature, Crew.of(self.device, self.threads, small_job=True)  # decoding sets the pace
+        signature, hardware = (
+            self.signature,
+            Hardware.of(self.device, self.threads, small_job=True),
+        )  # decoding sets the pace
         if getattr(images, "ndim", 3) == 2 or (getattr(images, "ndim", 0) == 3 and images.shape[2] <= 4):
             raise ValueError("this takes several images: put a single one in a list")
         rest = iter([images] if isinstance(images, str | os.PathLike) else images)
-        head, files, summary.device = list(islice(rest, 1)), None, crew.name
+        head, files, summary.device = list(islice(rest, 1)), None, hardware.name
         if head and isinstance(head[0], str | os.PathLike):
             if names is not None:
                 raise ValueError("names are for arrays: a file is called by its path")
@@ -212,7 +214,10 @@ class Index:
                 sources = [
                     source for path, source in {absolute(each): each for each in sources}.items() if path not in known
                 ]
-            summary.skipped_files, frames = files - len(sources), all_frames(map(Source, sources), step, crew.threads)
+            summary.skipped_files, frames = (
+                files - len(sources),
+                all_frames(map(Source, sources), step, hardware.threads),
+            )
         else:
             labels = map(str, count(0 if known is None else len(self)) if names is None else names)
             pairs = zip(chain(head, rest), labels, strict=names is not None)
@@ -222,7 +227,12 @@ class Index:
             return [{"features": row} for row in signature.describe(crops, backend)]
 
         outcomes = process(
-            frames, lambda frame, backend: signature.stretched(frame.decode(), backend), "describing", describe, crew, 1
+            frames,
+            lambda frame, backend: signature.stretched(frame.decode(), backend),
+            "describing",
+            describe,
+            hardware,
+            1,
         )
         return outcomes, files
 
@@ -231,7 +241,7 @@ class Index:
 
 
 def _array_frame(image: Any, name: str) -> Frame:
-    pixels = np.array(one_image(image, HostBackend()))  # a copy, since the caller may reuse its buffer
+    pixels = np.array(one_image(image))  # a copy, since the caller may reuse its buffer
     return Frame(name, pixels.view, pixels.shape[:2])
 
 

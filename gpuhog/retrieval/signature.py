@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from gpuhog.backends import Backend
-from gpuhog.backends.host import HostBackend
 from gpuhog.errors import whole_pair
 from gpuhog.features import HOG
 from gpuhog.features.patches import resize
@@ -44,7 +43,7 @@ class Signature:
         return self.plan.window_count * self.hog.length
 
     def stretched(self, image: Any, backend: Backend) -> np.ndarray:
-        pixels = self.hog.prepare(image, HostBackend())
+        pixels = self.hog.prepare(image)
         if not pixels.size:
             raise ValueError("the image has no pixels")
         plane = pixels[..., 0] if pixels.shape[2] == 1 else pixels

@@ -1,5 +1,5 @@
 """Bounded, ordered pipelines over iterables of any length."""
 
-from gpuhog.streaming.pipelines import Crew, Progress, batches, ordered_map, pipeline, silent
+from gpuhog.streaming.pipelines import Hardware, Progress, batches, ordered_map, pipeline, silent
 
-__all__ = ["Crew", "Progress", "batches", "ordered_map", "pipeline", "silent"]
+__all__ = ["Hardware", "Progress", "batches", "ordered_map", "pipeline", "silent"]

@@ -22,14 +22,14 @@ def silent(step: str, done: int, total: int) -> None:
     pass
 
 
-class Crew(NamedTuple):
+class Hardware(NamedTuple):
     """Who does the work: a back end for each GPU or one for the CPU, and a number of threads."""
 
     backends: list[Backend]
     threads: int
 
     @classmethod
-    def of(cls, device: str, threads: int | None, array: Array = None, small_job: bool = False) -> "Crew":
+    def of(cls, device: str, threads: int | None, array: Array = None, small_job: bool = False) -> "Hardware":
         return cls(choose_all(device, threads, array, small_job), usable_threads(threads))
 
     @property
@@ -41,7 +41,7 @@ def pipeline(
     work: Callable[[list[Item], Backend], list[Result]],
     items: Iterable[Item],
     pixels: Callable[[Item], int],
-    crew: Crew,
+    hardware: Hardware,
     most: int = 8,
 ) -> Iterator[Result]:
     """`work` on batches of items, with the results in order. On a CPU, a batch has `most` items at most.
@@ -50,8 +50,8 @@ def pipeline(
     and on a GPU one thread's upload overlaps another's kernels. Only if the batches are few do they share a CPU's
     threads within an image.
     """
-    first = crew.backends[0]
-    threads = max(crew.threads, first.concurrency * len(crew.backends))
+    first = hardware.backends[0]
+    threads = max(hardware.threads, first.concurrency * len(hardware.backends))
     limit = max(_PIXELS_IN_FLIGHT, threads * _PIXELS_PER_THREAD)
     stream = _Guarded(batches(items, pixels, lambda: first.batch_pixels, max(most, first.batch_images)))
 
@@ -59,7 +59,7 @@ def pipeline(
         return sum(map(pixels, batch))
 
     head = next(batches(stream, size, lambda: limit, threads), [])
-    backends = cycle([backend.among(len(head)) for backend in crew.backends])
+    backends = cycle([backend.shared_by(len(head)) for backend in hardware.backends])
     tasks = zip(chain(_drained(head), stream), backends, strict=False)
     for results in ordered_map(lambda task: work(*task), tasks, threads, lambda task: size(task[0]), limit):
         yield from results

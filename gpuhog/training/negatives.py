@@ -13,8 +13,8 @@ from gpuhog.detection.refiner import Candidates
 from gpuhog.detection.search import MARGIN
 from gpuhog.geometry import Descriptor
 from gpuhog.io.annotations import Example
+from gpuhog.training.context import TrainingContext
 from gpuhog.training.views import noisy
-from gpuhog.training.workshop import Workshop
 
 _SAME_OBJECT = 0.3
 _NOISY_SHARE = 0.15
@@ -61,55 +61,55 @@ class Pool:
         return whole
 
 
-def photos(shop: Workshop) -> list[int]:
-    return [number for number, example in enumerate(shop.examples) if not example.crop]
+def photos(context: TrainingContext) -> list[int]:
+    return [number for number, example in enumerate(context.examples) if not example.crop]
 
 
-def add_random(shop: Workshop, pool: Pool, count: int) -> None:
-    layout, numbers = shop.layout, photos(shop)
-    numbers = sorted(shop.random("photos").permutation(numbers)[:count].tolist())
+def add_random(context: TrainingContext, pool: Pool, count: int) -> None:
+    layout, numbers = context.layout, photos(context)
+    numbers = sorted(context.random("photos").permutation(numbers)[:count].tolist())
 
     def of_photo(number: int, random: np.random.Generator) -> Negatives:
-        pixels, share = shop.pixels(number), count // len(numbers)
+        pixels, share = context.pixels(number), count // len(numbers)
         extent, window = np.array(pixels.shape[1::-1]), np.array(layout.hog.window[::-1])
         scales = np.minimum(np.exp(random.uniform(-0.3, 1.3, (share, 1))), (extent / window).min())
         middles = window * scales / 2 + random.random((share, 2)) * (extent - window * scales)
         regions, boxes = around(middles, window * scales), around(middles, sides(layout.boxes[0]) * scales)
         found = Candidates(regions, boxes, np.zeros(share, int), np.zeros(share))
-        return _described(shop, number, pixels, found, layout.hog.descriptor, for_svm=True)
+        return _described(context, number, pixels, found, layout.hog.descriptor, for_svm=True)
 
-    for negatives in shop.each("random negatives", numbers, of_photo):
+    for negatives in context.each("random negatives", numbers, of_photo):
         pool.add(negatives)
 
 
-def add_mistakes(shop: Workshop, step: str, model: Model, pool: Pool, mirrored: bool) -> np.ndarray:
+def add_mistakes(context: TrainingContext, step: str, model: Model, pool: Pool, mirrored: bool) -> np.ndarray:
     """Search every photo, and return the scores of its mistakes. With a refiner, they are as that would see them."""
-    refiner, numbers = model.refiner, photos(shop)
+    refiner, numbers = model.refiner, photos(context)
     share = int(np.clip(2 * pool.capacity // len(numbers), 10, 100))
 
     def of_photo(number: int, random: np.random.Generator) -> Negatives:
-        pixels = shop.pixels(number)
+        pixels = context.pixels(number)
         smallest = max(
-            shop.layout.min_size, sides(model.boxes)[:, 1].max() * (pixels[..., 0].size / _MOST_PIXELS) ** 0.5
+            context.layout.min_size, sides(model.boxes)[:, 1].max() * (pixels[..., 0].size / _MOST_PIXELS) ** 0.5
         )
         settings = model.settings.updated(min_size=smallest * _SCALE_STEP ** random.random(), scale_step=_SCALE_STEP)
-        search, example = Search(replace(model, settings=settings), shop.backend), shop.examples[number]
+        search, example = Search(replace(model, settings=settings), context.backend), context.examples[number]
         if mirrored:
             pixels, example = pixels[:, ::-1].copy(), replace(example, boxes=_flipped(example.boxes, pixels))
         if random.random() < _NOISY_SHARE:
             pixels = noisy(pixels, random)
         [found] = search.scan([search.planned(pixels)], MARGIN)
-        found = found.take(_free(shop, example, found.boxes)[np.arange(len(found.scores)), found.templates])
+        found = found.take(_free(context, example, found.boxes)[np.arange(len(found.scores)), found.templates])
         found = found.take(np.argsort(-found.scores, kind="stable")[: 20 * share])
         found = found.take(suppress(found.boxes, found.scores, 0.4, iou)[:share])
         if refiner and len(found.scores):
-            [found] = refiner.align([pixels], [found], shop.backend)
+            [found] = refiner.align([pixels], [found], context.backend)
         descriptor = refiner.descriptor if refiner else model.hog.descriptor
-        negatives = _described(shop, number, pixels, found, descriptor, refiner is None, example)
+        negatives = _described(context, number, pixels, found, descriptor, refiner is None, example)
         return negatives._replace(regions=_flipped(negatives.regions, pixels)) if mirrored else negatives
 
     scores = []
-    for negatives in shop.each(step, numbers, of_photo):
+    for negatives in context.each(step, numbers, of_photo):
         pool.add(negatives)
         scores.append(negatives.scores)
     return np.concatenate(scores)
@@ -119,14 +119,14 @@ def _flipped(boxes: Boxes, pixels: np.ndarray) -> Boxes:
     return boxes[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (pixels.shape[1], 0, pixels.shape[1], 0)
 
 
-def _free(shop: Workshop, example: Example, boxes: Boxes) -> np.ndarray:
+def _free(context: TrainingContext, example: Example, boxes: Boxes) -> np.ndarray:
     """[box, pose]: whether the box is clear of that pose's objects. A part of an object is a fair negative."""
     taken = (iou(boxes, example.boxes) > _SAME_OBJECT) | (example.ignored & (coverage(boxes, example.boxes) > 0.3))
-    return np.column_stack([~taken[:, example.concerns(pose.label)].any(axis=1) for pose in shop.layout.poses])
+    return np.column_stack([~taken[:, example.concerns(pose.label)].any(axis=1) for pose in context.layout.poses])
 
 
 def _described(
-    shop: Workshop,
+    context: TrainingContext,
     number: int,
     pixels: np.ndarray,
     found: Candidates,
@@ -134,7 +134,7 @@ def _described(
     for_svm: bool,
     example: Example | None = None,
 ) -> Negatives:
-    poses = _free(shop, example or shop.examples[number], found.boxes)
+    poses = _free(context, example or context.examples[number], found.boxes)
     found, poses = found.take(poses.any(axis=1)), poses[poses.any(axis=1)]
-    features = shop.describe(descriptor, pixels, found.regions, for_svm)
+    features = context.describe(descriptor, pixels, found.regions, for_svm)
     return Negatives(features, found.scores, np.full(len(poses), number), found.regions, poses)

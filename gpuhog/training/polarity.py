@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from gpuhog.geometry import DalalTriggs
+from gpuhog.training.context import TrainingContext
 from gpuhog.training.views import Jitter, sample_views
-from gpuhog.training.workshop import Workshop
 
 log = logging.getLogger(__name__)
 
@@ -15,12 +15,12 @@ _OBJECTS = 200
 _AGREEMENT = 0.07
 
 
-def with_polarity(shop: Workshop) -> Workshop:
+def with_polarity(context: TrainingContext) -> TrainingContext:
     """With signed gradients, if different objects agree in the signs of theirs."""
-    hog, poses = shop.layout.hog, shop.layout.poses
+    hog, poses = context.layout.hog, context.layout.poses
     assert isinstance(hog.descriptor, DalalTriggs)
     probe = replace(hog.descriptor, signed=True, bins=8)
-    views = sample_views(shop, "a first look", probe, min(shop.objects, _OBJECTS * len(poses)), Jitter(0, 0))
+    views = sample_views(context, "a first look", probe, min(context.objects, _OBJECTS * len(poses)), Jitter(0, 0))
     opposite = views.features.reshape(len(views.poses), -1, 2, 4)
     signs = (opposite[:, :, 0] - opposite[:, :, 1]).reshape(len(opposite), -1)
     signs /= np.maximum(np.linalg.norm(signs, axis=1, keepdims=True), 1e-9)
@@ -30,4 +30,4 @@ def with_polarity(shop: Workshop) -> Workshop:
     agreement = sum(np.square(group.sum(axis=0)).sum() - np.square(group).sum() for group in groups) / max(pairs, 1)
     log.debug("The objects' edges agree in sign by %.3f.", agreement)
     signed = replace(hog, descriptor=replace(hog.descriptor, signed=True))
-    return replace(shop, layout=replace(shop.layout, hog=signed)) if agreement > _AGREEMENT else shop
+    return replace(context, layout=replace(context.layout, hog=signed)) if agreement > _AGREEMENT else context

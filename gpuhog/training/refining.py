@@ -10,10 +10,10 @@ from gpuhog.detection.model import Model
 from gpuhog.detection.refiner import Refiner
 from gpuhog.geometry import DalalTriggs, Descriptor
 from gpuhog.training import negatives
+from gpuhog.training.context import TrainingContext
 from gpuhog.training.regression import BoxRegressor
 from gpuhog.training.templates import FirstStage
 from gpuhog.training.views import Jitter, sample_views
-from gpuhog.training.workshop import Workshop
 
 _GATE = -0.85
 _UNITS = 32
@@ -22,24 +22,24 @@ _BYTES_PER_VALUE = 16
 _MOST_VIEWS = 24_000
 
 
-def train_refiner(shop: Workshop, first: FirstStage, rescoring: bool) -> Model:
-    descriptor = shop.layout.hog.descriptor
+def train_refiner(context: TrainingContext, first: FirstStage, rescoring: bool) -> Model:
+    descriptor = context.layout.hog.descriptor
     if rescoring and isinstance(descriptor, DalalTriggs):
         descriptor = replace(descriptor, signed=True, bins=18)  # the scan's view, and which side of an edge is darker
-    rows = shop.memory // (_BYTES_PER_VALUE * descriptor.length)
-    refiner = Refiner(descriptor, _GATE, _regression(shop, descriptor, min(rows, _MOST_VIEWS // 2)))
+    rows = context.memory // (_BYTES_PER_VALUE * descriptor.length)
+    refiner = Refiner(descriptor, _GATE, _regression(context, descriptor, min(rows, _MOST_VIEWS // 2)))
     if rescoring:
-        hidden, output = _network(shop, first, refiner, rows)
+        hidden, output = _network(context, first, refiner, rows)
         refiner = replace(refiner, hidden=hidden, output=output)
     return replace(first.model, refiner=refiner)
 
 
-def _regression(shop: Workshop, descriptor: Descriptor, count: int) -> Templates:
+def _regression(context: TrainingContext, descriptor: Descriptor, count: int) -> Templates:
     from sklearn.linear_model import Ridge
 
-    views = sample_views(shop, "boxes", descriptor, count, Jitter(0.9, 0.14))
+    views = sample_views(context, "boxes", descriptor, count, Jitter(0.9, 0.14))
     ridge, fitted = Ridge(alpha=descriptor.length / 150, solver="lsqr", tol=1e-3, copy_X=False), []
-    for pose in range(len(shop.layout.poses)):
+    for pose in range(len(context.layout.poses)):
         own = views.poses == pose
         fitted.append(BoxRegressor(ridge).fit(views.features[own], views.offsets[own]).regressor_)
     weights, biases = np.vstack([each.coef_ for each in fitted]), np.hstack([each.intercept_ for each in fitted])
@@ -47,19 +47,21 @@ def _regression(shop: Workshop, descriptor: Descriptor, count: int) -> Templates
 
 
 def _network(
-    shop: Workshop, first: FirstStage, refiner: Refiner, rows: int
+    context: TrainingContext, first: FirstStage, refiner: Refiner, rows: int
 ) -> tuple[Templates, Templates] | tuple[None, None]:
     """One network tells the labels from each other and from the scan's mistakes. Class 0 is the background."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.neural_network import MLPClassifier
 
-    poses, length = shop.layout.poses, refiner.descriptor.length
-    views = sample_views(shop, "second stage", refiner.descriptor, min(rows * 2 // 5, _MOST_VIEWS), Jitter(0.25, 0.04))
+    poses, length = context.layout.poses, refiner.descriptor.length
+    views = sample_views(
+        context, "second stage", refiner.descriptor, min(rows * 2 // 5, _MOST_VIEWS), Jitter(0.25, 0.04)
+    )
     pool = negatives.Pool(rows - len(views.poses))
     for number in (1, 2):
         mirrored = number == 2 and any(pose.flipped is not False for pose in poses)
         model = replace(first.model, refiner=refiner)
-        negatives.add_mistakes(shop, f"second stage, negatives {number}", model, pool, mirrored)
+        negatives.add_mistakes(context, f"second stage, negatives {number}", model, pool, mirrored)
     found = pool.all()
     labels = list(dict.fromkeys(pose.label for pose in poses))
     pose_classes = np.array([labels.index(pose.label) + 1 for pose in poses])
@@ -69,11 +71,11 @@ def _network(
     if np.count_nonzero(classes == 0) < 10:
         return None, None  # the scan makes no mistakes to learn from
 
-    shop.progress("fitting the second stage", 0, 1)
+    context.progress("fitting the second stage", 0, 1)
     mean = features.mean(axis=0)
     features -= mean
     network = MLPClassifier(
-        _UNITS, alpha=0.3, batch_size=min(128, len(classes)), max_iter=_EPOCHS, random_state=shop.seed
+        _UNITS, alpha=0.3, batch_size=min(128, len(classes)), max_iter=_EPOCHS, random_state=context.seed
     )
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         network.fit(features, classes)
@@ -86,6 +88,6 @@ def _network(
     low, high = odds[classes == 0].max(axis=1).mean(), odds[classes > 0, classes[classes > 0] - 1].mean()
     scale = (first.object_score - first.background_score) / max(high - low, 1)
     biases = (outer_biases - low) * scale + first.background_score
-    shop.progress("fitting the second stage", 1, 1)
+    context.progress("fitting the second stage", 1, 1)
     hidden = Templates.checked(inner.T, inner_biases - mean @ inner, length)
     return hidden, Templates.checked(outer.T[pose_classes - 1] * scale, biases[pose_classes - 1], _UNITS)

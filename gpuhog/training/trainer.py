@@ -20,11 +20,11 @@ from gpuhog.features.pixels import displayable
 from gpuhog.io import images
 from gpuhog.io.annotations import UNLABELLED, Example, as_examples, as_images, find_label
 from gpuhog.streaming import Progress, ordered_map, silent
+from gpuhog.training.context import TrainingContext
 from gpuhog.training.layout import choose_layout
 from gpuhog.training.polarity import with_polarity
 from gpuhog.training.refining import train_refiner
 from gpuhog.training.templates import train_templates
-from gpuhog.training.workshop import Workshop
 
 log = logging.getLogger(__name__)
 
@@ -97,21 +97,23 @@ def train(
     room = int(budget - _OVERHEAD - workers * _THREAD_BYTES)
     if room < 200 * svm.BYTES_PER_VALUE * layout.hog.length:
         raise ValueError(f"{memory:g} GB hold too few windows of {layout.hog.length:,} values: allow more memory")
-    shop = Workshop(examples, layout, backend, workers, svm.fits_on_device(backend), room, seed, progress or silent)
+    context = TrainingContext(
+        examples, layout, backend, workers, svm.fits_on_device(backend), room, seed, progress or silent
+    )
     objects = sum(int(np.count_nonzero(~each.ignored)) for each in examples)
     log.info("%d objects in %d images; the window is %d high and %d wide.", objects, len(examples), *layout.hog.window)
 
-    shop = shop if hog else with_polarity(shop)
-    first = train_templates(shop, c)
+    context = context if hog else with_polarity(context)
+    first = train_templates(context, c)
     if hardest is not None:
-        _draw_hardest(shop, first.hardest, Path(hardest))
+        _draw_hardest(context, first.hardest, Path(hardest))
     rescoring = objects >= _OBJECTS_FOR_A_NETWORK if second_stage is None else second_stage
-    model = train_refiner(shop, first, rescoring) if regression else first.model
+    model = train_refiner(context, first, rescoring) if regression else first.model
     detector = Detector.of(model, device, threads).replace(overlap=0.65, prefer_larger=0.2)
     threshold = detector.settings.threshold
     if held_out:
         # These may be easier than the photos that the detector will meet, and a few of them say little.
-        empty = false_boxes(detector, held_out, shop.progress)
+        empty = false_boxes(detector, held_out, context.progress)
         highest = np.inf if empty.megapixels > 4 else max(threshold, 0.3)
         threshold = min(max(empty.suggested_threshold, min(threshold, -0.1)), highest)
     return detector.replace(threshold=round(threshold, 2))
@@ -150,11 +152,11 @@ def _crops(crops: list[Any], margin: Any, labels: list[str]) -> list[Example]:
     ]
 
 
-def _draw_hardest(shop: Workshop, hardest: list[tuple[int, np.ndarray, float]], path: Path) -> None:
+def _draw_hardest(context: TrainingContext, hardest: list[tuple[int, np.ndarray, float]], path: Path) -> None:
     """An object on this sheet is one that the annotations missed."""
     tiles = []
     for number, region, score in hardest[:60]:
-        pixels, example = shop.pixels(number), shop.examples[number]
+        pixels, example = context.pixels(number), context.examples[number]
         x1, y1, x2, y2 = np.rint(region).astype(int).clip(0)
         name = Path(example.image).name if example.is_file else f"image {number}"
         if (crop := pixels[y1:y2, x1:x2]).size:

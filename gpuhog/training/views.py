@@ -13,7 +13,7 @@ from gpuhog.boxes import Boxes, around, centres, sides
 from gpuhog.detection.refiner import offsets
 from gpuhog.features.patches import resize
 from gpuhog.geometry import Descriptor
-from gpuhog.training.workshop import Workshop
+from gpuhog.training.context import TrainingContext
 
 _ALTERED_SHARE = 0.5
 _TILT = 12.0
@@ -33,33 +33,37 @@ class Views(NamedTuple):
 
 
 def sample_views(
-    shop: Workshop, step: str, descriptor: Descriptor, count: int, jitter: Jitter, for_svm: bool = False
+    context: TrainingContext, step: str, descriptor: Descriptor, count: int, jitter: Jitter, for_svm: bool = False
 ) -> Views:
     """At most about `count` views. Poses share them equally, and so do crops and annotated photos."""
-    wanted = _shared_out(shop, count, shop.random(step))
+    wanted = _shared_out(context, count, context.random(step))
 
     def of_example(number: int, random: np.random.Generator) -> Views:
         poses, boxes = map(np.array, zip(*wanted[number], strict=True))
-        pixels = shop.pixels(number)
-        altered = (random.random(len(poses)) < _ALTERED_SHARE) | [shop.layout.poses[n].tilt != 0 for n in poses]
+        pixels = context.pixels(number)
+        altered = (random.random(len(poses)) < _ALTERED_SHARE) | [context.layout.poses[n].tilt != 0 for n in poses]
         scenes = [(pixels, boxes[~altered], poses[~altered])]
-        scenes += [(*_altered(shop, pixels, boxes[n], poses[n], random), poses[[n]]) for n in np.flatnonzero(altered)]
+        scenes += [
+            (*_altered(context, pixels, boxes[n], poses[n], random), poses[[n]]) for n in np.flatnonzero(altered)
+        ]
         parts = []
         for image, objects, kinds in scenes:
             for pose in np.unique(kinds):
-                regions, moves = _jittered(shop, objects[kinds == pose], pose, jitter, random)
-                features = shop.describe(descriptor, image, regions, for_svm)
+                regions, moves = _jittered(context, objects[kinds == pose], pose, jitter, random)
+                features = context.describe(descriptor, image, regions, for_svm)
                 parts.append(Views(features, np.full(len(moves), pose), np.full(len(moves), number), moves))
         return _joined(parts)
 
-    return _joined(list(shop.each(step, sorted(wanted), of_example)))
+    return _joined(list(context.each(step, sorted(wanted), of_example)))
 
 
-def _shared_out(shop: Workshop, count: int, random: np.random.Generator) -> dict[int, list[tuple[int, Boxes]]]:
+def _shared_out(
+    context: TrainingContext, count: int, random: np.random.Generator
+) -> dict[int, list[tuple[int, Boxes]]]:
     """For each example, the pose and the box of each view to take of it."""
     groups, wanted = defaultdict(list), defaultdict(list)
-    for number, example in enumerate(shop.examples):
-        for n, pose in enumerate(shop.layout.poses):
+    for number, example in enumerate(context.examples):
+        for n, pose in enumerate(context.layout.poses):
             for box in pose.objects(example):
                 groups[n, example.crop].append((number, n, box))
     largest = max(map(len, groups.values()))
@@ -78,14 +82,14 @@ def _joined(parts: Sequence[Views]) -> Views:
 
 
 def _jittered(
-    shop: Workshop, objects: Boxes, pose: int, jitter: Jitter, random: np.random.Generator
+    context: TrainingContext, objects: Boxes, pose: int, jitter: Jitter, random: np.random.Generator
 ) -> tuple[Boxes, np.ndarray]:
     """A window near each object, and the offsets that lead back to the object."""
-    hog, count, flipped = shop.layout.hog, len(objects), shop.layout.poses[pose].flipped
-    cells = sides(shop.layout.regions(objects, pose)[0]) * np.divide(hog.descriptor.cell, hog.window)[::-1]
+    hog, count, flipped = context.layout.hog, len(objects), context.layout.poses[pose].flipped
+    cells = sides(context.layout.regions(objects, pose)[0]) * np.divide(hog.descriptor.cell, hog.window)[::-1]
     middles = centres(objects) + cells * jitter.shift * random.uniform(-1, 1, (count, 2))
     near = around(middles, sides(objects) * np.exp(jitter.stretch * random.uniform(-1, 1, (count, 1))))
-    regions, boxes = shop.layout.regions(near, pose)
+    regions, boxes = context.layout.regions(near, pose)
     moves = offsets(regions, boxes, objects)
     flips = random.random(count) < (0.5 if flipped is None else flipped)
     regions[flips], moves[flips, 0] = regions[flips][:, [2, 1, 0, 3]], -moves[flips, 0]
@@ -93,10 +97,10 @@ def _jittered(
 
 
 def _altered(
-    shop: Workshop, pixels: np.ndarray, box: Boxes, pose: int, random: np.random.Generator
+    context: TrainingContext, pixels: np.ndarray, box: Boxes, pose: int, random: np.random.Generator
 ) -> tuple[np.ndarray, Boxes]:
     """The surroundings of an object, changed in one way, and its box in them."""
-    layout, change = shop.layout, random.choice(["tilt", "small", "noisy", "edge"], p=[0.35, 0.25, 0.28, 0.12])
+    layout, change = context.layout, random.choice(["tilt", "small", "noisy", "edge"], p=[0.35, 0.25, 0.28, 0.12])
     reach = sides(layout.regions(box[None], pose)[0])[0].max() * 0.8 + 2
     bounds = around(centres(box), 2 * reach)
     if change == "edge":

@@ -21,7 +21,7 @@ class CpuBackend(HostBackend):
         self.pool = Pool(threads)
         self.name = f"cpu ({threads} thread{'s' if threads > 1 else ''})"
 
-    def among(self, workers: int) -> "CpuBackend":
+    def shared_by(self, workers: int) -> "CpuBackend":
         """With its share of the threads, for one of so many callers."""
         return CpuBackend(max(self.pool.threads // max(workers, 1), 1))
 

@@ -48,7 +48,7 @@ class CudaBackend:
         """Eight 1080p frames, unless memory has run out of late."""
         return self._most_bytes // 128
 
-    def among(self, workers: int) -> "CudaBackend":
+    def shared_by(self, workers: int) -> "CudaBackend":
         return self
 
     def serving(self, array: Any) -> AbstractContextManager[Any]:

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpuhog.backends import Array, Backend
-from gpuhog.backends.host import HostBackend
 from gpuhog.boxes import Boxes
 from gpuhog.geometry import Descriptor, plan_regions
 from gpuhog.io.annotations import Example
@@ -22,7 +21,7 @@ _FEW_VALUES = 1 << 25
 
 
 @dataclass(frozen=True)
-class Workshop:
+class TrainingContext:
     examples: Sequence[Example]
     layout: Layout
     backend: Backend  # works on one image, on the calling thread
@@ -43,7 +42,7 @@ class Workshop:
             example = self.examples[number]
             image = example.pixels()
             with entry(example.image if example.is_file else f"image {number}"):
-                pixels = self.layout.hog.prepare(image, HostBackend())
+                pixels = self.layout.hog.prepare(image)
             if pixels.size * len(self.examples) <= _FEW_VALUES:
                 self._decoded[number] = pixels
         return pixels
