@@ -5,14 +5,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import numpy as np
 import pytest
 import skimage.color
 import skimage.feature
 from PIL import Image
 
-from gpuhog import HOG, Detector
+from gpuhog import HOG, Detector, detect_files
 from gpuhog.backends.cpu import CpuBackend
+from gpuhog.cli import main
+from gpuhog.cli.messages import with_flags
 from tests.conftest import has_gpu
 from tests.support import assert_close, json_lines, street
 from tests.support import run_cli as run
@@ -173,3 +176,15 @@ def test_without_numba_it_is_slow_but_works():
     result = python("import sys; sys.modules['numba'] = None; import gpuhog.cli; gpuhog.cli.main(['detect', 'b'])")
     assert len(json.loads(result.stdout)["boxes"]) == 1
     assert "slow numpy back end" in result.stderr
+
+
+def test_messages_name_arguments_in_python_and_flags_on_the_command_line():
+    Path("found.jsonl").touch()
+    with pytest.raises(FileExistsError, match="add overwrite=True or resume=True"):
+        detect_files("a", "found.jsonl")
+    assert "add --overwrite or --resume" in run("detect", "a", "-o", "found.jsonl", status=1).stderr
+    assert "--coco-ids is for" in run("detect", "a", "--coco-ids", "ids.json", status=2).stderr
+    with click.Context(main.commands["detect"]):
+        assert with_flags("try value_range=(0, 255), or value_range=") == "try --value-range 0 255, or --value-range"
+        for untouched in ["model=a/threshold=/b.jpg is empty", "set `tilts`", "run `gpuhog detect`"]:
+            assert with_flags(untouched) == untouched

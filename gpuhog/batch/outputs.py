@@ -40,7 +40,7 @@ class Outputs:
         if self.counts and self.output and self.counts.resolve() == self.output.resolve():
             raise ValueError("the boxes and the counts need a file each")
         if self.coco_ids and self.suffix != ".json":
-            raise ValueError("--coco-ids is for COCO results: name the output .json")
+            raise ValueError("`coco_ids` is for COCO results: name the output .json")
 
     @property
     def suffix(self) -> str:
@@ -60,8 +60,8 @@ class Outputs:
 
         for path in files:
             if path.exists() and not replaceable(path) and not (resuming and path == self.output):
-                hint = " or --resume" if path.suffix.lower() in JSON_LINES else ""
-                raise FileExistsError(f"{path} exists: choose another name, or add --overwrite{hint}")
+                hint = " or resume=True" if path.suffix.lower() in JSON_LINES else ""
+                raise FileExistsError(f"{path} exists: choose another name, or add overwrite=True{hint}")
         draw, crops = (Folder(path, inputs, replaceable(path)) if path else None for path in (self.draw, self.crops))
         labels = note.get("labels", [])
         ids = self.suffix == ".json" and tables.CocoIds([each.source for each in inputs], labels, self.coco_ids)

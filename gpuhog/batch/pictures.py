@@ -39,7 +39,7 @@ class Folder:
         ours = [file for file in path.rglob("*") if file.is_file() and not taken.isdisjoint(self._origins(file))]
         refuse_inputs(ours, inputs)
         if ours and not overwrite:
-            raise FileExistsError(f"{ours[0]} exists: choose another folder, or add --overwrite")
+            raise FileExistsError(f"{ours[0]} exists: choose another folder, or add overwrite=True")
         self._earlier = ours
 
     def remove_earlier_crops(self) -> None:

@@ -60,7 +60,7 @@ def read_records(path: Path, unfinished: bool = False) -> Iterator[tuple[int, Re
                 try:
                     record = _checked(json.loads(line))
                 except (ValueError, TypeError, KeyError, RecursionError) as error:
-                    remedy = "mend or remove it" if line.endswith(b"\n") else "finish the job with --resume"
+                    remedy = "mend or remove it" if line.endswith(b"\n") else "finish the job with resume=True"
                     raise ValueError(
                         f"{path}, line {number}, is no record of gpuhog detect ({error}): {remedy}"
                     ) from error
@@ -93,13 +93,13 @@ def remainder(results: Path, sources: Sequence[str], wanted: dict[str, Any], who
         return Remainder([*map(Source, sources)])
     if not (earlier := read_note(results)):
         raise ValueError(
-            f"{note_path(results)} is missing, so {results} cannot be resumed: start again with --overwrite"
+            f"{note_path(results)} is missing, so {results} cannot be resumed: start again with overwrite=True"
         )
     if changed := [name for name in wanted if earlier.get(name) != wanted[name]]:
         # The fingerprint covers the settings too, so it speaks for the model only if nothing else differs.
         name = next((name for name in changed if name not in ("model", "labels")), None)
         change = f"{name} {earlier.get(name)}, not {wanted[name]}" if name else "another model"
-        raise ValueError(f"{results} was started with {change}: resume as it began, or start again with --overwrite")
+        raise ValueError(f"{results} was started with {change}: resume as it began, or start again with overwrite=True")
 
     done, last, failures, file_start, end = Counter[str](), None, 0, (0, 0), 0
     for end, record in read_records(results, unfinished=True):

@@ -1,4 +1,4 @@
-"""The command line. Data goes to standard output; progress and messages go to standard error."""
+"""The `gpuhog` command, which holds all the others."""
 
 import logging
 import warnings
@@ -18,33 +18,46 @@ from gpuhog.cli.export import export
 from gpuhog.cli.features import features
 from gpuhog.cli.heatmap import heatmap
 from gpuhog.cli.index import index
+from gpuhog.cli.messages import with_flags
 from gpuhog.cli.search import search
 from gpuhog.cli.train import train
 from gpuhog.errors import DeviceError, MissingDependencyError
 
 
-class _Commands(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
-        """Errors that a user can mend become one line and exit status 1."""
+def _with_plain_errors(command: click.Command) -> click.Command:
+    """Errors that a user can mend become one line and exit status 1."""
+    run = command.callback
+    assert run
+
+    def callback(**arguments: Any) -> None:
         try:
-            return super().invoke(ctx)
+            run(**arguments)
         except BrokenPipeError:
             raise  # click ends quietly
         except MemoryError as error:
             raise click.ClickException(f"out of memory ({error}): use a larger --min-size or --stride") from error
         except (ValueError, OSError, DeviceError, MissingDependencyError) as error:
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(with_flags(error)) from error
+
+    command.callback = callback
+    return command
 
 
-@click.group(
-    cls=_Commands,
-    commands=[bench, check, convert, demo, detect, evaluate, export, features, heatmap, index, search, train],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+class _Notices(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return with_flags(record.getMessage())
+
+
+_COMMANDS = [bench, check, convert, demo, detect, evaluate, export, features, heatmap, index, search, train]
+
+
+@click.group(commands=[*map(_with_plain_errors, _COMMANDS)], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
 def main() -> None:
     """HOG features and sliding-window detection, on a GPU or any CPU."""
-    logging.basicConfig(format="%(message)s")
+    notices = logging.StreamHandler()
+    notices.setFormatter(_Notices())
+    logging.basicConfig(handlers=[notices])
     logging.captureWarnings(True)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}"
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # large photos are expected here

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from gpuhog.batch.inputs import parse_list
+from gpuhog.cli.messages import with_flags
 
 Command = Callable[..., Any]
 
@@ -102,7 +103,7 @@ def usage_errors() -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise click.UsageError(str(error)) from error
+        raise click.UsageError(with_flags(error)) from error
 
 
 class _Pair(click.ParamType):

@@ -7,6 +7,8 @@ from typing import Any
 import click
 from tqdm import tqdm
 
+from gpuhog.cli.messages import with_flags
+
 SOME_FAILED = 3
 """The exit status of a job that finished, but not with every input."""
 
@@ -42,7 +44,7 @@ class Bars:
         """Count an image, or report why it failed."""
         self.images += "error" not in record
         if "error" in record:
-            tqdm.write(f"{click.format_filename(record['source'])!r}: {record['error']}", sys.stderr)
+            tqdm.write(f"{click.format_filename(record['source'])!r}: {with_flags(record['error'])}", sys.stderr)
 
     def close(self) -> None:
         if self._bar is not None:

@@ -12,6 +12,7 @@ from gpuhog.backends import check_device
 from gpuhog.batch.inputs import Input, list_inputs
 from gpuhog.batch.pictures import refuse_inputs
 from gpuhog.cli import options
+from gpuhog.cli.messages import with_flags
 from gpuhog.cli.progress import SOME_FAILED, Bars
 from gpuhog.io import atomic, images
 from gpuhog.retrieval import Index
@@ -67,7 +68,7 @@ def search(
     answers = iter(found)
     for record in records:
         if "error" in record:
-            click.echo(f"{name_of(record)}: {record['error']}", err=True)
+            click.echo(f"{name_of(record)}: {with_flags(record['error'])}", err=True)
         if as_json:
             click.echo(json.dumps(record if "error" in record else record | {"matches": next(answers).to_list()}))
         elif "error" not in record:
