@@ -8,6 +8,7 @@ import numpy as np
 from gpuhog.boxes import Boxes, coverage, iou, sides
 
 _MATCH = 0.5
+"""The IoU at which a hit finds an object, in Pascal VOC and in COCO's AP50."""
 
 
 class Scene(NamedTuple):
@@ -17,6 +18,16 @@ class Scene(NamedTuple):
     ignored: np.ndarray
     boxes: Boxes
     scores: np.ndarray
+
+
+def without_difficult(scene: Scene) -> Scene:
+    """Pascal VOC's rule for ignored boxes: a hit does not count if its best match is one, at an IoU above 0.5."""
+    if not scene.ignored.any():
+        return scene
+    ious = iou(scene.boxes, scene.truth)
+    forgiven = scene.ignored[ious.argmax(axis=1)] & (ious.max(axis=1) > _MATCH)
+    wanted = ~scene.ignored
+    return Scene(scene.truth[wanted], scene.ignored[wanted], scene.boxes[~forgiven], scene.scores[~forgiven])
 
 
 class Curve(NamedTuple):
@@ -43,8 +54,10 @@ class Curve(NamedTuple):
 
     def log_average_miss_rate(self) -> float:
         """Over nine rates from 0.01 to 1 false boxes an image: Dollar, Wojek, Schiele and Perona, 2012."""
-        taken = np.searchsorted(np.cumsum(self.ious == 0) / self.images, np.logspace(-2, 0, 9), side="right")
-        return float(np.exp(np.log(np.maximum(1 - np.append(0, self.recall)[taken], 1e-10)).mean()))
+        false_boxes_an_image = np.cumsum(self.ious == 0) / self.images
+        hits_allowed = np.searchsorted(false_boxes_an_image, np.logspace(-2, 0, 9), side="right")
+        miss_rates = 1 - np.append(0, self.recall)[hits_allowed]
+        return float(np.exp(np.log(np.maximum(miss_rates, 1e-10)).mean()))  # the floor keeps the logarithm finite
 
 
 def _matched(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
@@ -54,7 +67,8 @@ def _matched(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
         if free[n].max() >= _MATCH:
             ious[n] = free[n].max()
             free[:, free[n].argmax()] = 0
-    counts = (ious > 0) | ~(coverage(scene.boxes, scene.truth[scene.ignored]) >= _MATCH).any(axis=1)
+    in_ignored_box = (coverage(scene.boxes, scene.truth[scene.ignored]) >= _MATCH).any(axis=1)
+    counts = (ious > 0) | ~in_ignored_box
     return scene.scores[counts], ious[counts]
 
 
