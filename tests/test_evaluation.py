@@ -89,7 +89,7 @@ def test_labels_pair_by_name():
     examples = [Example(street(), [[85, 40, 155, 210], [0, 0, 30, 30]], ["Person", "cat"])]
     assert list(gpuhog.evaluate(examples, "person").labels) == ["Person"]
     assert gpuhog.evaluate(examples, "person", label="CAT").ap50 == 0
-    with pytest.raises(ValueError, match="--label"):
+    with pytest.raises(ValueError, match="label="):
         gpuhog.evaluate(examples, "face")
 
 

@@ -10,10 +10,11 @@ from gpuhog import charts, evaluation
 from gpuhog.batch.inputs import Input
 from gpuhog.batch.pictures import refuse_inputs
 from gpuhog.cli import options
+from gpuhog.cli.datasets import read_and_report
 from gpuhog.cli.progress import Bars
 from gpuhog.detection import Detector
 from gpuhog.evaluation.backgrounds import WANTED_RATE
-from gpuhog.io.annotations import as_images, read_annotations
+from gpuhog.io.annotations import as_images
 
 _COLUMNS = {
     "AP": "ap",
@@ -47,17 +48,17 @@ def evaluate(
     overwrite: bool,
     **settings: Any,
 ) -> None:
-    """Measure a model against ANNOTATIONS: COCO .json, dlib .xml, or a VOC or YOLO folder."""
+    """Measure a model against ANNOTATIONS (COCO, VOC, YOLO, CSV, CVAT, LabelMe or dlib)."""
     detector = Detector.load(model)
     with options.usage_errors():
         detector = detector.replace(**settings)
     options.check_new(overwrite, plot)
     if plot:
         charts.require()
+    examples = read_and_report(annotations, images, split, "evaluate")
+    read = [*(each.image for each in examples), *as_images(backgrounds)]
+    refuse_inputs([plot] if plot else [], [Input(each, None) for each in read])
     with Bars() as bars:
-        examples = read_annotations(annotations, images, split)
-        read = [*(each.image for each in examples), *as_images(backgrounds)]
-        refuse_inputs([plot] if plot else [], [Input(each, None) for each in read])
         result = evaluation.evaluate(examples, detector, label=label, backgrounds=backgrounds, progress=bars)
     click.echo(json.dumps(result.to_dict()) if as_json else _table(result))
     others = {name for each in examples for name in each.labels[~each.ignored].tolist()} - set(result.labels)

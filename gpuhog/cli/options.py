@@ -68,7 +68,11 @@ output_options = _together(
 )
 dataset_options = _together(
     click.option("--images", type=FOLDER, help="The images' folder, if it is in no usual place."),
-    click.option("--split", metavar="NAME", help="One of VOC's image sets or YOLO's subfolders.  [default: all]"),
+    click.option(
+        "--split",
+        metavar="NAME",
+        help="A subset, several as in train+val, or all.  [default: train to train; val, or else test, to evaluate]",
+    ),
     click.option("--backgrounds", type=FOLDER, help="Photos without the object."),
 )
 

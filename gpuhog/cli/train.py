@@ -12,10 +12,11 @@ from gpuhog.backends import check_device
 from gpuhog.batch.inputs import Input
 from gpuhog.batch.pictures import refuse_inputs
 from gpuhog.cli import options
+from gpuhog.cli.datasets import read_and_report
 from gpuhog.cli.progress import Bars
 from gpuhog.features import HOG
 from gpuhog.io import opencv_file
-from gpuhog.io.annotations import as_images, read_annotations
+from gpuhog.io.annotations import as_images
 
 
 @click.command()
@@ -35,6 +36,7 @@ from gpuhog.io.annotations import as_images, read_annotations
 @click.option("--memory", type=float, default=2.0, show_default=True, metavar="GB", help="The memory budget.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
 @click.option("--hardest", type=options.PICTURE, help="Save a picture of the hardest negatives.")
+@options.range_option
 @options.overwrite_option
 @options.device_options
 def train(
@@ -50,7 +52,7 @@ def train(
     overwrite: bool,
     **rest: Any,
 ) -> None:
-    """Train a detector on ANNOTATIONS (COCO .json, dlib .xml, a VOC or YOLO folder), or on crops and backgrounds."""
+    """Train a detector on ANNOTATIONS (COCO, VOC, YOLO, CSV, CVAT, LabelMe or dlib), or on crops and backgrounds."""
     with options.usage_errors():
         check_device(rest["device"], rest["threads"])
         if annotations is None and not (rest["positives"] and rest["backgrounds"]):
@@ -63,7 +65,7 @@ def train(
         rest |= {"tilts": [float(word) for word in re.split(r"[,\s]+", tilts.strip())]}
         rest |= {"mirror": {"yes": True, "no": False}.get(mirror, mirror)}
     options.check_new(overwrite, output, rest["hardest"])
-    examples = read_annotations(annotations, images, split) if annotations else []
+    examples = read_and_report(annotations, images, split, "train") if annotations else []
     read = [
         annotations,
         *(each.image for each in examples),

@@ -10,15 +10,17 @@ import numpy as np
 from gpuhog.backends import Backend, Job
 from gpuhog.detection import Detections, Detector, Search
 from gpuhog.detection.search import MARGIN
-from gpuhog.io.annotations import Example
-from gpuhog.io.annotations.example import entry
+from gpuhog.io.annotations import Example, entry
 from gpuhog.streaming import Progress, pipeline
 
 WANTED_RATE = 0.1
 """False boxes per megapixel: one in five 1080p frames."""
 
 _TAIL = 20
+"""How many of the best scores the tail is fitted to: enough for its decay to be right to about a quarter."""
+
 _USUAL_PIXELS = 1 << 22
+"""What a photo is taken to hold before it is read, to size the batches."""
 
 
 @dataclass(frozen=True)
@@ -64,5 +66,7 @@ def _score_passed_by(count: float, scores: np.ndarray) -> float:
         return MARGIN
     tail, base = scores[:_TAIL], float(scores[_TAIL]) if len(scores) > _TAIL else MARGIN
     decay = float(np.mean(tail - base))
+    from_base = base + decay * math.log(len(tail) / count)
     # Real tails fall faster than that, so the best score is a second starting point.
-    return max(min(base + decay * math.log(len(tail) / count), float(tail[0]) - decay * math.log(count)), MARGIN)
+    from_best = float(tail[0]) - decay * math.log(count)
+    return max(min(from_base, from_best), MARGIN)

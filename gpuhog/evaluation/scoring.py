@@ -11,7 +11,8 @@ import numpy as np
 from gpuhog import charts
 from gpuhog.detection import Detections, Detector
 from gpuhog.evaluation.backgrounds import FalseBoxes, detect_all, false_boxes
-from gpuhog.evaluation.metrics import Curve, Scene, coco_ap
+from gpuhog.evaluation.metrics import Curve, Scene, coco_ap, without_difficult
+from gpuhog.features.pixels import ValueRange
 from gpuhog.io import images
 from gpuhog.io.annotations import Example, as_examples, as_images, find_label
 from gpuhog.streaming import Progress, silent
@@ -70,6 +71,7 @@ def evaluate(
     *,
     label: str | None = None,
     backgrounds: Any = None,
+    value_range: ValueRange | None = None,
     device: str | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
@@ -77,11 +79,14 @@ def evaluate(
 ) -> Evaluation:
     """Compare a detector's boxes with `annotations`: a file, a folder or a list of `Example`.
 
-    `backgrounds` are photos without the object, in which false boxes are counted. `settings` are the detector's.
+    Of a data set with subsets, val is taken, or else test; `read_annotations` reads any other. `backgrounds` are photos
+    without the object, in which false boxes are counted. `value_range` gives the pixel values of black and white, and
+    `settings` are the detector's.
     """
     detector = model if isinstance(model, Detector) else Detector.load(model)
-    detector, progress = detector.replace(device=device, threads=threads, **settings), progress or silent
-    examples, photos = as_examples(annotations), as_images(backgrounds)
+    detector = detector.replace(value_range=value_range, device=device, threads=threads, **settings)
+    progress = progress or silent
+    examples, photos = as_examples(annotations, "evaluate"), as_images(backgrounds)
     pairs = _paired_labels(examples, detector.labels, label)
     found = [each for _, each in detect_all(detector, examples, "scenes", progress)]
     empty = false_boxes(detector, photos, progress) if photos else None
@@ -102,12 +107,15 @@ def summarise(
         for example, hits in zip(examples, found, strict=True):
             true, chosen = example.concerns(label), np.array(hits.labels, str) == ours
             boxes, scores = hits.xyxy[chosen].astype(np.float64), hits.scores[chosen].astype(np.float64)
-            scenes.append(Scene(example.boxes[true], example.ignored[true], boxes, scores))
+            scene = Scene(example.boxes[true], example.ignored[true], boxes, scores)
+            scenes.append(without_difficult(scene) if example.ignored_as_difficult else scene)
         curve = curves[label] = Curve.of(scenes)
         reported = curve.ious[curve.scores >= threshold]
         right = int(np.count_nonzero(reported))
-        at_threshold = right / max(len(reported), 1), right / curve.objects, float(reported.sum()) / max(right, 1)
-        labels[label] = Figures(*coco_ap(scenes), curve.log_average_miss_rate(), *at_threshold, curve.objects)
+        precision, recall = right / max(len(reported), 1), right / curve.objects
+        mean_iou = float(reported.sum()) / max(right, 1)
+        miss_rate = curve.log_average_miss_rate()
+        labels[label] = Figures(*coco_ap(scenes), miss_rate, precision, recall, mean_iou, curve.objects)
     means: dict[str, Any] = {
         each.name: float(np.mean([getattr(figures, each.name) for figures in labels.values()]))
         for each in fields(Figures)
@@ -130,6 +138,6 @@ def _paired_labels(examples: Sequence[Example], ours: list[str], wanted: str | N
         return {chosen[0]: ours[0]}
     if not (pairs := {label: match for label in chosen if (match := find_label(label, ours))}):
         raise ValueError(
-            f"the model finds {', '.join(ours)}, and the boxes are {', '.join(sorted(chosen))}: choose one with --label"
+            f"the model finds {', '.join(ours)}, and the boxes are {', '.join(sorted(chosen))}: choose one with label="
         )
     return pairs

@@ -9,8 +9,7 @@ import numpy as np
 from gpuhog.backends import Array, Backend
 from gpuhog.boxes import Boxes
 from gpuhog.geometry import Descriptor, plan_regions
-from gpuhog.io.annotations import Example
-from gpuhog.io.annotations.example import entry
+from gpuhog.io.annotations import Example, entry
 from gpuhog.streaming import Progress, ordered_map
 from gpuhog.training.layout import Layout
 

@@ -16,7 +16,7 @@ from gpuhog.detection import Detector
 from gpuhog.errors import real_number, whole_number
 from gpuhog.evaluation.backgrounds import false_boxes
 from gpuhog.features import HOG
-from gpuhog.features.pixels import displayable
+from gpuhog.features.pixels import ValueRange, displayable
 from gpuhog.io import images
 from gpuhog.io.annotations import UNLABELLED, Example, as_examples, as_images, find_label
 from gpuhog.streaming import Progress, ordered_map, silent
@@ -45,6 +45,7 @@ def train(
     label: str | Sequence[str] | None = None,
     margin: float | tuple[float, float] = 0.0,
     hog: HOG | None = None,
+    value_range: ValueRange | None = None,
     min_size: float | None = None,
     shapes: int = 1,
     tilts: Sequence[float] = (0.0,),
@@ -70,7 +71,7 @@ def train(
     budget, seed = real_number("memory", memory, above=0.7) * 1e9, whole_number("seed", seed, minimum=0) % 2**32
     c = None if C is None else real_number("C", C, above=0)
     wanted = [label] if isinstance(label, str) else list(label or [])
-    examples = _selected(as_examples(annotations), wanted)
+    examples = _selected(as_examples(annotations, "train"), wanted)
     examples += _crops(as_images(positives), margin, _labels(examples) or wanted or [UNLABELLED])
     backgrounds = as_images(backgrounds)
     for _ in ordered_map(images.upright_size, [each for each in backgrounds if Example(each).is_file], 2):
@@ -83,6 +84,7 @@ def train(
     # A margin round the object would be only a mirror image of a tight crop.
     tight = all(each.crop and not each.boxes[:, :2].any() for each in examples if len(each.boxes))
     layout = choose_layout(examples, hog, whole_number("shapes", shapes), tilts, mirror, margin_cells=int(not tight))
+    layout = replace(layout, hog=layout.hog.with_range(value_range))
     if min_size is not None:
         layout = replace(layout, min_size=real_number("min_size", min_size, above=1))
         tallest = max(np.inf if each.crop else sides(each.boxes)[:, 1].max(initial=0) for each in examples)

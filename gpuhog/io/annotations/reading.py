@@ -1,52 +1,70 @@
 """Labelled images, from the files of labelling tools. Every entry and every image's size is checked on reading."""
 
+import logging
 import os
-import unicodedata
-from collections.abc import Iterable
-from dataclasses import replace
+import warnings
 from pathlib import Path
 from typing import Any
 
 from gpuhog.io import images as image_files
-from gpuhog.io.annotations import coco, dlib, voc, yolo
-from gpuhog.io.annotations.example import Example, files
+from gpuhog.io.annotations import formats
+from gpuhog.io.annotations.catalogue import Purpose
+from gpuhog.io.annotations.dataset import Dataset, as_one_each, examples_of, omissions_in_words
+from gpuhog.io.annotations.example import Example
+from gpuhog.io.annotations.finder import Finder, folded, parent
+from gpuhog.io.annotations.values import entry
+
+log = logging.getLogger(__name__)
+
+PathLike = str | os.PathLike[str]
 
 
-def read_annotations(
-    path: str | os.PathLike[str], images: str | os.PathLike[str] | None = None, split: str | None = None
-) -> list[Example]:
-    """A COCO .json file, a dlib .xml file, or a Pascal VOC or YOLO folder.
+def read_annotations(path: PathLike, images: PathLike | None = None, split: str | None = None) -> list[Example]:
+    """The labelled images of a data set, as a list of `Example`.
 
-    `images` is their folder, if it is in no usual place. `split` names one of VOC's image sets or YOLO's subfolders.
+    `path` is a COCO .json file, a CVAT or dlib .xml file, a .csv file, a data.yaml, or a folder that holds any of
+    these, or Pascal VOC, YOLO or LabelMe files. `images` is the images' folder, if it is in no usual place. `split`
+    names a subset, such as "val", or several, as in "train+val"; without it, everything is read.
+
+    A fault raises a `ValueError` that names its file and entry. What is left out is counted in a warning.
     """
-    path, folder = Path(path), None if images is None else Path(images)
+    return _reported(read_dataset(path, images, split))
+
+
+def read_dataset(
+    path: PathLike, images: PathLike | None = None, split: str | None = None, purpose: Purpose | None = None
+) -> Dataset:
+    """Without a `split`, the subset that suits the `purpose` is read."""
+    path = Path(path)
     if not path.exists():
         raise FileNotFoundError(f"there is no file or folder {path}")
-    is_yolo = path.is_dir() and (yolo.settings_file(path) or files(path / "labels", ".txt"))
-    if path.is_dir() and not is_yolo and files(path, ".xml"):
-        examples = voc.read(path, folder, split)
-    elif is_yolo or files(path, ".txt") or path.suffix.lower() in (".yaml", ".yml"):
-        examples = yolo.read(path, folder, split)
-    elif path.is_file() and path.suffix.lower() in (".json", ".xml"):
-        if split is not None:
-            raise ValueError(f"{path} has no splits: they are for Pascal VOC and YOLO folders")
-        examples = (coco if path.suffix.lower() == ".json" else dlib).read(path, folder)
-    else:
-        raise ValueError(
-            f"{path} is not annotations: give a COCO .json file, a dlib .xml file, or a VOC or YOLO folder"
-        )
-    if not examples:
+    if images is not None and not Path(images).is_dir():
+        raise ValueError(f"there is no folder of images {images}")
+    if path.is_file() and path.suffix.lower() == ".txt" and folded(parent(path.parent).name) == "imagesets":
+        path, split = parent(parent(path.parent)), path.stem  # one of Pascal VOC's image sets
+    catalogue = formats.catalogue(path, Finder(None if images is None else Path(images)), split)
+    with entry(path):
+        choice = catalogue.choose(split, purpose)
+    photos = as_one_each(photo for part in choice.parts for photo in part())
+    if not photos:
         raise ValueError(f"{path} names no images" + (f" in the split {split!r}" if split else ""))
-    spellings: dict[str, str] = {}
-    return [
-        replace(each, labels=[spellings.setdefault(_folded(label), label) for label in each.labels.tolist()])
-        for each in examples
-    ]
+    left_out = [*catalogue.notes, *omissions_in_words(photos)]
+    return Dataset(path, catalogue.format, choice.names, examples_of(photos), choice.notes, left_out)
 
 
-def as_examples(annotations: Any) -> list[Example]:
-    if annotations is None or isinstance(annotations, str | os.PathLike):
-        return [] if annotations is None else read_annotations(annotations)
+def _reported(dataset: Dataset) -> list[Example]:
+    log.info("%s", dataset.summary())
+    if dataset.left_out:
+        warnings.warn(" ".join([f"{dataset.path}:", *dataset.left_out]), stacklevel=3)
+    return dataset.examples
+
+
+def as_examples(annotations: Any, purpose: Purpose | None = None) -> list[Example]:
+    """A list is taken whole. Of a file or a folder, the subset that suits the `purpose` is read."""
+    if annotations is None:
+        return []
+    if isinstance(annotations, str | os.PathLike):
+        return _reported(read_dataset(annotations, purpose=purpose))
     examples = list(annotations)
     if not all(isinstance(each, Example) for each in examples):
         raise TypeError("annotations must be a file, a folder, or a list of gpuhog.Example")
@@ -60,13 +78,3 @@ def as_images(photos: Any) -> list[Any]:
     if not Path(photos).is_dir() or not (sources := list(image_files.find(os.fspath(photos)))):
         raise ValueError(f"{photos} is not a folder with images in it")
     return sources
-
-
-def find_label(wanted: str, labels: Iterable[str]) -> str | None:
-    return next((label for label in labels if _folded(label) == _folded(wanted)), None)
-
-
-def _folded(label: str) -> str:
-    """Letter case is a slip of the hand, except where the labels are letters."""
-    label = unicodedata.normalize("NFC", label)
-    return label.casefold() if len(label) > 1 else label

@@ -1,56 +1,72 @@
 """Pascal VOC: an XML file for each image, with corners that count from 1 and include both ends."""
 
+import math
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
-from gpuhog.errors import Size
-from gpuhog.io import images
-from gpuhog.io.annotations import example as common
-from gpuhog.io.annotations.example import Example, Mark, entry
+from gpuhog.io import documents
+from gpuhog.io.annotations import shapes
+from gpuhog.io.annotations.catalogue import Catalogue, Part, failing, role
+from gpuhog.io.annotations.finder import Finder, folded, parent, written_path
+from gpuhog.io.annotations.photo import Ignored, Photo
+from gpuhog.io.annotations.values import entry, lines, number, trimmed
 
-
-def read(root: Path, image_folder: Path | None, split: str | None) -> list[Example]:
-    folder = next((each for each in root.iterdir() if each.name.lower() == "annotations"), root)
-    paths, above = common.files(folder, ".xml"), folder.absolute().parent
-    if split is not None and (folder / split).is_dir():
-        paths = common.files(folder / split, ".xml")
-    elif split is not None:
-        if not (listing := above / "ImageSets" / "Main" / f"{split}.txt").is_file():
-            raise ValueError(f"{root} has neither a subfolder {split} nor ImageSets/Main/{split}.txt")
-        with entry(listing):
-            wanted = {line.strip() for line in listing.read_text(encoding="utf-8-sig").splitlines()} - {""}
-            if missing := wanted - {path.stem for path in paths}:
-                raise ValueError(f"there is no {min(missing)}.xml in {folder}")
-        paths = [path for path in paths if path.stem in wanted]
-    folders = [image_folder] if image_folder else [folder, above / "JPEGImages", above / "images"]
-    by_name = {
-        Path(source).relative_to(each).with_suffix(""): Path(source)
-        for each in reversed(folders)
-        if each.is_dir()
-        for source in images.find(str(each))
-    }
-
-    examples = []
-    for path in paths:
-        with entry(path):
-            tree = ElementTree.parse(path).getroot()
-            common.refuse_cvat(tree)
-            if tree.tag != "annotation":
-                raise ValueError(f"VOC's files start with <annotation>, not <{tree.tag}>. For dlib's, give the file")
-            # <filename> goes stale when a pair of files is renamed, so the file's own name comes first.
-            file = by_name.get(path.relative_to(folder).with_suffix(""))
-            file = file or common.locate(tree.findtext("filename") or path.stem, [*folders, above])
-            size = common.checked_size(
-                file, *(tree.findtext(f"size/{side}", "").strip() for side in ("height", "width"))
-            )
-            marks = [_mark(item, n, size) for n, item in enumerate(tree.findall("object"), 1)]
-        examples.append(common.example(file, marks))
-    return examples
+_CLASS_FLAG = re.compile(r"\s(-1|0|1)$")
+"""A class's image set, such as person_val.txt, says after each name whether the image shows the class."""
 
 
-def _mark(item: ElementTree.Element, number: int, size: Size) -> Mark:
-    with entry(f"object {number}"):
-        corners = {corner.tag: corner.text or "" for corner in item.findall("bndbox/*")}
-        x1, y1, x2, y2 = (float(corners[name]) for name in ("xmin", "ymin", "xmax", "ymax"))
-        common.check_box(box := (max(x1 - 1, 0), max(y1 - 1, 0), x2, y2), size)
-        return box, item.findtext("name", ""), common.is_set(item.findtext("difficult"))
+def read(path: Path, finder: Finder, folders: Sequence[Path]) -> list[Photo]:
+    with entry(path):
+        tree = documents.parse_xml(path.read_bytes())
+        if tree.tag != "annotation":
+            raise ValueError(f"Pascal VOC's files start with <annotation>, not <{tree.tag}>: move this one away")
+        file = finder.image_for(path, tree.findtext("filename", ""), folders)
+        photo = Photo.open(file, path, tree.findtext("size/height"), tree.findtext("size/width"))
+        for n, item in enumerate([*tree.findall("object"), *tree.findall("objects/object")], 1):
+            with entry(f"object {n}"):
+                # CVAT adds attributes of its own, among them the box's turn.
+                fields = {each.findtext("name", ""): each.findtext("value") for each in item.findall("attributes/*")}
+                fields |= {each.tag: each.text for each in item}
+                box = shapes.round_turned_box(_box(item), number(fields.get("rotation") or 0))
+                photo.add(box, item.findtext("name", ""), Ignored.by(fields))
+    return [photo]
+
+
+def _box(item: Element) -> shapes.Box:
+    if turned := {each.tag: each.text or "" for each in item.findall("robndbox/*")}:  # roLabelImg's
+        box = shapes.from_centre(*(number(turned[name]) for name in ("cx", "cy", "w", "h")))
+        return shapes.round_turned_box(box, math.degrees(number(turned["angle"])))
+    if len(item.findall("bndbox")) > 1:
+        raise ValueError("it has several <bndbox>: give each an <object> of its own")
+    corners = {corner.tag: corner.text or "" for corner in item.findall("bndbox/*")}
+    x1, y1, x2, y2 = (number(corners[name]) for name in ("xmin", "ymin", "xmax", "ymax"))
+    return max(x1 - 1, 0), max(y1 - 1, 0), x2, y2
+
+
+def add_image_sets(catalogue: Catalogue, parts: Mapping[Path, Part], root: Path, finder: Finder) -> None:
+    """The lists in ImageSets/Main, beside each folder of annotations."""
+    by_folder: dict[Path, dict[str, Part]] = {}
+    for path, part in parts.items():
+        inner = path.relative_to(root)
+        folder = next((root / each for each in inner.parents if folded(each.name) == "annotations"), root)
+        by_folder.setdefault(folder, {})[path.relative_to(folder).with_suffix("").as_posix()] = part
+    for folder, by_name in by_folder.items():
+        by_name = {folded(Path(name).name): part for name, part in by_name.items()} | by_name
+        lists = finder.find(parent(folder), "ImageSets/Main") or finder.find(parent(folder), "ImageSets")
+        for listing in sorted(lists.glob("[!.]*.[tT][xX][tT]")) if lists else []:
+            listed = [_listed_part(line, by_name, listing, folder) for line in lines(listing) if line]
+            # "train" is also one of VOC's classes: train_val.txt is its image set.
+            is_subset = role(listing.stem) and "_" not in listing.stem
+            if listed:
+                (catalogue.subsets if is_subset else catalogue.groups).setdefault(listing.stem, []).extend(listed)
+
+
+def _listed_part(line: str, by_name: Mapping[str, Part], listing: Path, folder: Path) -> Part:
+    name = trimmed(_CLASS_FLAG.sub("", line))
+    if part := by_name.get(line) or by_name.get(name):
+        return part
+    path = written_path(name)
+    found = by_name.get(folded(path.name)) or by_name.get(folded(path.stem))
+    return found or failing(f"{listing}: there is no {name}.xml in {folder}")
