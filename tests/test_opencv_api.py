@@ -188,3 +188,38 @@ def test_files_from_the_wild(data):
         assert state(HOGDescriptor(folder / name)) == state(cv2.HOGDescriptor(str(folder / name)))
     with pytest.raises(ValueError, match=r"cv2\.ml\.SVM"):
         Detector.load(folder / "SVM_HOG.xml")
+
+
+def trained_svm(kind, kernel, labels):
+    samples = np.random.default_rng(0).random((len(labels), 36), np.float32)
+    samples[:, 0] += np.float32(labels) * 2
+    svm = cv2.ml.SVM_create()
+    svm.setType(kind)
+    svm.setKernel(kernel)
+    svm.setP(0.1)
+    svm.setNu(0.3)
+    svm.train(samples, cv2.ml.ROW_SAMPLE, np.array(labels, np.float32 if kind == cv2.ml.SVM_EPS_SVR else np.int32))
+    return svm, samples
+
+
+@pytest.mark.parametrize("kind", ["SVM_C_SVC", "SVM_NU_SVC", "SVM_EPS_SVR"])
+@pytest.mark.parametrize("labels", [[1, -1] * 10, [0, 1] * 10])
+def test_a_linear_svm_becomes_a_detector_that_scores_objects_higher(kind, labels):
+    svm, samples = trained_svm(getattr(cv2.ml, kind), cv2.ml.SVM_LINEAR, labels)
+    hog = HOGDescriptor((16, 16), (16, 16), (8, 8), (8, 8), 9)
+    hog.setSVMDetector(svm)
+    weights = np.ravel(hog.svmDetector)
+    scores = samples @ weights[:-1] + weights[-1]
+    raw = svm.predict(samples, flags=cv2.ml.STAT_MODEL_RAW_OUTPUT)[1].ravel()
+    assert_close(np.abs(scores), np.abs(raw), 1e-4)
+    assert scores[np.equal(labels, 1)].min() > max(scores[np.not_equal(labels, 1)].max(), 0)
+
+
+def test_other_svms_are_refused():
+    for svm, message in [
+        (cv2.ml.SVM_create(), "not trained"),
+        (trained_svm(cv2.ml.SVM_C_SVC, cv2.ml.SVM_RBF, [0, 1] * 5)[0], "only a linear"),
+        (trained_svm(cv2.ml.SVM_C_SVC, cv2.ml.SVM_LINEAR, [0, 1, 2] * 5)[0], "more than two classes"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            HOGDescriptor().setSVMDetector(svm)

@@ -14,6 +14,7 @@ from gpuhog.errors import MissingDependencyError, real_number, whole_pair
 from gpuhog.geometry import MAX_LEVELS, Plan, Size, inside, level_size, plan_positions, plan_pyramid, window_grid
 from gpuhog.io import opencv_file
 from gpuhog.io.opencv_file import PARAMETER_NAMES, Parameters
+from gpuhog.opencv import svm
 from gpuhog.opencv.grouping import group_by_mean_shift, group_similar
 
 Found = tuple[np.ndarray, np.ndarray] | tuple[tuple[()], tuple[()]]
@@ -88,7 +89,9 @@ class HOGDescriptor:
         return True
 
     def setSVMDetector(self, svmdetector: Any) -> None:
-        """The weights in descriptor order, perhaps followed by a bias that is added."""
+        """The weights in descriptor order, perhaps followed by a bias that is added; or a linear `cv2.ml.SVM`."""
+        if svm.is_svm(svmdetector):
+            svmdetector = svm.weights_and_bias(svmdetector)
         with np.errstate(over="ignore"):
             self._parameters = replace(self._parameters, svm_detector=np.array(svmdetector, np.float32).ravel())
 
