@@ -1,25 +1,25 @@
 """The files of `cv2.HOGDescriptor.save`: XML, YAML or JSON, each perhaps gzipped."""
 
 import gzip
-import json
 import re
+import reprlib
 import textwrap
 import zlib
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
 import numpy as np
-import yaml
 
 from gpuhog.errors import whole_number, whole_pair
 from gpuhog.geometry import DalalTriggs, Size
-from gpuhog.io import atomic
+from gpuhog.io import atomic, documents
 
 MAX_BYTES = 1 << 28
 _TYPE = "opencv-object-detector-hog"
 _WEIGHTS = "SVMDetector"
+_FLAGS = {"true": 1, "false": 0}  # OpenCV 5 spells them out
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,18 +103,27 @@ def read(path: Path, name: str = "") -> Parameters:
             content = file.read(MAX_BYTES + 1)
             if len(content) > MAX_BYTES:
                 raise ValueError(f"it is past the limit of {MAX_BYTES >> 20} MB")
-            return _parameters(_entries(content.decode("utf-8-sig").strip()), name)
-        except (ValueError, SyntaxError, yaml.YAMLError, RecursionError, OSError, EOFError, zlib.error) as error:
+            return _parameters(_entries(content), name)
+        except (ValueError, OSError, EOFError, zlib.error) as error:
             raise ValueError(f"{path} cannot be read as a file of cv2.HOGDescriptor.save: {error}") from error
 
 
-def _entries(text: str) -> Any:
-    if text.startswith("<"):
-        return {entry.tag: {item.tag: item.text or "" for item in entry} for entry in ElementTree.fromstring(text)}
-    if text.startswith("{"):
-        return json.loads(text)
-    # OpenCV's "%YAML:1.0" is no valid directive. The base loader ignores tags: it builds strings, lists and dicts.
-    return yaml.load(re.sub(r"\A%YAML.*", "", text), yaml.BaseLoader)
+def _entries(content: bytes) -> Any:
+    """OpenCV tells the syntax by the first character, whatever the file is called."""
+    first = re.search(rb"[!-~]", content)
+    if first and first[0] == b"<":
+        return {entry.tag: _xml_fields(entry) for entry in documents.parse_xml(content)}
+    if first and first[0] == b"{":
+        return documents.parse_json(content)
+    # OpenCV's "%YAML:1.0" is no valid directive.
+    return documents.parse_yaml(re.sub(r"%YAML[^\r\n]*", "", documents.text(content), count=1))
+
+
+def _xml_fields(entry: Element) -> dict[str, str]:
+    fields = {item.tag: " ".join(item.itertext()) for item in entry}
+    if len(fields) < len(entry) and "support_vectors" not in fields:
+        raise ValueError(f"<{entry.tag}> has a field twice: keep one of them")
+    return fields
 
 
 def _parameters(entries: Any, name: str) -> Parameters:
@@ -125,8 +134,8 @@ def _parameters(entries: Any, name: str) -> Parameters:
     entry = entries[name or next(iter(entries))]
     if isinstance(entry, dict) and "support_vectors" in entry:
         raise ValueError(
-            "it holds a cv2.ml.SVM, which does not record the descriptor. Give its negated support vector, "
-            "followed by rho, to setSVMDetector, and save the HOGDescriptor"
+            "it holds a cv2.ml.SVM, which does not record the descriptor. Give cv2.ml.SVM_load(path) to the "
+            "setSVMDetector of a gpuhog.opencv.HOGDescriptor, and save that"
         )
     if not isinstance(entry, dict):
         raise ValueError("its entry has no fields")
@@ -143,9 +152,12 @@ def _parameters(entries: Any, name: str) -> Parameters:
 def _numbers(key: str, entry: dict[str, Any]) -> list[float]:
     if key not in entry:
         raise ValueError(f"it has no {key}")
-    words = entry[key] if isinstance(entry[key], list) else str(entry[key]).lower().split()
+    items = entry[key] if isinstance(entry[key], list) else [entry[key]]
+    if any(isinstance(item, list | dict) for item in items):
+        raise ValueError(f"{key} holds something other than numbers (a nested entry)")
+    words = items if isinstance(entry[key], list) else str(entry[key]).split()
     try:
-        return [float({"true": 1, "false": 0}.get(word, word)) for word in words]  # OpenCV 5 spells them out
+        return [float(_FLAGS.get(str(word).strip().lower(), word)) for word in words]
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{key} holds something other than numbers ({error})") from error
 
@@ -154,7 +166,9 @@ def _value(key: str, entry: dict[str, Any], default: Any) -> Any:
     """A field, as the type of its default."""
     numbers, whole = _numbers(key, entry), not isinstance(default, float)
     if len(numbers) != np.size(default) or (whole and not all(number.is_integer() for number in numbers)):
-        raise ValueError(f"{key} is {entry[key]!r}, where a value such as {default} is needed")
+        raise ValueError(f"{key} is {reprlib.repr(entry[key])}, where a value such as {default} is needed")
+    if isinstance(default, bool) and numbers[0] not in (0, 1):
+        raise ValueError(f"{key} is {reprlib.repr(entry[key])}, where 0 or 1 is needed")
     return tuple(map(int, numbers)) if isinstance(default, tuple) else type(default)(numbers[0])
 
 
