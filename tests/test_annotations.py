@@ -1,60 +1,30 @@
-"""The four formats of labelled images."""
+"""The formats of labelled images."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from gpuhog import Example, read_annotations
+from tests.labelled import CAT, CSV, CVAT, DLIB, DOG, FILES, LABELME, VOC, coco, rows, write
 from tests.support import assert_close
-
-COCO = {
-    "images": [{"id": 7, "file_name": "images\\a.jpg", "width": 200, "height": 100}, {"id": 90, "file_name": "b.JPG"}],
-    "categories": [{"id": 3, "name": "cat"}, {"id": 8, "name": "dog"}],
-    "annotations": [
-        {"id": 1, "image_id": 7, "category_id": 3, "bbox": [20, 10, 40, 50]},
-        {"id": 5, "image_id": 7, "category_id": 8, "bbox": [0, 0, 100, 20], "iscrowd": 1},
-    ],
-}
-VOC = """<annotation><filename>renamed.jpg</filename><size><width>200</width><height>100</height></size>
-<object><name> cat </name><part><name>head</name>
-<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>5</xmax><ymax>5</ymax></bndbox>
-</part><bndbox><xmin>21</xmin><ymin>11.0</ymin><xmax>60</xmax><ymax>60</ymax></bndbox></object>
-<object><name>dog</name><difficult>1</difficult><bndbox><xmin>0</xmin><ymin>1</ymin><xmax>100</xmax><ymax>20</ymax>
-</bndbox></object></annotation>"""
-DLIB = """<dataset><images><image file='images/a.jpg'>
-<box top='10' left='20' width='40' height='50'><label>cat</label></box>
-<box top='0' left='0' width='100' height='20' ignore='1'><label>dog</label></box></image>
-<image file='images/b.JPG'/></images></dataset>"""
-YOLO = "\ufeff0 0.2 0.35 0.2 0.5\r\n\r\n1\t0 0 .5 0 .5 .2\r\n"
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    texts = {
-        "coco.json": json.dumps(COCO),
-        "dlib.xml": DLIB,
-        "labels/a.txt": YOLO,
-        "labels/classes.txt": "cat\n\ndog\n",
-    }
-    texts |= {"voc/a.xml": VOC, "voc/b.XML": "<annotation><size><width>0</width><height>0</height></size></annotation>"}
-    for name, text in (texts | {"images/a.jpg": "", "images/b.JPG": ""}).items():
-        Path(name).parent.mkdir(exist_ok=True)
-        Path(name).write_bytes(text.encode())
-    for name in ("a.jpg", "b.JPG"):
-        Image.new("RGB", (200, 100)).save(f"images/{name}")
+    write(FILES)
 
 
-@pytest.mark.parametrize("path", ["coco.json", "dlib.xml", "voc", "labels"])
+@pytest.mark.parametrize("path", ["coco.json", "dlib.xml", "voc", "labels", "cvat.xml", "labelme", "table.csv"])
 def test_every_format_gives_the_same(path):
     first, second = read_annotations(path)
     assert [Path(each.image).name for each in (first, second)] == ["a.jpg", "b.JPG"]
     assert_close(first.boxes, [[20, 10, 60, 60], [0, 0, 100, 20]], 1e-9)
     assert (first.labels.tolist(), first.ignored.tolist()) == (["cat", "dog"], [False, path != "labels"])
     assert second.boxes.shape == (0, 4)
+    assert first.ignored_as_difficult == (path in ("voc", "cvat.xml", "labelme", "table.csv"))
 
 
 def test_roots_and_splits():
@@ -97,6 +67,27 @@ def test_letter_case_does_not_split_a_label():
         ("voc/a.xml", "<xmax>100", "<xmax>ten", "a.xml: object 2: .*ten"),
         ("voc/a.xml", "</annotation>", "", "a.xml: no element found"),
         ("dlib.xml", "width='100'", "", "image 1: box 2 of a.jpg: 'width' is missing"),
+        ("coco.json", '"id": 8', '"id": 3', r"categories\[1\]: an earlier category has the id 3"),
+        ("coco.json", '"categories"', '"classes"', 'no list of "categories"'),
+        ("coco.json", "20, 10, 40, 50", "0.2, 0.2, 0.3, 0.4", "in shares of the image's size"),
+        (
+            "dlib.xml",
+            "top='10' left='20' width='40' height='50'",
+            "top='.1' left='.2' width='.4' height='.5'",
+            "shares",
+        ),
+        ("cvat.xml", 'xbr="60.00"', "", "cvat.xml: image 1: shape 1 of a.jpg: 'xbr' is missing"),
+        ("cvat.xml", 'width="200"', 'width="400"', "was it resized"),
+        ("labelme/a.json", "rectangle", "star", r"a.json: shapes\[0\]: a 'star'"),
+        ("labelme/a.json", "[60.0, 60.0]", "[60.0]", r"list of \[x, y\]"),
+        ("table.csv", "xmin", "west", "no line names the columns"),
+        ("table.csv", "difficult", "class", "two columns are called class"),
+        ("table.csv", "cat,20", "cat,", "table.csv, line 2: the box has no x1"),
+        ("table.csv", "cat,20", "cat,tabby,20", "line 2 has 10 cells"),
+        ("table.csv", "cat,20", '"cat,20', "check its quotes"),
+        ("table.csv", "cat,20", 'cat,"1,020"', "decimals or thousands"),
+        ("table.csv", "20,10,60,60", ".1,.1,.3,.6", "shares"),
+        ("table.csv", "200,100,dog", "400,200,dog", "line 3: .*was it resized"),
         ("labels/a.txt", "0.35", "35", "a.txt, line 1: positions must be shares"),
         ("labels/a.txt", "0.2 0.35 0.2 0.5", "0,2 0,35 0,2 0,5", "decimal commas"),
         ("labels/a.txt", "1\t", "2\t", "line 3: there is no class 2"),
@@ -115,7 +106,7 @@ def test_bad_examples():
 
 
 def test_real_conversions_agree(data):
-    coco, *others = (read_annotations(data / "formats/annotations" / name) for name in ("coco.json", "voc", "yolo"))
+    first, *others = (read_annotations(data / "formats/annotations" / name) for name in ("coco.json", "voc", "yolo"))
 
     def table(examples):
         rows = sorted(
@@ -123,12 +114,13 @@ def test_real_conversions_agree(data):
         )
         return [row[:2] for row in rows], np.array([row[2] for row in rows])
 
-    assert len(table(coco)[0]) == 36
+    assert len(table(first)[0]) == 36
     for other in others:
-        assert table(other)[0] == table(coco)[0]
-        assert_close(table(other)[1], table(coco)[1], 1.01)
+        assert table(other)[0] == table(first)[0]
+        assert_close(table(other)[1], table(first)[1], 1.01)
 
 
+@pytest.mark.filterwarnings("ignore:.*Left out test")
 def test_ultralytics_settings_say_which_images_count():
     for name in ("train/images/test.jpg", "valid/images/b.jpg", "test/images/c.jpg", "runs/d.jpg"):
         Path("set", name).parent.mkdir(parents=True)
@@ -148,3 +140,137 @@ def test_ultralytics_settings_say_which_images_count():
 def test_an_ignored_box_without_a_label_holds_for_every_label():
     example = Example("", [[0, 0, 1, 1]] * 4, ["cat", "object", "object", "dog"], [False, True, False, True])
     assert example.concerns("cat").tolist() == [True, True, False, False]
+
+
+ALL_ROWS = [("images/a.jpg", ["cat", "dog"], [CAT, DOG]), ("images/b.JPG", [], [])]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CSV.replace(",", ";").replace(";20;10", ";20,0;10,0"),
+        CSV.replace(",", "\t").encode("utf-16"),
+        "\ufeffsep=|\r\n" + CSV.replace(",", " | ").replace("\n", "\r\n"),
+        "Pets, spring survey,,\n,,\n"
+        + CSV.replace("\na.jpg,200,100,dog", f"\n,,\n{CSV.split()[0]}\na.jpg,200,100,dog"),
+        ',Image Name,Label,"X min (px)",Y_MIN,x-max,yMax\n0,a.jpg,cat,20,10,60,60\n1,a.jpg,dog,0,0,100,20\n2,b.JPG',
+        "name,class_id,class_name,x0,y0,x1,y1\na,0,cat,20,10,60,60\na,1,dog,0,0,100,20\nb",
+        "path,name,x1,y1,x2,y2\nC:\\pets\\a.jpg,cat,20,10,60,60\nC:\\pets\\a.jpg,dog,0,0,100,20\nb.jpg,,,,,",
+        "image,label,x,y,width,height\na.jpg,cat,20,10,40,50\nb.JPG\na.jpg,dog,0,0,100,20",
+        "image,label,width,height,cx,cy,w,h\na.jpg,cat,200,100,40,35,40,50\na.jpg,dog,200,100,50,10,100,20\nb.JPG",
+        "label_name,bbox_x,bbox_y,bbox_width,bbox_height,image_name,image_width,image_height\n"
+        "cat,20,10,40,50,a.jpg,200,100\ndog,0,0,100,20,a.jpg,200,100\n,,,,,b.JPG,,",
+    ],
+)
+def test_tables_as_people_save_them(text):
+    write({"table.csv": text})
+    assert rows("table.csv") == ALL_ROWS
+
+
+@pytest.mark.parametrize(
+    "file", ["coco.json", "dlib.xml", "cvat.xml", "table.csv", "labelme/a.json", "labels/classes.txt"]
+)
+def test_unseen_characters_round_a_label_and_utf_16(file):
+    text = Path(file).read_text(encoding="utf-8-sig")
+    for label in ('"cat"', ">cat<", ",cat,", "cat\n"):
+        text = text.replace(label, label.replace("cat", "\xa0\u200bcat\u202f"))
+    Path(file).write_text(text, encoding="utf-16")
+    assert rows(file.split("/")[0]) == ALL_ROWS
+    assert Example("", CAT, "\xa0tabby\xa0cat ").labels.tolist() == ["tabby cat"]
+
+
+@pytest.mark.parametrize(
+    ("declared", "encoding", "label"),
+    [
+        ("gb2312", "gb2312", "猫"),
+        ("Shift_JIS", "shift_jis", "猫"),
+        ("ANSI", "ascii", "cat"),
+        ("utf-16", "utf-8", "kät"),
+    ],
+)
+def test_declared_encodings(declared, encoding, label):
+    write({"voc/a.xml": f'<?xml version="1.0" encoding="{declared}"?>{VOC.replace("cat", label)}'.encode(encoding)})
+    assert rows("voc")[0][1] == [label, "dog"]
+
+
+@pytest.mark.parametrize("declared", ["ANSI", "utf-8", "Klingon", "hex"])
+def test_an_encoding_that_cannot_be_known_is_named(declared):
+    write({"voc/a.xml": f'<?xml version="1.0" encoding="{declared}"?>{VOC.replace("cat", "kät")}'.encode("cp1252")})
+    with pytest.raises(ValueError, match=r"a\.xml: .* save it as UTF-8"):
+        read_annotations("voc")
+
+
+def test_a_few_boxes_with_no_area_are_left_out_and_many_are_an_error():
+    good, flat, outside = [20, 10, 40, 50], [5, 5, 9, 0], [300, 0, 9, 9]
+    write({"coco.json": coco({"a.jpg": [good, flat]}), "labels/a.txt": "0 .2 .35 .2 .5\n0 .5 .5 .1 0"})
+    for path in ("coco.json", "labels"):
+        with pytest.warns(UserWarning, match="Left out boxes with no area: 1. The first is in .*a.jpg"):
+            assert rows(path)[0][2] == [CAT]
+    write({"coco.json": coco({"a.jpg": [good] * 200 + [outside]})})
+    with pytest.warns(UserWarning, match="outside their image: 1"):
+        assert len(rows("coco.json")[0][2]) == 200
+    write({"coco.json": coco({"a.jpg": [good] * 20 + [flat] * 5})})
+    with pytest.raises(ValueError, match="5 of 25 are boxes with no area"):
+        read_annotations("coco.json")
+
+
+def test_corners_in_place_of_a_size_are_an_error():
+    write({"coco.json": coco({"a.jpg": [[100, 40, 150, 90], [120, 50, 180, 95], [10, 60, 40, 90], [5, 5, 20, 20]]})})
+    with pytest.raises(ValueError, match=r"not \[x1, y1, x2, y2\]"):
+        read_annotations("coco.json")
+
+
+def test_a_turned_box_gives_its_extent():
+    attributes = "<attributes><attribute><name>rotation</name><value>270.0</value></attribute></attributes>"
+    turned = "<robndbox><cx>40</cx><cy>35</cy><w>40</w><h>50</h><angle>1.57079632679</angle></robndbox>"
+    write({"coco.json": coco({"a.jpg": [[20, 10, 40, 50]]}, attributes={"occluded": False, "rotation": 90})})
+    write({"cvat.xml": CVAT.replace('occluded="1"', 'rotation="90.00"')})
+    write(
+        {
+            "voc/a.xml": VOC.replace("<part>", f"{attributes}<part>"),
+            "ro/a.xml": VOC.replace("<part>", f"{turned}<part>"),
+        }
+    )
+    for path in ("coco.json", "cvat.xml", "voc", "ro"):
+        assert rows(path)[0][2][0] == [15, 15, 65, 55]
+    write({"coco.json": coco({"a.jpg": [[40, 40, 20, 20]]}, attributes={"rotation": 45})})
+    assert_close(rows("coco.json")[0][2], [50 + np.array([-1, -1, 1, 1]) * 200**0.5], 1e-5)
+
+
+def test_cvats_other_shapes_and_tracks():
+    drawn = """<ellipse label="a" cx="50" cy="50" rx="30" ry="10" rotation="90"/><points label="b" points="5,5"/>
+    <mask label="c" rle="0, 12" left="1" top="2" width="3" height="4"/><tag label="day"/>"""
+    write({"cvat.xml": f'<annotations><image name="a.jpg">{drawn}</image></annotations>'})
+    with pytest.warns(UserWarning, match="points, lines and tags: 2"):
+        assert rows("cvat.xml") == [("images/a.jpg", ["a", "c"], [[40, 20, 60, 80], [1, 2, 4, 6]])]
+    boxes = "".join(f'<box frame="{n}" outside="{n}" xtl="20" ytl="10" xbr="60" ybr="60"/>' for n in (0, 1))
+    write({"clip/annotations.xml": f'<annotations><track id="0" label="cat">{boxes}</track></annotations>'})
+    write({"clip/images/frame_000000.PNG": None, "clip/images/frame_000001.PNG": None})
+    assert [row[1:] for row in rows("clip")] == [(["cat"], [CAT]), ([], [])]
+
+
+def test_labelmes_other_shapes():
+    drawn = [
+        {"label": "ball", "points": [[50, 50], [53, 54]], "shape_type": "circle"},
+        {"label": "cat", "points": [[20, 10], [30, 10], [30, 20]], "group_id": 0},
+        {"label": "__ignore__", "points": [[0, 0], [100, 20]], "shape_type": "rectangle"},
+        {"label": "cat", "points": [[50, 50], [60, 60], [50, 60]], "group_id": 0},
+        {"label": "nose", "points": [[5, 5]], "shape_type": "point"},
+    ]
+    write({"labelme/a.json": LABELME | {"shapes": drawn}})
+    with pytest.warns(UserWarning, match="points, lines and tags: 1"):
+        [example] = read_annotations("labelme/a.json")
+    assert example.boxes.tolist() == [[45, 45, 55, 55], CAT, DOG]
+    assert (example.labels.tolist(), example.ignored.tolist()) == (["ball", "cat", "object"], [False, False, True])
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("size", ["", "width='200' height='100'"])
+def test_dlibs_boxes_stay_on_their_objects_in_a_turned_photo(orientation, size):
+    stored, exif = Image.new("L", (200, 100)), Image.Exif()
+    ImageDraw.Draw(stored).rectangle((20, 10, 59, 59), 255)
+    exif[0x112] = orientation
+    stored.save("images/a.jpg", exif=exif, quality=100)
+    write({"dlib.xml": DLIB.replace("a.jpg'", f"a.jpg' {size}")})
+    example = read_annotations("dlib.xml")[0]
+    assert example.boxes[0].tolist() == list(Image.fromarray(example.pixels() > 128).getbbox())

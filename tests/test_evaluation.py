@@ -105,3 +105,12 @@ def test_command(tmp_path, monkeypatch):
     assert {"ap", "ap75", "log_average_miss_rate", "suggested_threshold"} < set(result)
     assert Image.open("pr.png").size == (600, 500)
     assert "AP50" in run_cli("evaluate", "a.xml").stdout
+
+
+@pytest.mark.parametrize(("as_difficult", "precision"), [(False, 1), (True, 0.5)])
+def test_a_difficult_object_forgives_only_boxes_that_fit_it(as_difficult, precision):
+    """Best first: a tiny box inside the ignored one, two that fit it, and one on the object."""
+    truth = Example("", [[0, 0, 10, 10], [50, 0, 90, 40]], "a", [False, True], ignored_as_difficult=as_difficult)
+    found = hits([[60, 10, 65, 15], [50, 0, 90, 40], [50, 0, 90, 30], [0, 0, 10, 10]], [4, 3, 2, 1])
+    result = summarise([truth], [found], {"a": "a"}, 0)
+    assert_close([result.precision, result.ap50, result.ap, result.recall], [precision] * 3 + [1], 1e-6)

@@ -27,6 +27,8 @@ def parse_json(content: bytes) -> Any:
         return json.loads(text(content))
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{error} ({_not_valid('JSON', content)})") from error
 
 
 def parse_xml(content: bytes) -> ElementTree.Element:
@@ -35,7 +37,7 @@ def parse_xml(content: bytes) -> ElementTree.Element:
     try:
         root = ElementTree.fromstring(text(content, declared[1].decode() if declared else None).strip())
     except ElementTree.ParseError as error:
-        raise ValueError(str(error)) from error
+        raise ValueError(f"{error} ({_not_valid('XML', content)})") from error
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2]
     return root
@@ -51,7 +53,11 @@ def parse_yaml(source: str) -> Any:
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     except (yaml.YAMLError, OverflowError) as error:
-        raise ValueError(str(error)) from error
+        raise ValueError(f"it is not valid YAML: {error}") from error
+
+
+def _not_valid(syntax: str, content: bytes) -> str:
+    return f"it is not valid {syntax}: mend it, or export it again" if content.strip() else "the file is empty"
 
 
 class _UniqueKeyLoader(yaml.BaseLoader):

@@ -28,7 +28,7 @@ def written_path(name: str) -> PurePosixPath:
 
 
 def is_absolute(path: PurePosixPath) -> bool:
-    return path.is_absolute() or PureWindowsPath(path).is_absolute()
+    return path.is_absolute() or PureWindowsPath(str(path)).is_absolute()
 
 
 def walk(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:

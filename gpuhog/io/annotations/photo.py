@@ -69,8 +69,10 @@ class Photo:
         """A box that can hold no object is noted and left out. One that may hide an object is an error."""
         x1, y1, x2, y2 = box
         height, width = self.size
-        if not math.isfinite(sum(box)) or x2 < x1 or y2 < y1:
-            raise ValueError(f"{box_in_words(box)} has no area: correct or remove it")
+        if not math.isfinite(sum(box)):
+            raise ValueError(f"{box_in_words(box)} has no area, since a number is not finite: correct or remove it")
+        if x2 < x1 or y2 < y1:
+            raise ValueError(f"{box_in_words(box)} has no area, since it ends before it starts: correct or remove it")
         if x1 == x2 or y1 == y2:
             self._omit(NO_AREA, box, "has no area")
         elif min(x2, y2) <= 0 or x1 >= width or y1 >= height:

@@ -18,7 +18,7 @@ def from_centre(x: float, y: float, width: float, height: float) -> Box:
 def round_points(points: Iterable[Sequence[float]]) -> Box:
     points = list(points)
     if not points or not all(len(point) == 2 and math.isfinite(sum(point)) for point in points):
-        raise ValueError("an outline must be points of two numbers each")
+        raise ValueError("an outline must be points of two finite numbers each")
     xs, ys = zip(*points, strict=True)
     return min(xs), min(ys), max(xs), max(ys)
 

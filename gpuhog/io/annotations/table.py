@@ -137,7 +137,8 @@ def _refuse_doubtful(titles: list[str], columns: dict[str, int]) -> None:
 
 def _rows(lines: list[str], header: Header) -> Iterator[Row]:
     reader = _cells(lines[header.line :], header.separator)
-    image_column, last_column = header.columns["image"], max(header.columns.values())
+    box_columns = {header.columns[name] for name in header.box_columns}
+    last_column = max(header.columns.values())
     try:
         for untrimmed in reader:
             cells, line = [trimmed(cell) for cell in untrimmed], header.line + reader.line_num
@@ -145,7 +146,8 @@ def _rows(lines: list[str], header: Header) -> Iterator[Row]:
             is_comment = filled == [0] and cells[0].startswith("# ")
             if not filled or is_comment or _repeats(header, cells):
                 continue
-            if filled[-1] >= len(header.titles) or (len(cells) <= last_column and filled != [image_column]):
+            is_short = len(cells) <= last_column and not box_columns.isdisjoint(filled)
+            if is_short or filled[-1] >= len(header.titles):
                 raise ValueError(
                     f"line {line} has {len(cells)} cells, and the header {len(header.titles)}: "
                     f"complete it, or put quotes round a cell with {header.separator!r} in it"

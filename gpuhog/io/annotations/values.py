@@ -37,7 +37,7 @@ def trimmed(text: str) -> str:
 
 def number(value: Any) -> float:
     if isinstance(value, str):
-        value = trimmed(value).replace("\N{MINUS SIGN}", "-")
+        value = unicodedata.normalize("NFKC", trimmed(value)).replace("\N{MINUS SIGN}", "-")
         if re.fullmatch(r"-?\d+,\d+", value):
             raise ValueError(f"{value!r} has a comma: write numbers as 1234.5")
     try:
