@@ -3,7 +3,7 @@
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,8 +14,8 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole."""
+def writing(path: Path, renaming: AbstractContextManager[object] | None = None) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole. It does so inside `renaming`."""
     target = path.resolve()  # a link is written through, not replaced
     unfinished = target.with_name(f".gpuhog-{uuid.uuid4().hex}")
     try:
@@ -25,7 +25,8 @@ def writing(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         if target.exists():
             unfinished.chmod(target.stat().st_mode)
-        unfinished.replace(target)
+        with renaming or nullcontext():
+            unfinished.replace(target)
     except OSError as error:
         if error.filename not in (None, str(unfinished)) or error.errno is None:
             raise
