@@ -1,5 +1,6 @@
 """HOG features as a step of a scikit-learn `Pipeline`."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -52,10 +53,15 @@ class HOGTransformer(TransformerMixin, BaseEstimator):
         hog = self.hog_ if hasattr(self, "hog_") else self._descriptor(images)
         return hog.describe(images, self.device, self.threads, channel_axis=self.channel_axis)
 
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        samples = _repeatable(X)
+        return self.fit(samples, y).transform(samples)
+
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         return np.array([f"hog{n}" for n in range(self.hog_.length)], object)
 
     def _images(self, X: Any) -> Any:
+        X = _repeatable(X)
         if self.image_shape is None:
             return list(X) if hasattr(X, "iloc") and X.ndim == 1 else X  # a pandas column of arrays
         return (X if hasattr(X, "reshape") else np.asarray(X)).reshape(len(X), *self.image_shape)
@@ -76,3 +82,8 @@ class HOGTransformer(TransformerMixin, BaseEstimator):
             )
         height, width = shape[-2:] if self.channel_axis in (1, -3) else shape[:2]
         return HOG.skimage((height, width), **parameters)
+
+
+def _repeatable(samples: Any) -> Any:
+    """A generator as a list, since a look at its first image would take that image away."""
+    return list(samples) if isinstance(samples, Iterator) else samples
