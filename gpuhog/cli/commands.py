@@ -1,5 +1,6 @@
 """The `gpuhog` command, which holds all the others."""
 
+import copy
 import logging
 import warnings
 from typing import Any
@@ -43,6 +44,30 @@ def _with_plain_errors(command: click.Command) -> click.Command:
     return command
 
 
+class _Commands(click.Group):
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        name, command, arguments = super().resolve_command(ctx, args)
+        if command:
+            _refuse_repeats(click.Context(command, ctx, name), arguments)
+        return name, command, arguments
+
+
+def _refuse_repeats(context: click.Context, arguments: list[str]) -> None:
+    """Of several values for an option that takes one, click would keep the last without a word."""
+    options = [copy.copy(each) for each in context.command.params if isinstance(each, click.Option)]
+    single = [each for each in options if not (each.multiple or each.is_flag)]
+    for option in single:
+        option.multiple = True
+    try:
+        given, _, _ = click.Command(None, params=[*options]).make_parser(context).parse_args([*arguments])
+    except click.UsageError:
+        return  # the command's own parser will say so
+    for option in single:
+        if len(values := dict.fromkeys(given.get(str(option.name), ()))) > 1:
+            both = " and ".join(map(repr, values))
+            raise click.UsageError(f"{option.opts[0]} takes one value, and was given {both}: choose one", context)
+
+
 class _Notices(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return with_flags(record.getMessage())
@@ -51,7 +76,11 @@ class _Notices(logging.Formatter):
 _COMMANDS = [bench, check, convert, demo, detect, evaluate, export, features, heatmap, index, search, train]
 
 
-@click.group(commands=[*map(_with_plain_errors, _COMMANDS)], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    commands=[*map(_with_plain_errors, _COMMANDS)],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__)
 def main() -> None:
     """HOG features and sliding-window detection, on a GPU or any CPU."""
