@@ -8,23 +8,28 @@ import click
 import numpy as np
 
 from gpuhog.backends import check_device
-from gpuhog.cli.options import device_options, usage_errors
+from gpuhog.cli.options import device_options, range_option, usage_errors
 from gpuhog.detection import Detections, Detector
 from gpuhog.errors import MissingDependencyError, install_command
+from gpuhog.features.pixels import ValueRange, checked_range
 from gpuhog.io import images
 
 
 @click.command()
 @click.argument("photo", required=False, type=click.Path(exists=True, dir_okay=False))
 @click.option("--model", help="person, face or a model file.  [default: face; in your photo, person too]")
+@range_option
 @device_options
-def demo(photo: str | None, model: str | None, device: str, threads: int | None) -> None:
+def demo(
+    photo: str | None, model: str | None, value_range: ValueRange | None, device: str, threads: int | None
+) -> None:
     """Look for faces in one of scikit-image's photos, or for faces and people in PHOTO, and save a picture."""
     with usage_errors():
         check_device(device, threads)
+        checked_range(value_range)
     pixels, results, elapsed, windows = images.read(photo) if photo else _sample_photo(), [], 0.0, 0
     for name in [model] if model else ["face", "person"] if photo else ["face"]:
-        search = Detector.load(name, device, threads).search()
+        search = Detector.load(name, device, threads, value_range=value_range).search()
         job = search.prepare(pixels)
         search.run([job])  # so that compiling is not timed
         start = time.perf_counter()
@@ -35,7 +40,7 @@ def demo(photo: str | None, model: str | None, device: str, threads: int | None)
 
     names = (Path(f"gpuhog-demo-{n}.png" if n > 1 else "gpuhog-demo.png") for n in count(1))
     picture = next(name for name in names if not name.exists())
-    images.write(picture, found.draw(pixels))
+    images.write(picture, found.draw(pixels, value_range))
 
     height, width = pixels.shape[:2]
     click.echo(f"Photo:   {click.format_filename(photo or 'skimage.data.astronaut')}, {width}x{height}")

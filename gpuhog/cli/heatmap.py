@@ -7,13 +7,13 @@ from typing import Any
 import click
 
 from gpuhog import heatmaps
-from gpuhog.batch.inputs import Input
-from gpuhog.batch.pictures import refuse_inputs
 from gpuhog.cli import options
 from gpuhog.cli.progress import Bars
 from gpuhog.detection import Detector
 from gpuhog.heatmaps.network import ImageNetScorer
 from gpuhog.io import images
+from gpuhog.io.inputs import Input
+from gpuhog.io.outputs import refuse_inputs
 
 
 @click.command()
@@ -31,6 +31,7 @@ from gpuhog.io import images
     "--overlap", type=float, help="The share of a side that neighbouring tiles have in common.  [default: 0.5]"
 )
 @click.option("--threshold", type=float, help="The lowest score of a tile to report.  [default: the model's, or 0.5]")
+@options.range_option
 @options.overwrite_option
 @options.device_options
 def heatmap(
@@ -43,7 +44,7 @@ def heatmap(
     overwrite: bool,
     device: str,
     threads: int | None,
-    **tiling: Any,
+    **settings: Any,
 ) -> None:
     """Draw where in IMAGE an object is, and print the peak, the best tiles and every tile's score as JSON."""
     if bool(network) != bool(classes) or (network and (model or min_size)):
@@ -58,7 +59,7 @@ def heatmap(
         scorer = Detector.load(model or "person")
     with options.usage_errors(), Bars() as bars:
         scorer = scorer if network else scorer.replace(min_size=min_size, device=device, threads=threads)
-        result = heatmaps.heatmap(pixels, scorer, progress=bars, **tiling)
+        result = heatmaps.heatmap(pixels, scorer, progress=bars, **settings)
     images.write(output, result.draw())
     record = {"source": str(image), "width": pixels.shape[1], "height": pixels.shape[0], "peak": result.peak}
     scores, every = (values.astype(float).round(5).tolist() for values in (result.scores, result.tile_scores))

@@ -15,7 +15,7 @@ from gpuhog.boxes import Boxes, centres, iou
 from gpuhog.detection import Detector
 from gpuhog.detection.search import MARGIN
 from gpuhog.errors import Size, real_number, whole_number, whole_pair
-from gpuhog.features.pixels import displayable, one_image
+from gpuhog.features.pixels import ValueRange, checked_range, displayable, one_image
 from gpuhog.heatmaps import tiles
 from gpuhog.heatmaps.network import ImageNetScorer
 from gpuhog.heatmaps.tiles import Axis
@@ -38,6 +38,7 @@ class Heatmap:
     tile_scores: np.ndarray
     threshold: float
     floor: float  # lower scores are drawn alike
+    value_range: ValueRange | None = None
 
     @property
     def tiles(self) -> Boxes:
@@ -70,7 +71,7 @@ class Heatmap:
         """The map over the image, with a colour scale. It reaches the threshold, so an empty image stays dark."""
         high = max(float(self._strips.max()), min(self.threshold, 1e30))
         low = max(float(self._strips.min()), min(self.floor, high - 1))
-        return plots.draw_heat(displayable(self.image), self.map, low, high)
+        return plots.draw_heat(displayable(self.image, self.value_range), self.map, low, high)
 
     @cached_property
     def _hot(self) -> np.ndarray:
@@ -90,6 +91,7 @@ def heatmap(
     tile: int | Size | None = None,
     overlap: float | None = None,
     threshold: float | None = None,
+    value_range: ValueRange | None = None,
     batch: int = 16,
     progress: Progress | None = None,
 ) -> Heatmap:
@@ -97,9 +99,14 @@ def heatmap(
 
     `scorer` is a function of a batch of tiles, or a detector or its name. A detector gives each tile the best score of
     the windows, of any size, that are centred in it. The threshold is by default the detector's, or 0.5.
+    `value_range` gives the values of black and white, for a detector, a network and the picture.
     """
     pixels = images.read(image) if isinstance(image, str | os.PathLike) else one_image(image)
     scorer = Detector.load(scorer) if isinstance(scorer, str | os.PathLike) else scorer
+    value_range = checked_range(value_range)
+    if isinstance(scorer, Detector):
+        scorer = scorer.replace(value_range=value_range)
+        value_range = scorer.hog.value_range
     size, is_detector = pixels.shape[:2], isinstance(scorer, Detector)
     if not pixels.size:
         raise ValueError("the image has no pixels")
@@ -118,9 +125,10 @@ def heatmap(
         scores = _window_scores(scorer, pixels, *axes)
     else:
         # All at once, since a deep image's dark tiles would each get a scale of their own.
-        values = displayable(pixels) if isinstance(scorer, ImageNetScorer) else pixels
+        values = displayable(pixels, value_range) if isinstance(scorer, ImageNetScorer) else pixels
         scores = _tile_scores(scorer, values, *axes, whole_number("batch", batch), progress or silent)
-    return Heatmap(pixels, axes, scores.astype(np.float32), threshold, 1.5 * MARGIN if is_detector else -np.inf)
+    floor = 1.5 * MARGIN if is_detector else -np.inf
+    return Heatmap(pixels, axes, scores.astype(np.float32), threshold, floor, value_range)
 
 
 def _tile_scores(
