@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 
 import gpuhog
-from gpuhog.batch.inputs import parse_list
+from gpuhog.io.inputs import parse_list
 from tests.support import assert_close, iou, json_lines, run_cli, street, write_video
 
 ONE, NONE = street([(60, 20, 110)], (150, 120)), street([], (150, 120))

@@ -1,6 +1,7 @@
-"""Detection over many files."""
+"""Detection and features over many files."""
 
+from gpuhog.batch.features import describe_files
 from gpuhog.batch.job import convert, detect_files, iter_records
 from gpuhog.batch.summary import Summary
 
-__all__ = ["Summary", "convert", "detect_files", "iter_records"]
+__all__ = ["Summary", "convert", "describe_files", "detect_files", "iter_records"]

@@ -14,6 +14,8 @@ from gpuhog.errors import optional
 from gpuhog.io import video
 from gpuhog.streaming import Hardware, batches
 
+WORKERS_DIED = "every worker that read this file died"
+
 _FILES_PER_TASK = 16
 
 
@@ -43,7 +45,7 @@ def detect_on_cluster(
         except distributed.KilledWorker:
             if len(some) > 1:
                 return [outcome for source in some for outcome in collect(*submit([source]))]
-            return [Outcome({"source": some[0].name, "error": "every worker that read this file died"}, {})]
+            return [Outcome({"source": some[0].name, "error": WORKERS_DIED}, {})]
 
     pending: deque[tuple[list[Source], Any]] = deque()
     tasks = batches(sources, lambda source: video.has_suffix(source.name), lambda: 1, _FILES_PER_TASK)

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,13 +14,10 @@ from gpuhog.boxes import sides
 from gpuhog.detection import Detections, Search
 from gpuhog.detection.model import Model
 from gpuhog.errors import whole_number
-from gpuhog.features import HOG
-from gpuhog.features.patches import resize
 from gpuhog.io import images
 from gpuhog.io.frames import Frame, open_frames
+from gpuhog.io.records import Record
 from gpuhog.streaming import Hardware, batches, ordered_map, pipeline
-
-Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -68,6 +64,15 @@ def process(
 ) -> Iterator[Outcome]:
     """Prepare frames one by one, and compute on batches of those that did not fail. Crops come in larger batches."""
 
+    def computed(batch: list[Frame], prepared: list[Any], backend: Backend) -> list[Record]:
+        """If a batch fails, its frames are tried alone, so that only the one at fault gets the error."""
+        try:
+            return compute(batch, prepared, backend) if batch else []
+        except ValueError as error:
+            if len(batch) == 1:
+                return [{"error": str(error)}]
+        return [computed([frame], [each], backend)[0] for frame, each in zip(batch, prepared, strict=True)]
+
     def work(batch: list[Frame], backend: Backend) -> list[Outcome]:
         records, prepared, start = [frame.place() for frame in batch], {}, time.perf_counter()
         for n, frame in enumerate(batch):
@@ -76,9 +81,8 @@ def process(
             except ValueError as error:
                 records[n]["error"] = str(error)
         decoded = time.perf_counter()
-        for n, fields in zip(
-            prepared, compute([batch[n] for n in prepared], [*prepared.values()], backend), strict=True
-        ):
+        results = computed([batch[n] for n in prepared], [*prepared.values()], backend)
+        for n, fields in zip(prepared, results, strict=True):
             records[n] |= fields
         seconds = {"decoding": decoded - start, step: time.perf_counter() - decoded}
         return [Outcome(record, {} if n else seconds) for n, record in enumerate(records)]
@@ -108,35 +112,22 @@ def _prepared(search: Search, frame: Frame, reading: Reading) -> Job:
             return search.planned(search.model.hog.prepare(pixels, search.backend), frame.size[0] / len(pixels))
         if reading.gpu_decode and (decoded := _decoded_by_codec(frame, search.backend)) is not None:
             return search.prepare(decoded)
-    return search.prepare(frame.decode())
+    return search.prepare(frame.square_pixels())
 
 
 def _decoded_by_codec(frame: Frame, backend: Backend) -> Array | None:
     try:
-        pixels = jpeg.decode(Path(frame.jpeg).read_bytes(), backend)
+        pixels = jpeg.decode(images.read_encoded(frame.jpeg), backend)
     except OSError:
         return None
     return pixels if pixels is not None and pixels.shape == (*frame.size, 3) else None
 
 
 def _fields(frame: Frame, job: Job, found: Detections) -> Record:
-    height, width = frame.size if frame.jpeg else job.image.shape[:2]
+    height, width = frame.size if frame.jpeg or frame.decode_square else job.image.shape[:2]
     if (height, width) != job.image.shape[:2]:
         enlarged = found.xyxy * np.tile(np.divide((width, height), job.image.shape[1::-1]), 2)
         found = replace(found, xyxy=enlarged.astype(np.float32))
     # Through text, so that a float32 is written with the fewest digits that identify it.
     boxes, scores = (values.astype(str).astype(float).tolist() for values in (found.xyxy, found.scores))
     return {"width": width, "height": height, "boxes": boxes, "scores": scores, "labels": found.labels}
-
-
-def describe_sources(hog: HOG, hardware: Hardware, sources: Iterable[str], frame_step: int = 1) -> Iterator[Outcome]:
-    """Records with the "features" of each image, stretched to the window."""
-
-    def stretched(frame: Frame, _: Backend) -> np.ndarray:
-        return resize(hog.prepare(frame.decode()), hog.window)
-
-    def describe(_: list[Frame], crops: list[np.ndarray], backend: Backend) -> list[Record]:
-        return [{"features": row} for row in hog.describe_prepared(crops, backend)]
-
-    frames = all_frames(map(Source, sources), frame_step, hardware.threads)
-    return process(frames, stretched, "describing", describe, hardware, math.prod(hog.window))

@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from gpuhog.backends import usable_threads
-from gpuhog.batch import results
+from gpuhog.batch import resuming
 from gpuhog.batch.cluster import detect_on_cluster
-from gpuhog.batch.files import Outcome, Reading, Record, Source, detect_sources
-from gpuhog.batch.inputs import Input, list_inputs
+from gpuhog.batch.files import Outcome, Reading, Source, detect_sources
 from gpuhog.batch.outputs import JSON_LINES, Outputs
 from gpuhog.batch.summary import Summary
 from gpuhog.detection import Detector
 from gpuhog.errors import real_number
-from gpuhog.io import video
+from gpuhog.features.pixels import ValueRange, checked_range
+from gpuhog.io import records, video
+from gpuhog.io.inputs import Input, list_inputs
+from gpuhog.io.records import Record
 from gpuhog.streaming import Progress, silent
 
 _FEW_FILES = 8
@@ -32,7 +34,7 @@ def iter_records(
     `Detector.replace`.
     """
     reading = Reading(**_pop_fields(options, Reading))
-    sources = [Source(each.source) for each in list_inputs(inputs)]
+    sources = [*map(Source, list_inputs(inputs).sources)]
     return (outcome.record for outcome in _outcomes(_detector(model).replace(**options), sources, reading, client)[1])
 
 
@@ -58,24 +60,27 @@ def detect_files(
     outputs = _pop_fields(options, Outputs)
     detector, reading = _detector(model).replace(**options), Reading(frame_step, fast_decode, gpu_decode)
     where = Outputs(None if output is None else Path(output), **outputs)
-    files, note = list_inputs(inputs, [where.draw, where.crops]), results.note(detector.model, reading)
-    names = [each.source for each in files]
-    left = results.Remainder([*map(Source, names)])
-    if resume:
-        if where.output is None or where.suffix not in JSON_LINES:
-            raise ValueError("only JSON Lines can be resumed: write a .jsonl file, and convert that afterwards")
-        left = results.remainder(where.output, names, note, whole_videos=where.draw is not None)
-        # Pictures are named in the order of the records, so that a new file does not take an earlier one's name.
-        order = {source: n for n, source in enumerate(left.begun)}
-        files.sort(key=lambda each: order.get(each.source, len(order)))
-    device, outcomes = _outcomes(detector, left.sources, reading, client)
-    summary = Summary(device, failures=left.failures, skipped_files=max(len(files) - len(left.sources), 0))
+    if resume and where.suffix not in JSON_LINES:
+        raise ValueError("only JSON Lines can be resumed: write a .jsonl file, and convert that afterwards")
+    listing, note = list_inputs(inputs, [where.draw, where.crops]), resuming.job_note(detector.model, reading)
 
-    with where.opened(files, list(protected), note, left.kept_bytes if resume else None) as sink:
-        written = sink.written(summary.counted(outcomes), detector.hog.value_range, usable_threads(detector.threads))
-        for record in summary.tallied(written, len(files), progress or silent):
-            if on_record:
-                on_record(record)
+    with where.claimed():
+        files, sources, left = listing.files, [*map(Source, listing.sources)], None
+        if resume and where.output:
+            left = resuming.remainder(where.output, listing, note, where.draw is not None, where.overwrite)
+        if left:
+            # Pictures are named in the order of the records, so that a new file does not take an earlier one's name.
+            order = {source: n for n, source in enumerate(left.begun)}
+            files, sources = sorted(files, key=lambda each: order.get(each.source, len(order))), left.sources
+        device, outcomes = _outcomes(detector, sources, reading, client)
+        summary = Summary(device, failures=left.failures if left else 0, passed_over=listing.passed_over)
+        summary.skipped_files = max(len(files) - len(sources), 0)
+
+        threads = usable_threads(detector.threads)
+        with where.opened(files, list(protected), note, threads, left.kept if left else None) as sink:
+            for record in summary.tallied(sink.written(summary.counted(outcomes)), len(files), progress or silent):
+                if on_record:
+                    on_record(record)
     return summary
 
 
@@ -84,33 +89,42 @@ def convert(
     output: str | os.PathLike[str] | None = None,
     *,
     threshold: float | None = None,
+    value_range: ValueRange | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
     **outputs: Any,
 ) -> Summary:
-    """Write finished JSON Lines in other forms, perhaps at a higher threshold. `outputs` are as in `detect_files`."""
+    """Write finished JSON Lines in other forms, perhaps at a higher threshold. `outputs` are as in `detect_files`.
+
+    Pictures are drawn with the job's `value_range`, unless another is given.
+    """
     path, where = Path(source), Outputs(None if output is None else Path(output), **outputs)
-    note = results.read_note(path)
+    note = records.read_note(path)
     lowest = -float("inf") if threshold is None else real_number("threshold", threshold)
     if threshold is not None and lowest < note.get("threshold", lowest):
         raise ValueError(f"{path} has no scores below {note['threshold']:g}: detect again with a lower threshold")
     names, labels = dict[str, None](), dict.fromkeys(note.get("labels", []))
-    for _, record in results.read_records(path):  # also finds a damaged line before anything is written
+    for record in records.read(path):  # also finds a damaged line before anything is written
         names[record["source"]] = None
         labels |= dict.fromkeys(record.get("labels", []))
     folders = note.get("folders", [])
     files = [Input(name, next((each for each in folders if Path(name).is_relative_to(each)), None)) for name in names]
 
-    def records() -> Iterator[Record]:
-        for _, record in results.read_records(path):
+    def above_threshold() -> Iterator[Record]:
+        for record in records.read(path):
             kept = [n for n, score in enumerate(record.get("scores", [])) if score >= lowest]
             yield record | {
                 name: [record[name][n] for n in kept] for name in ("boxes", "scores", "labels") if name in record
             }
 
-    summary, derived = Summary("the CPU"), {"labels": list(labels), "frame_step": note.get("frame_step", 1)}
-    with where.opened(files, [path], derived) as sink:
-        written = sink.written(records(), None, usable_threads(threads))
+    summary = Summary("the CPU")
+    derived = {
+        "labels": list(labels),
+        "frame_step": note.get("frame_step", 1),
+        "value_range": checked_range(note.get("value_range") if value_range is None else value_range),
+    }
+    with where.claimed(), where.opened(files, [path], derived, usable_threads(threads)) as sink:
+        written = sink.written(above_threshold())
         deque(summary.tallied(written, len(files), progress or silent), maxlen=0)
     return summary
 

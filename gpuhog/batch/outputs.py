@@ -1,18 +1,18 @@
 """Where a job's records go."""
 
-import json
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, TextIO
 
-from gpuhog.batch import results, tables
-from gpuhog.batch.files import Record
-from gpuhog.batch.inputs import Input
-from gpuhog.batch.pictures import Folder, illustrated, refuse_inputs
-from gpuhog.features.pixels import ValueRange
+from gpuhog.batch.pictures import Illustrator
+from gpuhog.io import outputs, records, tables
+from gpuhog.io.inputs import Input
+from gpuhog.io.picture_folder import PictureFolder
+from gpuhog.io.records import Record, Write
 
 JSON_LINES = (".jsonl", ".ndjson")
 
@@ -46,95 +46,110 @@ class Outputs:
     def suffix(self) -> str:
         return self.output.suffix.lower() if self.output else ""
 
+    @property
+    def _files(self) -> list[Path]:
+        return [path for path in (self.output, self.counts) if path]
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Another job that wants one of the files is refused."""
+        with ExitStack() as claims:
+            for path in self._files:
+                outputs.make_parent(path)
+                claims.enter_context(outputs.claimed(path))
+            yield
+
     @contextmanager
     def opened(
-        self, inputs: Sequence[Input], protected: Sequence[Path], note: dict[str, Any], kept_bytes: int | None = None
+        self,
+        inputs: Sequence[Input],
+        protected: Sequence[Path],
+        note: dict[str, Any],
+        threads: int,
+        kept: Sequence[range] | None = None,
     ) -> Iterator["Sink"]:
-        """Everything is checked before any file changes. With `kept_bytes`, earlier JSON Lines are continued."""
-        files, resuming = [path for path in (self.output, self.counts) if path], kept_bytes is not None
-        refuse_inputs(files, [*inputs, *(Input(str(path), None) for path in [*protected, self.coco_ids] if path)])
-        own = self._own() if resuming else []
+        """Everything is checked before any file changes. With `kept`, those bytes of earlier JSON Lines go on."""
+        own = [] if kept is None else self._own()
+        self._check_files(inputs, protected, own, resuming=kept is not None)
+        draw, crops = (
+            PictureFolder(path, inputs, self.overwrite or _name(path) in own) if path else None
+            for path in (self.draw, self.crops)
+        )
+        illustrator = Illustrator(draw, crops, note["frame_step"], note["value_range"], threads)
+        sources = [each.source for each in inputs]
+        ids = tables.CocoIds(sources, note["labels"], self.coco_ids) if self.suffix == ".json" else None
 
-        def replaceable(path: Path) -> bool:
-            return self.overwrite or str(path.resolve()) in own
-
-        for path in files:
-            if path.exists() and not replaceable(path) and not (resuming and path == self.output):
-                hint = " or resume=True" if path.suffix.lower() in JSON_LINES else ""
-                raise FileExistsError(f"{path} exists: choose another name, or add overwrite=True{hint}")
-        draw, crops = (Folder(path, inputs, replaceable(path)) if path else None for path in (self.draw, self.crops))
-        labels = note.get("labels", [])
-        ids = self.suffix == ".json" and tables.CocoIds([each.source for each in inputs], labels, self.coco_ids)
-
-        for folder in [*(path.parent for path in files), self.draw, self.crops]:
-            if folder:
-                folder.mkdir(parents=True, exist_ok=True)
+        for folder in filter(None, (draw, crops)):
+            folder.make()
         if self.counts:
-            self.counts.open("a").close()  # if it cannot be written, nothing has been emptied yet
-        if crops and not kept_bytes:
+            tables.check_writable(self.counts)  # while nothing has been emptied yet
+        if crops and not (kept and _name(crops.path) in own):
             crops.remove_earlier_crops()
         with ExitStack() as stack:
-            writers: list[tables.Write] = []
+            writers: list[Write] = []
             if self.output and self.suffix in JSON_LINES:
-                file = stack.enter_context(self.output.open("a", encoding="utf-8", newline="\n"))
-                file.truncate(kept_bytes or 0)  # first, so that old records never get a new note
-                if "model" in note:
-                    extras = [str(path.resolve()) for path in (self.counts, self.draw, self.crops) if path]
-                    folders = list(dict.fromkeys(each.folder for each in inputs if each.folder))
-                    results.write_note(self.output, note | {"outputs": sorted({*own, *extras}), "folders": folders})
-                else:
-                    results.note_path(self.output).unlink(missing_ok=True)
-                writers.append(_sole_writer(file, self.output))
+                records.keep_only(self.output, kept or [])  # first, so that old records never get a new note
+                _draw_earlier_records(self.output, illustrator, own)
+                self._leave_note(self.output, note, inputs, own)
+                writers.append(stack.enter_context(records.appending(self.output)))
             elif self.output:
                 table = tables.coco_results(self.output, ids) if ids else tables.boxes_csv(self.output)
                 writers.append(stack.enter_context(table))
             if self.counts:
-                writers.append(stack.enter_context(tables.counts_csv(self.counts)))
-                for _, record in results.read_records(self.output) if self.output and resuming else []:
-                    writers[-1](record)
+                count = stack.enter_context(tables.counts_csv(self.counts))
+                for record in records.read(self.output) if self.output and kept else []:
+                    count(record)
+                writers.append(count)
             if self.stream:
-                writers.append(_json_lines(self.stream))
-            yield Sink(writers, draw, crops, note.get("frame_step", 1))
+                writers.append(records.streaming(self.stream))
+            yield Sink(writers, illustrator)
+
+    def _check_files(self, inputs: Sequence[Input], protected: Sequence[Path], own: list[str], resuming: bool) -> None:
+        others = [Input(str(path), None) for path in [*protected, self.coco_ids] if path]
+        outputs.refuse_inputs(self._files, [*inputs, *others])
+        for path in self._files:
+            if self.overwrite or _name(path) in own or (resuming and path == self.output):
+                continue
+            or_resume = " or resume=True" if path.suffix.lower() in JSON_LINES else ""
+            outputs.refuse_existing(path, f"choose another name, or add overwrite=True{or_resume}")
 
     def _own(self) -> list[str]:
         """The files and folders that earlier runs of this job wrote."""
-        return results.read_note(self.output).get("outputs", []) if self.output and self.output.exists() else []
+        return records.read_note(self.output).get("outputs", []) if self.output and self.output.exists() else []
+
+    def _leave_note(self, results: Path, note: dict[str, Any], inputs: Sequence[Input], own: list[str]) -> None:
+        if "model" not in note:  # converted results are no job to resume
+            records.remove_note(results)
+            return
+        written = {*own, *(_name(path) for path in (self.counts, self.draw, self.crops) if path)}
+        folders = list(dict.fromkeys(each.folder for each in inputs if each.folder))
+        records.write_note(results, note | {"outputs": sorted(written), "folders": folders})
 
 
 @dataclass(frozen=True)
 class Sink:
-    writers: list[tables.Write]
-    draw: Folder | None
-    crops: Folder | None
-    frame_step: int
+    writers: list[Write]
+    illustrator: Illustrator
 
-    def written(self, records: Iterable[Record], value_range: ValueRange | None, threads: int) -> Iterator[Record]:
+    def written(self, results: Iterable[Record]) -> Iterator[Record]:
         """Each record once it is written. Its pictures come first, so that a resumed job lacks none."""
-        if self.draw or self.crops:
-            records = illustrated(records, self.draw, self.crops, self.frame_step, value_range, threads)
-        for record in records:
+        for record in self.illustrator.illustrated(results):
             for write in self.writers:
                 write(record)
             yield record
 
 
-def _sole_writer(file: TextIO, path: Path) -> tables.Write:
-    """Stops if the file has grown behind its back, as when a job is resumed while it still runs."""
-    size, write_line = os.fstat(file.fileno()).st_size, _json_lines(file)
-
-    def write(record: Record) -> None:
-        nonlocal size
-        if os.fstat(file.fileno()).st_size != size:
-            raise OSError(f"another job is writing to {path}: let it finish, and then resume")
-        write_line(record)
-        size = os.fstat(file.fileno()).st_size
-
-    return write
+def _name(path: Path) -> str:
+    """How a job's note calls one of its outputs."""
+    return str(path.resolve())
 
 
-def _json_lines(file: TextIO) -> tables.Write:
-    def write(record: Record) -> None:
-        file.write(json.dumps(record) + "\n")
-        file.flush()
-
-    return write
+def _draw_earlier_records(results: Path, illustrator: Illustrator, own: list[str]) -> None:
+    """Fill the folders that earlier runs were not asked for."""
+    drawings, crops = (
+        folder if folder and _name(folder.path) not in own else None
+        for folder in (illustrator.drawings, illustrator.crops)
+    )
+    if (folder := drawings or crops) and records.has_content(results):
+        earlier = (record for record in records.read(results) if record["source"] in folder)
+        deque(replace(illustrator, drawings=drawings, crops=crops).illustrated(earlier), maxlen=0)

@@ -1,129 +1,82 @@
 """Drawn images, drawn videos and crops. They are made from records, so finished results can be drawn too."""
 
-import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from itertools import count
-from pathlib import Path
+from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
-from gpuhog.batch.files import Record
-from gpuhog.batch.inputs import Input, absolute
-from gpuhog.batch.results import starts_a_file
 from gpuhog.detection import Detections
 from gpuhog.features.pixels import ValueRange, displayable
 from gpuhog.io import images, video
 from gpuhog.io.frames import Frame, open_frames
+from gpuhog.io.picture_folder import PictureFolder
+from gpuhog.io.records import Record, starts_a_file
 from gpuhog.streaming import ordered_map
 
-_PART = re.compile(r"(_frame\d+)?(_\d+)?\.png$")
 _PIXELS_IN_FLIGHT = 1 << 27
+"""400 MB of RGB."""
 
 
-class Folder:
-    """Gives each input a name of its own. Before any work, refuses to replace an input or, unasked, anything else."""
+@dataclass(frozen=True)
+class Illustrator:
+    drawings: PictureFolder | None
+    crops: PictureFolder | None
+    frame_step: int
+    value_range: ValueRange | None
+    threads: int
 
-    def __init__(self, path: Path, inputs: Sequence[Input], overwrite: bool) -> None:
-        self.path, self._names, taken = path, dict[str, Path](), set[str]()
-        numbers: dict[Path, Iterator[int]] = {}
-        for each in inputs:
-            name = wanted = _shortened(each.name)
-            source = absolute(each.source)  # a resumed job's records may spell it otherwise
-            while source not in self._names and str(name).casefold() in taken:  # some file systems ignore case
-                name = wanted.with_stem(f"{wanted.stem}-{next(numbers.setdefault(wanted, count(2)))}")
-            taken.add(str(self._names.setdefault(source, name)).casefold())
+    def illustrated(self, records: Iterable[Record]) -> Iterator[Record]:
+        """The same records, each once its pictures are saved. A video is saved before the next file's record comes."""
+        if not (self.drawings or self.crops):
+            yield from records
+            return
+        results = ordered_map(self._pictures, _with_frames(records), self.threads, _area, _PIXELS_IN_FLIGHT)
+        previous, append = None, None
+        with ExitStack() as film:
+            for record, drawn in results:
+                if starts_a_file(record, previous) or "frame" not in record:
+                    film.close()
+                    append = None
+                if self.drawings and drawn is not None:
+                    source = record["source"]
+                    append = append or film.enter_context(
+                        video.writing_like(source, self.drawings.video(source), self.frame_step)
+                    )
+                    append(drawn, record.get("time"))
+                yield (previous := record)
 
-        ours = [file for file in path.rglob("*") if file.is_file() and not taken.isdisjoint(self._origins(file))]
-        refuse_inputs(ours, inputs)
-        if ours and not overwrite:
-            raise FileExistsError(f"{ours[0]} exists: choose another folder, or add overwrite=True")
-        self._earlier = ours
-
-    def remove_earlier_crops(self) -> None:
-        """A new run may find fewer objects."""
-        for file in self._earlier:
-            if re.search(r"\.\w+(_frame\d+)?_\d+\.png$", file.name):
-                file.unlink()
-
-    def _origins(self, file: Path) -> list[str]:
-        """The names of the inputs that a file could have been made from."""
-        name = str(file.relative_to(self.path)).casefold()
-        return [name, _PART.sub("", name), name.removesuffix(".mp4")]
-
-    def picture(self, record: Record, crop: int | None = None) -> Path:
-        name = self._names[absolute(record["source"])]
-        part = (f"_frame{record['frame']}" if "frame" in record else "") + ("" if crop is None else f"_{crop}")
-        return self.path / (
-            f"{name}{part}.png" if part or name.suffix.lower() not in (".jpg", ".jpeg", ".png") else name
-        )
-
-    def video(self, source: str) -> Path:
-        return self.path / f"{self._names[absolute(source)]}.mp4"
-
-
-def _shortened(name: Path) -> Path:
-    """With room for a number within a file system's 255 bytes."""
-    stem = os.fsencode(name.stem)
-    return name if len(stem) <= 200 else name.with_stem(stem[:200].decode(errors="ignore"))
-
-
-def refuse_inputs(outputs: Sequence[Path], inputs: Sequence[Input]) -> None:
-    """Files are compared, not names, so that no link hides an input."""
-    existing = {(status.st_dev, status.st_ino): path for path in outputs if path.exists() for status in [path.stat()]}
-    for each in inputs if existing else []:
-        if os.path.exists(each.source):  # noqa: PTH110 (pathlib raises for a name that is too long)
-            status = Path(each.source).stat()
-            if path := existing.get((status.st_dev, status.st_ino)):
-                raise FileExistsError(f"{path} is an input: write somewhere else")
-
-
-def illustrated(
-    records: Iterable[Record],
-    drawings: Folder | None,
-    crops: Folder | None,
-    frame_step: int,
-    value_range: ValueRange | None,
-    threads: int,
-) -> Iterator[Record]:
-    """The same records, each once its pictures are saved. A video is saved before the next file's record comes."""
-
-    def make(item: tuple[Record, Frame | None]) -> tuple[Record, np.ndarray | None]:
+    def _pictures(self, item: tuple[Record, Frame | None]) -> tuple[Record, np.ndarray | None]:
+        """Saves them, but for a video's drawn frame: that is handed back, to be encoded in its turn."""
         record, frame = item
-        if frame is None or not (drawings or record["boxes"]):
+        if frame is None or not (self.drawings or record["boxes"]):
             return record, None
-        pixels = _pixels(record, frame, value_range)
+        pixels = _pixels(record, frame, self.value_range)
         found = Detections(np.reshape(record["boxes"], (-1, 4)), np.array(record["scores"]), record["labels"])
-        for n, box in enumerate(found.xyxy if crops else [], 1):
-            assert crops
-            (x1, y1), (x2, y2) = np.floor(box[:2]).astype(int).clip(0), np.ceil(box[2:]).astype(int)
-            images.write(
-                crops.picture(record, n), Image.fromarray(pixels[y1:y2, x1:x2, 0 if pixels.shape[2] == 1 else ...])
-            )
-        if drawings and video.has_suffix(frame.source):
+        if self.crops:
+            square = displayable(frame.square_pixels(), self.value_range) if frame.decode_square else pixels
+            stretch = np.tile(np.divide(square.shape[1::-1], pixels.shape[1::-1]), 2)
+            for n, box in enumerate(found.xyxy * stretch, 1):
+                images.write(self.crops.picture(record, n), _crop(square, box))
+        if self.drawings and video.has_suffix(frame.source):
             return record, np.asarray(found.draw(pixels))
-        if drawings:
-            images.write(drawings.picture(record), found.draw(pixels))
+        if self.drawings:
+            images.write(self.drawings.picture(record), found.draw(pixels))
         return record, None
 
-    results = ordered_map(
-        make, _with_frames(records), threads, lambda item: item[1].area if item[1] else 0, _PIXELS_IN_FLIGHT
-    )
-    previous, append = None, None
-    with ExitStack() as film:
-        for record, drawn in results:
-            if starts_a_file(record, previous) or "frame" not in record:
-                film.close()
-                append = None
-            if drawings and drawn is not None:
-                source = record["source"]
-                append = append or film.enter_context(
-                    video.writing(drawings.video(source), video.frame_rate(source) / frame_step)
-                )
-                append(drawn, record.get("time"))
-            yield (previous := record)
+
+def _area(item: tuple[Record, Frame | None]) -> int:
+    return item[1].area if item[1] else 0
+
+
+def _crop(pixels: np.ndarray, box: np.ndarray) -> Image.Image:
+    """All the pixels that the box touches, and one at least."""
+    last = np.array(pixels.shape[1::-1]) - 1
+    x1, y1 = first = np.floor(box[:2]).clip(0, last).astype(int)
+    x2, y2 = np.ceil(box[2:]).clip(first + 1, None).astype(int)
+    crop = pixels[y1:y2, x1:x2]
+    return Image.fromarray(crop[..., 0] if crop.shape[2] == 1 else crop)
 
 
 def _with_frames(records: Iterable[Record]) -> Iterator[tuple[Record, Frame | None]]:

@@ -1,12 +1,16 @@
 """How a job went."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from gpuhog.batch.files import Outcome, Record
-from gpuhog.batch.results import starts_a_file
+from gpuhog.batch.files import Outcome
+from gpuhog.io import video
+from gpuhog.io.records import Record, starts_a_file
 from gpuhog.streaming import Progress
+
+_SUFFIXES_SHOWN = 5
 
 
 @dataclass
@@ -20,6 +24,7 @@ class Summary:
     skipped_files: int = 0
     seconds: float = 0.0
     busy: dict[str, float] = field(default_factory=dict)  # seconds by step, added up over the threads
+    passed_over: Counter[str] = field(default_factory=Counter)  # the inputs' other files, by suffix
 
     def counted(self, outcomes: Iterable[Outcome]) -> Iterator[Record]:
         """The records, while their times are added up. What the consumer does with them counts as writing."""
@@ -44,15 +49,29 @@ class Summary:
         self.seconds = time.perf_counter() - start
 
     def __str__(self) -> str:
-        counts = {
-            ("image", "images"): self.images,
-            ("box", "boxes"): self.boxes,
-            ("failure", "failures"): self.failures,
-        }
-        text = ", ".join(f"{count:,} {names[count != 1]}" for names, count in counts.items() if count is not None)
-        text += (
-            f"; {self.seconds:.1f} s, {self.images / max(self.seconds, 1e-9):,.1f} images a second on {self.device}."
-        )
+        boxes = [] if self.boxes is None else [_counted(self.boxes, "box", "boxes")]
+        counts = [_counted(self.images, "image", "images"), *boxes, _counted(self.failures, "failure", "failures")]
+        rate = self.images / max(self.seconds, 1e-9)
+        sentences = [f"Files done already: {self.skipped_files:,}."] if self.skipped_files else []
+        sentences.append(f"{', '.join(counts)}; {self.seconds:.1f} s, {rate:,.1f} images a second on {self.device}.")
         if total := sum(self.busy.values()):
-            text += f" Time: {', '.join(f'{step} {seconds / total:.0%}' for step, seconds in self.busy.items())}."
-        return f"Files done already: {self.skipped_files:,}. {text}" if self.skipped_files else text
+            shares = (f"{step} {seconds / total:.0%}" for step, seconds in self.busy.items())
+            sentences.append(f"Time: {', '.join(shares)}.")
+        if self.passed_over:
+            sentences.append(passed_over_sentence(self.passed_over))
+        return " ".join(sentences)
+
+
+def _counted(count: int, one: str, several: str) -> str:
+    return f"{count:,} {one if count == 1 else several}"
+
+
+def passed_over_sentence(suffixes: Counter[str]) -> str:
+    videos = Counter({suffix: count for suffix, count in suffixes.items() if video.has_suffix(suffix)})
+    parts = []
+    for files, one, several in [(videos, "video", "videos"), (suffixes - videos, "other file", "other files")]:
+        if files:
+            commonest = [suffix or "no suffix" for suffix, _ in files.most_common(_SUFFIXES_SHOWN)]
+            more = ", ..." if len(files) > _SUFFIXES_SHOWN else ""
+            parts.append(f"{_counted(files.total(), one, several)} ({', '.join(commonest)}{more})")
+    return f"Passed over: {' and '.join(parts)}."

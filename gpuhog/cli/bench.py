@@ -10,11 +10,11 @@ import click
 from gpuhog import bench as benchmark
 from gpuhog import charts
 from gpuhog.backends import check_device, usable_threads
-from gpuhog.batch.inputs import list_inputs
-from gpuhog.batch.pictures import refuse_inputs
 from gpuhog.cli import options
 from gpuhog.detection import Detector
 from gpuhog.io import images
+from gpuhog.io.inputs import list_inputs
+from gpuhog.io.outputs import refuse_inputs
 
 
 @click.command()
@@ -41,7 +41,7 @@ def bench(
 
     It takes about a minute. The exit status is 1 if any results differ.
     """
-    detector, files = Detector.load(model), list_inputs(inputs) if inputs else []
+    detector, files = Detector.load(model), list_inputs(inputs).files if inputs else []
     with options.usage_errors():
         check_device(rest["device"], rest["threads"])
         detector = detector.replace(min_size=rest["min_size"])

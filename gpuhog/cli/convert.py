@@ -10,18 +10,29 @@ from gpuhog import batch
 from gpuhog.batch.outputs import Outputs
 from gpuhog.cli import options
 from gpuhog.cli.progress import Bars
+from gpuhog.features.pixels import checked_range
 
 
 @click.command()
 @click.argument("results", type=options.FILE)
 @click.option("--threshold", type=float, help="Keep only the boxes with this score or more.")
+@options.range_option
 @options.output_options
 @options.threads_option
-def convert(results: Path, threshold: float | None, threads: int | None, **outputs: Any) -> None:
+def convert(results: Path, threshold: float | None, value_range: Any, threads: int | None, **outputs: Any) -> None:
     """Write the JSON Lines of `gpuhog detect` in other forms, without detecting again."""
     with options.usage_errors():
         Outputs(**outputs)
+        checked_range(value_range)
     stream = None if any(outputs[name] for name in ("output", "counts", "draw", "crops")) else sys.stdout
     with Bars() as bars:
-        summary = batch.convert(results, threshold=threshold, threads=threads, progress=bars, stream=stream, **outputs)
+        summary = batch.convert(
+            results,
+            threshold=threshold,
+            value_range=value_range,
+            threads=threads,
+            progress=bars,
+            stream=stream,
+            **outputs,
+        )
     click.echo(f"{summary.images:,} images, {summary.boxes:,} boxes, {summary.failures:,} failures.", err=True)

@@ -25,7 +25,7 @@ from gpuhog.detection import Detector
 @click.option("-q", "--quiet", is_flag=True, help="Leave out the closing summary.")
 @options.device_options
 def detect(
-    inputs: tuple[str, ...], listing: str | None, model: str, scheduler: str | None, quiet: bool, **rest: Any
+    inputs: tuple[str, ...], lists: tuple[str, ...], model: str, scheduler: str | None, quiet: bool, **rest: Any
 ) -> None:
     """Find objects in images, folders, patterns and videos, and print a line of JSON for each image.
 
@@ -39,10 +39,10 @@ def detect(
         detector = detector.replace(**rest)
         if Outputs(**outputs).suffix not in JSON_LINES and job["resume"]:
             raise ValueError("--resume needs -o with a .jsonl file; `gpuhog convert` makes the other forms from it")
-    names = options.named_inputs(inputs, listing)
+    names = options.named_inputs(inputs, lists)
     job |= {
         "stream": None if outputs["output"] else sys.stdout,
-        "protected": [Path(each) for each in (model, listing) if each],
+        "protected": [Path(each) for each in (model, *lists)],
     }
     with cluster.connect(scheduler) if scheduler else nullcontext() as client, Bars() as bars:
         summary = detect_files(

@@ -7,14 +7,14 @@ from typing import Any
 import click
 
 from gpuhog import charts, evaluation
-from gpuhog.batch.inputs import Input
-from gpuhog.batch.pictures import refuse_inputs
 from gpuhog.cli import options
 from gpuhog.cli.datasets import read_and_report
 from gpuhog.cli.progress import Bars
 from gpuhog.detection import Detector
 from gpuhog.evaluation.backgrounds import WANTED_RATE
 from gpuhog.io.annotations import as_images
+from gpuhog.io.inputs import Input
+from gpuhog.io.outputs import refuse_inputs
 
 _COLUMNS = {
     "AP": "ap",

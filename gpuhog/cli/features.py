@@ -1,6 +1,5 @@
 """`gpuhog features`."""
 
-import json
 import sys
 from pathlib import Path
 from typing import Any
@@ -8,17 +7,12 @@ from typing import Any
 import click
 
 from gpuhog.backends import check_device
-from gpuhog.batch import Summary
-from gpuhog.batch.files import describe_sources
-from gpuhog.batch.inputs import list_inputs
-from gpuhog.batch.pictures import refuse_inputs
+from gpuhog.batch import describe_files
 from gpuhog.cli import options
 from gpuhog.cli.options import SIZE
 from gpuhog.cli.progress import SOME_FAILED, Bars
 from gpuhog.features import HOG
 from gpuhog.geometry.skimage import NORMS
-from gpuhog.io import atomic, matrix
-from gpuhog.streaming import Hardware
 
 
 @click.command()
@@ -38,7 +32,7 @@ from gpuhog.streaming import Hardware
 @options.device_options
 def features(
     inputs: tuple[str, ...],
-    listing: str | None,
+    lists: tuple[str, ...],
     frame_step: int,
     output: Path,
     overwrite: bool,
@@ -55,19 +49,19 @@ def features(
         hog = _hog(**parameters)
         if output.suffix.lower() != ".npy":
             raise ValueError(f"the result is a NumPy file: name it {output.stem}.npy")
-    files, sources = list_inputs(options.named_inputs(inputs, listing)), output.with_suffix(".sources.jsonl")
-    refuse_inputs([output, sources], files)
-    options.check_new(overwrite, output, sources)
-    hardware = Hardware.of(device, threads, small_job=True)  # decoding sets the pace
-    with atomic.writing(sources) as lines, matrix.writing(output, hog.length) as append, Bars() as bars:
-        summary = Summary(hardware.name, boxes=None)
-        described = summary.counted(describe_sources(hog, hardware, [each.source for each in files], frame_step))
-        for record in summary.tallied(described, len(files), bars):
-            row = record.pop("features", None)
-            bars.record(record)
-            if row is not None:
-                append(row)
-                lines.write(json.dumps(record).encode() + b"\n")
+    names = options.named_inputs(inputs, lists)
+    with Bars() as bars:
+        summary = describe_files(
+            names,
+            output,
+            hog,
+            frame_step=frame_step,
+            overwrite=overwrite,
+            device=device,
+            threads=threads,
+            progress=bars,
+            on_record=bars.record,
+        )
     click.echo(summary, err=True)
     sys.exit(SOME_FAILED if summary.failures else 0)
 

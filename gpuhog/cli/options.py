@@ -1,7 +1,6 @@
 """Options that several commands share."""
 
 import contextlib
-import os
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -10,8 +9,9 @@ from typing import Any
 
 import click
 
-from gpuhog.batch.inputs import parse_list
 from gpuhog.cli.messages import with_flags
+from gpuhog.io import outputs
+from gpuhog.io.inputs import parse_list, read_list
 
 Command = Callable[..., Any]
 
@@ -36,11 +36,16 @@ device_options = _together(
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace earlier results. Inputs are never replaced.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 range_option = click.option(
-    "--value-range", type=(float, float), metavar="BLACK WHITE", help="For unusual pixel values."
+    "--value-range",
+    type=(float, float),
+    metavar="BLACK WHITE",
+    help="The values of black and white.  [default: automatic]",
 )
 input_options = _together(
     click.argument("inputs", nargs=-1, metavar="INPUT..."),
-    click.option("--list", "--from-file", "listing", metavar="FILE", help="A text file with an input on each line."),
+    click.option(
+        "--list", "--from-file", "lists", multiple=True, metavar="FILE", help="A text file with an input on each line."
+    ),
     click.option("--frame-step", type=click.IntRange(min=1), default=1, metavar="N", help="Take every Nth frame."),
 )
 detector_options = _together(
@@ -77,28 +82,24 @@ dataset_options = _together(
 )
 
 
-def named_inputs(inputs: tuple[str, ...], listing: str | None) -> list[str]:
-    """The arguments and the lines of the list. `-` stands for the lines of standard input."""
-    if not inputs and listing is None:
+def named_inputs(inputs: tuple[str, ...], lists: tuple[str, ...]) -> list[str]:
+    """The arguments and the lines of the lists. `-` stands for the lines of standard input."""
+    if not inputs and not lists:
         raise click.UsageError("name some files, folders or patterns, or a list of them with --list")
     names = []
     for name in inputs:
         names += parse_list(sys.stdin.buffer.read()) if name == "-" else [name]
-    if listing is not None:
-        names += parse_list(sys.stdin.buffer.read() if listing == "-" else Path(listing).read_bytes())
+    for name in lists:
+        names += parse_list(sys.stdin.buffer.read()) if name == "-" else read_list(name)
     return names
 
 
 def check_new(overwrite: bool, *paths: Path | None) -> None:
-    """Before any long work, make sure that results can be written and will replace nothing unasked."""
-    if len({path.resolve() for path in paths if path}) < len([path for path in paths if path]):
+    """Make sure that results can be written and will replace nothing unasked. Other jobs are kept from them."""
+    results = [path for path in paths if path]
+    if len({path.resolve() for path in results}) < len(results):
         raise click.UsageError("two results cannot share a file")
-    for path in filter(None, paths):
-        if path.exists() and not overwrite:
-            raise FileExistsError(f"{path} exists: choose another name, or add --overwrite")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if not os.access(path.resolve().parent, os.W_OK | os.X_OK):
-            raise PermissionError(f"{path} cannot be written: choose another folder")
+    click.get_current_context().with_resource(outputs.reserved(results, overwrite))
 
 
 @contextlib.contextmanager

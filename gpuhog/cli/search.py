@@ -9,12 +9,14 @@ import click
 import numpy as np
 
 from gpuhog.backends import check_device
-from gpuhog.batch.inputs import Input, list_inputs
-from gpuhog.batch.pictures import refuse_inputs
+from gpuhog.batch.summary import passed_over_sentence
 from gpuhog.cli import options
 from gpuhog.cli.messages import with_flags
 from gpuhog.cli.progress import SOME_FAILED, Bars
+from gpuhog.features.pixels import ValueRange, checked_range
 from gpuhog.io import atomic, images
+from gpuhog.io.inputs import Input, list_inputs
+from gpuhog.io.outputs import refuse_inputs
 from gpuhog.retrieval import Index
 from gpuhog.retrieval.matches import Matches, contact_sheet, name_of
 
@@ -28,6 +30,7 @@ from gpuhog.retrieval.matches import Matches, contact_sheet, name_of
 @click.option("--sheet", type=options.PICTURE, help="Save a picture of each query and its matches.")
 @click.option("--distances", type=options.FILE, help="Save every image's distance from one query, as text.")
 @click.option("--evaluate", is_flag=True, help="Measure an index with a folder for each class, instead of searching.")
+@options.range_option
 @options.json_option
 @options.overwrite_option
 @options.device_options
@@ -40,6 +43,7 @@ def search(
     sheet: Path | None,
     distances: Path | None,
     evaluate: bool,
+    value_range: ValueRange | None,
     as_json: bool,
     overwrite: bool,
     device: str,
@@ -48,20 +52,21 @@ def search(
     """Find the images in INDEX that are most like each IMAGE. The exit status is 3 if some could not be read."""
     with options.usage_errors():
         check_device(device, threads)
-        if evaluate == bool(queries) or (evaluate and (sheet or distances or k)):
+        checked_range(value_range)
+        if evaluate == bool(queries) or (evaluate and (sheet or distances or k or value_range)):
             raise ValueError("give images to search for, or else --evaluate with only --max-distance and --rerank")
-    index = Index.load(index_file, device, threads)
+    index = Index.load(index_file, device, threads, value_range=value_range)
     if evaluate:
         _evaluate(index, max_distance, rerank, as_json)
         return
-    files = list_inputs(queries)
-    if distances and len(files) > 1:
-        raise click.UsageError("--distances takes one query")
+    listing = list_inputs(queries)
     if outputs := [path for path in (sheet, distances) if path]:
-        refuse_inputs(outputs, [*files, *(Input(name, None) for name in [str(index_file), *index.sources])])
+        refuse_inputs(outputs, [*listing.files, *(Input(name, None) for name in [str(index_file), *index.sources])])
         options.check_new(overwrite, *outputs)
 
-    records = index.describe([each.source for each in files])
+    records = index.describe(listing)
+    if distances and len(records) > 1:
+        raise click.UsageError(f"--distances takes one query, and these are {len(records):,} images")
     good = [record for record in records if "error" not in record]
     vectors = np.reshape([record.pop("vector") for record in good], (-1, index.signature.length))
     found = index.search_vectors(vectors, k, max_distance, rerank)
@@ -78,8 +83,11 @@ def search(
     )
     if len(index) > 1:
         click.echo(usual, err=as_json)
+    if listing.passed_over:
+        click.echo(passed_over_sentence(listing.passed_over), err=True)
     if sheet and good:
-        images.write(sheet, contact_sheet([(record["source"], each) for record, each in zip(good, found, strict=True)]))
+        entries = [record | {"path": record["source"]} for record in good]
+        images.write(sheet, contact_sheet(list(zip(entries, found, strict=True))))
     if distances and good:
         [every] = index.search_vectors(vectors[:1], len(index))
         lines = (

@@ -9,14 +9,14 @@ import click
 
 from gpuhog import training
 from gpuhog.backends import check_device
-from gpuhog.batch.inputs import Input
-from gpuhog.batch.pictures import refuse_inputs
 from gpuhog.cli import options
 from gpuhog.cli.datasets import read_and_report
 from gpuhog.cli.progress import Bars
 from gpuhog.features import HOG
 from gpuhog.io import opencv_file
 from gpuhog.io.annotations import as_images
+from gpuhog.io.inputs import Input
+from gpuhog.io.outputs import refuse_inputs
 
 
 @click.command()

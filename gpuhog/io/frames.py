@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -13,9 +13,11 @@ import numpy as np
 from PIL import Image
 
 from gpuhog.errors import Size
-from gpuhog.io import images, tiff, video
+from gpuhog.io import heic, images, tiff, video
+from gpuhog.io.formats import UnreadableImageError
 
 _SMALL_FILE = 120_000
+"""In bytes, just under the 128 KB from which glibc maps fresh memory for every buffer."""
 
 
 class Frame(NamedTuple):
@@ -24,11 +26,16 @@ class Frame(NamedTuple):
     size: Size = (0, 0)
     number: int | None = None  # in a file that has several
     time: float | None = None  # in a video, in seconds
+    decode_square: Callable[[], np.ndarray] | None = None  # if its pixels are not square: enlarged so that they are
     jpeg: str = ""  # the file's path, if other decoders could read it
 
     @property
     def area(self) -> int:
         return math.prod(self.size)
+
+    def square_pixels(self) -> np.ndarray:
+        """The frame in the shape that a person sees."""
+        return (self.decode_square or self.decode)()
 
     def place(self) -> dict[str, Any]:
         """How its record begins."""
@@ -40,31 +47,33 @@ def open_frames(source: str, step: int = 1, start: int = 0, folder: str = "") ->
     """Every `step`th frame, from `start` on. Only a header is read now, and the rest when it is asked for."""
     path = str(Path(folder, source)) if folder else source
     if not video.has_suffix(path):
-        with suppress(Exception), _opened(path) as (image, in_memory):  # whatever is wrong, decoding will name it
-            is_jpeg = image.format in ("JPEG", "MPO")
-            if is_jpeg or not _has_more(image, path):
-                decode = (
-                    partial(images.decode, image, path)
-                    if in_memory and image.format != "TIFF"
-                    else partial(_first_frame, path)
-                )
-                size = images.turned_size(image) if is_jpeg else image.size[::-1]
-                return iter([Frame(source, decode, size, jpeg=path if is_jpeg else "")])
+        with suppress(Exception):  # whatever is wrong, decoding will name it
+            if still := _still(source, path):
+                return iter([still])
     return _sequence(source, path, step, start)
 
 
-@contextmanager
-def _opened(path: str) -> Iterator[tuple[Image.Image, bool]]:
-    """A small file is read whole, and its image outlives it. Each system call costs a thread its turn at the GIL."""
+def _still(source: str, path: str) -> Frame | None:
+    """The frame of a file that has only one. A small file is read whole, and its image outlives it.
+
+    Each system call costs a thread its turn at the GIL.
+    """
+    decode = partial(_first_frame, path)
     with open(path, "rb", buffering=0) as file:  # noqa: PTH123
         content = file.read(_SMALL_FILE)
-        small = not file.read(1)
-        yield Image.open(io.BytesIO(content) if small else io.BufferedReader(file)), small
-
-
-def _has_more(image: Image.Image, path: str) -> bool:
-    layout = tiff.layout(path) if image.format == "TIFF" else None
-    return layout.pages > 1 or layout.is_cut_short if layout else getattr(image, "is_animated", False)
+        if tiff.matches(content):
+            layout = tiff.layout(path)
+            return Frame(source, decode, layout.size) if layout.pages == 1 and not layout.is_cut_short else None
+        if heic.matches(content):
+            size, *others = heic.sizes(path)
+            return None if others else Frame(source, decode, size)
+        is_small = not file.read(1)
+        image = Image.open(io.BytesIO(content) if is_small else io.BufferedReader(file))
+        if is_small:
+            decode = partial(images.decode, image, path)
+        if image.format in ("JPEG", "MPO"):
+            return Frame(source, decode, images.turned_size(image), jpeg=path)
+        return None if getattr(image, "is_animated", False) else Frame(source, decode, image.size[::-1])
 
 
 def _first_frame(path: str) -> np.ndarray:
@@ -77,10 +86,11 @@ def _sequence(source: str, path: str, step: int, start: int) -> Iterator[Frame]:
     else:
         frames = (Frame(source, pixels.view, pixels.shape[:2], number) for pixels, number in images.read_frames(path))
     try:
-        yield from islice(frames, start + -start % step, None, step)
-    except images.UnreadableImageError as error:
+        first = math.ceil(start / step) * step
+        yield from islice(frames, first, None, step)
+    except UnreadableImageError as error:
         yield Frame(source, partial(_fail, str(error)))
 
 
 def _fail(message: str) -> np.ndarray:
-    raise images.UnreadableImageError(message)
+    raise UnreadableImageError(message)

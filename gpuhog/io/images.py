@@ -1,28 +1,28 @@
-"""Image files as upright arrays that keep all their bits."""
+"""Image files as upright arrays that keep all their bits, shaped (height, width[, channels]) with any alpha last."""
 
 import io
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image
 
-from gpuhog.io import atomic, tiff
+from gpuhog.io import atomic, deep, folders, formats, heic, tiff
+from gpuhog.io.formats import UnreadableImageError, named_faults
 
-_IMAGE_NAME = re.compile(r".*\.(avif|bmp|gif|hei[cf]|j2k|jfif|jp2|jpe|jpe?g|p[bgnp]m|png|tiff?|webp)", re.I | re.S)
-MAX_PIXELS = 178_956_970
-"""Where Pillow refuses a file."""
+_IMAGE_NAME = re.compile(
+    r".*\.(a?png|avif|bmp|gif|hei[cf]|hif|j2k|jfif|jp[2efx]|jpe?g|mpo|p[bgnp]m|tiff?|webp)", re.I | re.S
+)
 
 _STRIP_PIXELS = 1 << 22
-_PLAIN_MODES = ("L", "RGB", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
+"""16 MB in Pillow: small beside any image for which a second copy matters."""
 
-
-class UnreadableImageError(ValueError):
-    """The message says why, without naming the file."""
+_PLAIN_MODES = ("L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 
 
 class Page(NamedTuple):
@@ -34,73 +34,42 @@ def has_suffix(name: str) -> bool:
     return _IMAGE_NAME.fullmatch(name) is not None
 
 
-def find(folder: str, _above: tuple[Path, ...] = ()) -> Iterator[str]:
+def find(folder: str) -> Iterator[str]:
     """The images at any depth, by name, without hidden ones. A folder that cannot be listed stands for itself."""
-    try:
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-    except OSError:
-        yield folder
-        return
-    for entry in entries:
-        if entry.name.startswith("."):
-            continue
-        # Only a link costs a system call, and `isdir` raises for no link, however broken.
-        if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
-            trail, target = (*_above, Path(folder).resolve()), Path(entry).resolve()
-            if not any(each.is_relative_to(target) for each in trail):  # a link back would never end
-                yield from find(entry.path, trail)
-        elif has_suffix(entry.name):
-            yield entry.path
+    return (path for path, unlisted in folders.walk(folder) if unlisted or has_suffix(path))
 
 
 def read_frames(path: str) -> Iterator[Page]:
-    """Each page or frame of a file, as (height, width[, channels]), without alpha."""
-    with _named_faults(path):
-        layout = tiff.layout(path)
-        if layout is None or layout.suits_pillow:
-            yield from _pillow_frames(path)
+    """Each page or frame of a file."""
+    with named_faults(path):
+        head = formats.head(path)
+        if tiff.matches(head):
+            yield from _tiff_pages(path)
+        elif heic.matches(head):
+            yield from _numbered(heic.read_pictures(path), len(heic.sizes(path)))
         else:
-            for number, page in enumerate(tiff.read_pages(path, MAX_PIXELS)):
-                yield Page(_without_alpha(_upright(*page)), number if layout.pages > 1 else None)
-        if layout and layout.is_cut_short:
-            raise ValueError("it is cut short, and its later pages are lost")
-
-
-@contextmanager
-def _named_faults(path: str) -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise  # no fault of the file's
-    except UnidentifiedImageError as error:
-        empty = Path(path).stat().st_size == 0
-        cause = (
-            "the file is empty"
-            if empty
-            else "the file is damaged, or no image that Pillow reads: save it as JPEG or PNG"
-        )
-        raise UnreadableImageError(cause) from error
-    except Image.DecompressionBombError as error:
-        raise UnreadableImageError(
-            f"the image is past the limit of {MAX_PIXELS:,} pixels: cut it into tiles"
-        ) from error
-    except Exception as error:  # decoders raise nearly every type on damaged data
-        raise UnreadableImageError(
-            getattr(error, "strerror", None) or f"the image cannot be decoded: {error}"
-        ) from error
+            yield from _pillow_frames(path)
 
 
 def read(path: str | os.PathLike[str]) -> np.ndarray:
-    """A file's first frame. An error names the file."""
+    """A file's first frame, with a warning if it has more. An error names the file."""
     try:
-        return next(read_frames(os.fspath(path))).pixels
+        pixels, number = next(read_frames(os.fspath(path)))
     except UnreadableImageError as error:
         raise ValueError(f"{path}: {error}") from error
+    if number is not None:
+        warnings.warn(f"{path} has several frames, and all but the first are passed over", stacklevel=1)
+    return pixels
+
+
+def read_encoded(path: str) -> bytes:
+    """For another decoder."""
+    return Path(path).read_bytes()
 
 
 def upright_size(path: str | os.PathLike[str]) -> tuple[int, int]:
     """(height, width), without decoding a JPEG."""
-    with suppress(OSError, Image.DecompressionBombError), Image.open(path, formats=["JPEG"]) as image:
+    with suppress(Exception), Image.open(path, formats=["JPEG"]) as image:  # whatever is wrong, reading will name it
         return turned_size(image)
     return read(path).shape[:2]
 
@@ -111,45 +80,72 @@ def turned_size(jpeg: Image.Image) -> tuple[int, int]:
 
 def read_reduced_jpeg(path: str, factor: int) -> np.ndarray:
     """At about a half, a quarter or an eighth of its size, which skips most of the decoding."""
-    with _named_faults(path), Image.open(path) as image:
+    with named_faults(path), Image.open(path) as image:
         image.draft(None, (max(image.width // factor, 1), max(image.height // factor, 1)))
-        return _upright(np.asarray(image if image.mode in _PLAIN_MODES else image.convert("RGB")), _orientation(image))
+        return _pixels(image, path, alone=True)
 
 
-def _orientation(image: Image.Image) -> int:
-    return image.getexif().get(ExifTags.Base.Orientation, 1)
-
-
-def _pillow_frames(path: str) -> Iterator[Page]:
-    with Path(path).open("rb") as file, Image.open(file) as image:  # given a name, Pillow scrambles a turned TIFF
-        count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)  # a camera's extra pictures are previews
-        for number in range(count):
-            image.seek(number)
-            yield Page(_pixels(image, path, alone=count == 1), number if count > 1 else None)
+def frame_numbers(image: Any) -> range:
+    """Pillow's numbers for the frames of a file that is no TIFF."""
+    if image.format in ("MPO", "PSD"):  # the others are a camera's previews, or the layers that the picture is made of
+        return range(image.tell(), image.tell() + 1)
+    has_poster = bool(image.info.get("default_image"))  # what an animated PNG shows to programs that cannot play it
+    count = getattr(image, "n_frames", 1)
+    return range(int(has_poster and count > 1), count)
 
 
 def decode(image: Image.Image, path: str) -> np.ndarray:
     """What `read_frames` gives for a file of one frame that is open already, and is no TIFF."""
-    with _named_faults(path):
+    with named_faults(path):
         return _pixels(image, path, alone=True)
 
 
-def _pixels(image: Any, path: str, alone: bool) -> np.ndarray:
-    if alone and image.format == "PNG" and image.mode in ("RGB", "RGBA") and "16" in str(image.tile[0][3]):
-        pixels = _deep_png(path, image)
-    elif image.format == "PPM" and image.mode == "RGB" and image.tile[0][0] == "ppm" and image.tile[0][3][-1] > 255:
-        # Pillow would keep 8 bits.
-        pixels = np.fromfile(path, ">u2", 3 * image.width * image.height, offset=image.tile[0][2])
-        pixels = pixels.reshape(image.height, image.width, 3).astype(np.uint16)
+def _numbered(pages: Iterator[np.ndarray], count: int) -> Iterator[Page]:
+    return (Page(pixels, number if count > 1 else None) for number, pixels in enumerate(pages))
+
+
+def _tiff_pages(path: str) -> Iterator[Page]:
+    layout = tiff.layout(path)
+    if not layout.pages:
+        raise ValueError("it has no pages")
+    if layout.for_pillow:
+        yield from _pillow_frames(path, layout.for_pillow)
     else:
-        pixels = _as_array(image if image.mode in _PLAIN_MODES else image.convert("RGBA"))
+        yield from _numbered((_upright(*page) for page in tiff.read_pages(path)), layout.pages)
+    if layout.is_cut_short:
+        raise ValueError("it is cut short, and its later pages are lost")
+
+
+def _pillow_frames(path: str, numbers: Sequence[int] = ()) -> Iterator[Page]:
+    with Path(path).open("rb") as file, Image.open(file) as image:  # given a name, Pillow scrambles a turned TIFF
+        numbers = numbers or frame_numbers(image)
+
+        def frame(number: int) -> np.ndarray:
+            image.seek(number)
+            formats.check_size(*image.size)
+            return _pixels(image, path, alone=numbers == range(1))
+
+        yield from _numbered(map(frame, numbers), len(numbers))
+
+
+def _pixels(image: Image.Image, path: str, alone: bool) -> np.ndarray:
+    pixels = deep.read(image, path) if alone else None
+    if pixels is None:
+        pixels = _as_array(_in_a_plain_mode(image))
     # Asked only now, since Pillow turns a TIFF as it loads it and drops the tag.
-    return _without_alpha(_upright(pixels, _orientation(image)))
+    return _upright(pixels, _orientation(image))
+
+
+def _in_a_plain_mode(image: Image.Image) -> Image.Image:
+    image.load()
+    has_colour_key = "transparency" in image.info and image.mode in ("L", "RGB")
+    if image.mode in _PLAIN_MODES and not has_colour_key:
+        return image
+    return image.convert("RGBA" if image.has_transparency_data else "RGB")
 
 
 def _as_array(image: Image.Image) -> np.ndarray:
     """A large image is copied in strips, since Pillow's own way holds two copies at once."""
-    image.load()
     if (rows := _STRIP_PIXELS // image.width + 1) >= image.height:
         return np.asarray(image)
     first = np.asarray(image.crop((0, 0, image.width, 1)))
@@ -159,24 +155,17 @@ def _as_array(image: Image.Image) -> np.ndarray:
     return pixels
 
 
-def _without_alpha(pixels: np.ndarray) -> np.ndarray:
-    return pixels[..., :-1] if pixels.shape[2:] in ((2,), (4,)) else pixels
-
-
-def _deep_png(path: str, image: Image.Image) -> np.ndarray:
-    """Pillow keeps only the high bytes of 16-bit colour. Told that they are little-endian, it keeps the low ones."""
-    with Image.open(path) as again:
-        layout = str(again.tile[0].args)
-        again.tile = [again.tile[0]._replace(args="RGBA" if layout == "LA;16B" else layout.replace("16B", "16L"))]
-        high, low = np.asarray(image).astype(np.uint16) << 8, np.asarray(again)
-    return high[..., 0] | low[..., 1] if layout == "LA;16B" else high | low
+def _orientation(image: Image.Image) -> int:
+    return image.getexif().get(ExifTags.Base.Orientation, 1)
 
 
 def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     """Undo an EXIF orientation."""
     if orientation in (5, 6, 7, 8):
         pixels = pixels.swapaxes(0, 1)
-    return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+    down = -1 if orientation in (3, 4, 7, 8) else 1
+    across = -1 if orientation in (2, 3, 6, 7) else 1
+    return pixels[::down, ::across]
 
 
 def write(path: Path, picture: Image.Image) -> None:

@@ -1,32 +1,78 @@
-"""The TIFF files that Pillow would cut to 8 bits, refuse, or misread. tifffile reads those."""
+"""The pages of a TIFF file, and those that Pillow would cut to 8 bits, refuse, or misread. tifffile reads those."""
 
 from collections.abc import Iterator
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, TiffImagePlugin
+from PIL import TiffImagePlugin
+
+from gpuhog.errors import Size
+from gpuhog.io import alpha, formats
+
+# Values of tags, from the TIFF and DNG specifications.
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _YCBCR, _RAW = 0, 1, 2, 3, 6, (32803, 34892)
+_UNSPECIFIED, _PREMULTIPLIED = 0, 1
+_UNSIGNED = 1
+_JPEG = 7
 
 
 class Layout(NamedTuple):
     pages: int
-    suits_pillow: bool
+    size: Size  # of the first page, as it is stored
+    for_pillow: list[int]  # its numbers for the pages; empty if it would not read them rightly
     is_cut_short: bool
 
 
-def layout(path: str) -> Layout | None:
-    """None for a file that is no TIFF."""
-    with Path(path).open("rb") as file:
-        if file.read(4) not in TiffImagePlugin.PREFIXES:
-            return None
+def matches(head: bytes) -> bool:
+    return head[:4] in TiffImagePlugin.PREFIXES
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[tuple[Any, list[Any], bool]]:
+    """The file, its pages without reduced copies and masks, and whether later pages are lost."""
     import tifffile
 
     with tifffile.TiffFile(path) as tiff:
-        page, stacked = tiff.pages.first, _stacked(tiff)
-        deep = page.bitspersample > (8 if page.samplesperpixel > 1 or page.photometric == 0 else 32)
-        tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
-        points_on = any(tiff.filehandle.read(tiff.tiff.offsetsize))  # the last page names a next one
-        return Layout(stacked or len(tiff.pages), not (deep or stacked or page.samplesperpixel == 2), points_on)
+        if not tiff.pages:
+            raise ValueError("it has no pages")
+        every = []
+        try:
+            for page in tiff.pages:
+                every.append(page.aspage())
+            tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
+            points_on = any(tiff.filehandle.read(tiff.tiff.offsetsize))  # the last page names a next one
+        except tifffile.TiffFileError:
+            points_on = True
+        # A file of nothing but previews may keep the image below one of them.
+        pages = _full_size(every) or _full_size([sub.aspage() for page in every for sub in page.pages or ()]) or every
+        yield tiff, pages, points_on
+
+
+def _full_size(pages: list[Any]) -> list[Any]:
+    return [page for page in pages if not (page.is_reduced or page.is_mask)]
+
+
+def layout(path: str) -> Layout:
+    with _opened(path) as (tiff, pages, is_cut_short):
+        stacked = _stacked(tiff)
+        plain = not stacked and all(map(_suits_pillow, [tiff.pages.first, *pages]))
+        count = stacked or sum(page.imagedepth for page in pages)
+        size = pages[0].imagelength, pages[0].imagewidth
+        return Layout(count, size, [page.index for page in pages] if plain else [], is_cut_short)
+
+
+def _suits_pillow(page: Any) -> bool:
+    is_grey = page.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO)
+    return (
+        page.bitspersample <= 8
+        and page.sampleformat == _UNSIGNED
+        and page.compression in TiffImagePlugin.COMPRESSION_INFO
+        and page.imagedepth == 1
+        and page.photometric not in _RAW
+        and not page.is_subifd
+        and not (is_grey and page.samplesperpixel > 1)
+    )
 
 
 def _stacked(tiff: Any) -> int:
@@ -35,22 +81,47 @@ def _stacked(tiff: Any) -> int:
     return images if images > 1 and tiff.series[0].size == images * tiff.pages.first.size else 0
 
 
-def read_pages(path: str, most_pixels: int) -> Iterator[tuple[np.ndarray, int]]:
+def read_pages(path: str) -> Iterator[tuple[np.ndarray, int]]:
     """Each page's pixels and its orientation."""
-    import tifffile
+    with _opened(path) as (tiff, pages, _):
+        for page in pages:
+            _check_readable(page)
+            stored = tiff.series[0].asarray(out="memmap") if _stacked(tiff) else page.asarray()
+            # The axes: pages of a stack, separate samples, depth, rows, columns, interleaved samples.
+            for volume in stored.reshape(-1, *page.shaped):
+                for planes in volume.swapaxes(0, 1):
+                    samples = np.array(np.moveaxis(planes, 0, -1), copy=True if _stacked(tiff) else None)
+                    yield _pixels(samples.reshape(*samples.shape[:2], -1), page), page.tags.valueof("Orientation", 1)
 
-    with tifffile.TiffFile(path) as tiff:
-        stack = tiff.series[0].asarray(out="memmap").reshape(-1, *tiff.pages.first.shape) if _stacked(tiff) else None
-        for number in range(len(tiff.pages if stack is None else stack)):
-            page = tiff.pages.get(number if stack is None else 0).aspage()
-            if page.imagelength * page.imagewidth > most_pixels:
-                raise Image.DecompressionBombError
-            if page.photometric > tifffile.PHOTOMETRIC.RGB:
-                raise ValueError("a TIFF of this depth must be grey or RGB")
-            pixels = page.asarray() if stack is None else np.array(stack[number])
-            if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE:
-                pixels = (1 if pixels.dtype.kind == "f" else 2**page.bitspersample - 1) - pixels
-            yield (
-                np.moveaxis(pixels, 0, -1) if page.axes.startswith("S") else pixels,
-                page.tags.valueof("Orientation", 1),
-            )
+
+def _check_readable(page: Any) -> None:
+    # Channels past RGBA's four count as pixels, since they take as much memory.
+    formats.check_size(page.imagedepth * page.imagelength, page.imagewidth * max(page.samplesperpixel // 4, 1))
+    if page.photometric in _RAW:
+        raise formats.UnreadableImageError("the file is a camera's raw file, which is not supported: export a TIFF")
+    if page.photometric > _PALETTE and (page.photometric, page.compression) != (_YCBCR, _JPEG):
+        name = getattr(page.photometric, "name", page.photometric)
+        raise formats.UnreadableImageError(
+            f"a TIFF of {page.bitspersample} bits whose colours are {name} is not supported: save it as grey or RGB"
+        )
+
+
+def _pixels(samples: np.ndarray, page: Any) -> np.ndarray:
+    """From (height, width, samples) to grey or RGB, with alpha if the first extra sample is that."""
+    colours = 3 if page.photometric in (_RGB, _YCBCR) else 1
+    extra = page.extrasamples[0] if page.extrasamples else None
+    if extra == _UNSPECIFIED:
+        samples = samples[..., :-1] if samples.shape[2] in (2, 4) else samples  # it would pass for alpha
+    elif extra is not None:
+        samples = alpha.widened(samples[..., : colours + 1], page.bitspersample)
+        samples = alpha.straightened(samples) if extra == _PREMULTIPLIED else samples
+    if page.photometric == _PALETTE:
+        return page.colormap.T[samples[..., 0].astype(np.intp)]
+    if page.photometric == _WHITE_IS_ZERO:
+        grey = samples[..., 0]
+        grey[:] = 1 - grey if grey.dtype.kind in "bf" else ~grey & _all_ones(grey, page.bitspersample)
+    return samples[..., 0] if samples.shape[2] == 1 else samples
+
+
+def _all_ones(samples: np.ndarray, bits: int) -> int:
+    return 2**bits - 1 if samples.dtype.kind == "u" else -1

@@ -1,7 +1,8 @@
 """The contents of an index, and their file. docs/retrieval.md describes the format."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, islice
@@ -10,16 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from gpuhog.io import tensor_file
+from gpuhog.io import records, tensor_file
 from gpuhog.retrieval.signature import Signature
 
 FORMAT_VERSION = 1
 
 Entry = dict[str, Any]
-"""An image's "source" and, if it has them, its "frame", "time" and absolute "path"."""
+"""An image's "source" and, if it has them, its "frame", "time", absolute "path" and that file's "stamp"."""
+
+_ENTRY_FIELDS: records.Fields = {**records.PLACE_FIELDS, "path": records.PLACE_FIELDS["source"]}
 
 _CHUNK_VALUES = 1 << 23
 _CHUNK_ROWS = 2048
+"""Features are handled 32 MB at a time at most, and short ones in chunks that stay in the processor's cache."""
 
 _PRIOR_IMAGES = 3
 """The mean is taken as if there were this many blank images too. Otherwise one image would leave nothing."""
@@ -30,19 +34,38 @@ class Collection:
     """Features stay as they were computed, so adding images later gives the same index as adding them at once."""
 
     signature: Signature
-    parts: list[np.ndarray] = field(default_factory=list)  # of rows of features; a file's are mapped into memory
+    mapped: np.ndarray | None = None  # the rows of features in a file, which nothing else here refers to
+    runs: list[slice] = field(default_factory=list)  # of those rows, that still belong to the collection
+    added: list[np.ndarray] = field(default_factory=list)  # more rows, in memory
     text: bytes = b""  # a line of JSON for each entry
-    stored_mean: np.ndarray | None = None
+    stored_mean: np.ndarray | None = None  # as long as the collection is just what its file holds
+
+    @property
+    def _parts(self) -> list[np.ndarray]:
+        return self.added if self.mapped is None else [*(self.mapped[run] for run in self.runs), *self.added]
 
     def __len__(self) -> int:
-        return sum(map(len, self.parts))
+        return sum(run.stop - run.start for run in self.runs) + sum(map(len, self.added))
 
     @cached_property
     def _line_starts(self) -> np.ndarray:
         return np.append(0, np.flatnonzero(np.frombuffer(self.text, np.uint8) == ord("\n")) + 1)
 
-    def entries(self, rows: Iterable[int]) -> list[Entry]:
-        return json.loads(b"[%b]" % b",".join(self.text[self._line_starts[n] : self._line_starts[n + 1]] for n in rows))
+    def entries(self, rows: Iterable[int] | None = None) -> list[Entry]:
+        """By default, all."""
+        lines = self._lines(range(len(self)) if rows is None else rows)
+        try:
+            entries = json.loads(b"[%b]" % b",".join(lines))
+            if len(entries) != len(lines):
+                raise ValueError("a line holds several")
+            for entry in entries:  # a file without a checksum may hold anything
+                records.check_fields(entry, _ENTRY_FIELDS, ["source"])
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"an entry of the index is damaged ({error}): build the index again") from error
+        return entries
+
+    def _lines(self, rows: Iterable[int]) -> list[bytes]:
+        return [self.text[self._line_starts[n] : self._line_starts[n + 1]] for n in rows]
 
     @cached_property
     def mean(self) -> np.ndarray:
@@ -63,51 +86,77 @@ class Collection:
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         features, first = np.empty((len(rows), self.signature.length), np.float32), 0
-        for part in self.parts:
+        for part in self._parts:
             inside = (rows >= first) & (rows < first + len(part))
             features[inside], first = part[rows[inside] - first], first + len(part)
         return self.vectors(features)
 
     def _raw_chunks(self) -> Iterator[np.ndarray]:
         step = max(min(_CHUNK_VALUES // self.signature.length, _CHUNK_ROWS), 1)
-        return (part[n : n + step] for part in self.parts for n in range(0, len(part), step))
+        return (part[n : n + step] for part in self._parts for n in range(0, len(part), step))
+
+    def without(self, rows: list[int]) -> "Collection":
+        if not rows:
+            return self
+        kept = np.ones(len(self), bool)
+        kept[rows] = False
+        in_file = np.concatenate([np.arange(0), *(np.arange(run.start, run.stop) for run in self.runs)])
+        ends = np.cumsum([len(in_file), *map(len, self.added)])
+        kept_in_file, *kept_in_memory = np.split(kept, ends[:-1])
+        added = [part[mask] for part, mask in zip(self.added, kept_in_memory, strict=True)]
+        text = b"".join(self._lines(np.flatnonzero(kept).tolist()))
+        return Collection(self.signature, self.mapped, _runs(in_file[kept_in_file]), added, text)
 
     def extended(self, more: Iterable[tuple[Entry, np.ndarray]]) -> "Collection":
-        lines, parts, step = [self.text], [*self.parts], max(_CHUNK_VALUES // self.signature.length, 1)
+        lines, parts, step = [self.text], [*self.added], max(_CHUNK_VALUES // self.signature.length, 1)
         rows = _rows(more, lines)
         while some := list(islice(rows, step)):  # in parts, so that they are never all held twice
             parts.append(np.stack(some))
-        while len(parts) > 1 and parts[-2].flags.writeable and len(parts[-2]) <= len(parts[-1]) < step:
+        while len(parts) > 1 and len(parts[-2]) <= len(parts[-1]) < step:
             parts[-2:] = [np.concatenate(parts[-2:])]  # so that images added one by one make few parts
-        return Collection(self.signature, parts, b"".join(lines))
+        return Collection(self.signature, self.mapped, self.runs, parts, b"".join(lines))
 
-    def save(self, path: Path, more: Iterable[tuple[Entry, np.ndarray]] = ()) -> None:
-        """`more` images pass straight to the file."""
+    def write(self, append: Callable[[str, np.ndarray], None], more: Iterable[tuple[Entry, np.ndarray]]) -> None:
+        """To a file from `writing`. `more` images pass straight to it."""
         lines, total, count = [self.text], np.zeros(self.signature.length), 0
-        with tensor_file.writing(path, "index", FORMAT_VERSION, {"signature": self.signature.to_data()}) as append:
-            for rows in chain(self._raw_chunks(), (row[None] for row in _rows(more, lines))):
-                append("features", rows)
-                count += len(rows)
-                total += _total(rows) if self.signature.centred else 0
-            if not count:
-                raise ValueError("there is no image to index")
-            append("mean", _mean(total, count))
-            append("entries", np.frombuffer(b"".join(lines), np.uint8))
+        for rows in chain(self._raw_chunks(), (row[None] for row in _rows(more, lines))):
+            append("features", rows)
+            count += len(rows)
+            total += _total(rows) if self.signature.centred else 0
+        if not count:
+            raise ValueError("there is no image to index")
+        append("mean", _mean(total, count))
+        append("entries", np.frombuffer(b"".join(lines), np.uint8))
 
     @classmethod
-    def load(cls, path: Path) -> "Collection":
-        description, arrays = tensor_file.read(path, "index", FORMAT_VERSION)
+    def load(cls, path: Path, verify: bool = True) -> "Collection":
+        description, arrays = tensor_file.read(path, "index", FORMAT_VERSION, ["features"], verify)
         try:
-            signature, features = Signature.from_data(description["signature"]), arrays["features"]
-            collection = cls(signature, [features], arrays["entries"].tobytes(), np.array(arrays["mean"]))
-            if (
-                features.shape != (len(collection._line_starts) - 1, *collection.mean.shape)
-                or features.shape[1] != signature.length
-            ):
+            signature, features, mean = (
+                Signature.from_data(description["signature"]),
+                arrays["features"],
+                arrays["mean"],
+            )
+            text, length = arrays["entries"].tobytes(), signature.length
+            if (features.shape, mean.shape) != ((text.count(b"\n"), length), (length,)):
                 raise ValueError("its arrays do not fit together")
-        except (KeyError, TypeError, ValueError) as error:
+            if features.dtype != np.float32 or not np.isfinite(mean).all():
+                raise ValueError("its features must be finite float32")
+        except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
             raise ValueError(f"{path} is damaged ({error!r}): build the index again") from error
-        return collection
+        return cls(signature, features, [slice(0, len(features))], [], text, mean)
+
+
+def writing(
+    path: Path, signature: Signature, renaming: AbstractContextManager[object]
+) -> AbstractContextManager[Callable[[str, np.ndarray], None]]:
+    return tensor_file.writing(path, "index", FORMAT_VERSION, {"signature": signature.to_data()}, renaming)
+
+
+def _runs(rows: np.ndarray) -> list[slice]:
+    """Ascending numbers as the fewest slices."""
+    groups = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
+    return [slice(int(group[0]), int(group[-1]) + 1) for group in groups if len(group)]
 
 
 def _rows(images: Iterable[tuple[Entry, np.ndarray]], lines: list[bytes]) -> Iterator[np.ndarray]:

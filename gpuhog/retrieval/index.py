@@ -4,28 +4,35 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from itertools import chain, count, islice
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpuhog.backends import Backend, check_device, choose, distances
-from gpuhog.batch.files import Outcome, Record, Source, all_frames, process
-from gpuhog.batch.inputs import absolute, list_inputs
+from gpuhog.batch.files import Source, all_frames
 from gpuhog.batch.summary import Summary
 from gpuhog.errors import real_number, whole_number
 from gpuhog.features import HOG
-from gpuhog.features.pixels import one_image
+from gpuhog.features.pixels import ValueRange, checked_range
+from gpuhog.io.formats import lies_outside_the_file
 from gpuhog.io.frames import Frame
+from gpuhog.io.inputs import Listing, Stamp, absolute, stamp
+from gpuhog.io.records import Record
 from gpuhog.retrieval import diffusion, quality
 from gpuhog.retrieval.collection import Collection, Entry
+from gpuhog.retrieval.describing import array_frames, described, files_or_arrays
 from gpuhog.retrieval.matches import Matches
 from gpuhog.retrieval.signature import Signature
+from gpuhog.retrieval.store import Store
 from gpuhog.streaming import Hardware, Progress, silent
 
 _SMALL_SEARCH = 1e11
 """Multiplications that a CPU does in the time that a GPU takes to start."""
+
+_PARTLY = Stamp(-1, 0)
+"""No file's stamp. The last frame before a disk failed gets it, so that the file is described again next time."""
 
 
 class Index:
@@ -34,18 +41,39 @@ class Index:
     Wherever it takes `images`, they are a file, a folder or a pattern, a list of those, or an iterable of arrays.
     """
 
-    def __init__(self, descriptor: str | HOG = "compact", device: str = "auto", threads: int | None = None) -> None:
-        """An empty index. `descriptor` is "compact", "textbook", or a `HOG` whose window images are stretched to."""
+    def __init__(
+        self,
+        descriptor: str | HOG = "compact",
+        device: str = "auto",
+        threads: int | None = None,
+        *,
+        value_range: ValueRange | None = None,
+    ) -> None:
+        """An empty index. `descriptor` is "compact", "textbook", or a `HOG` whose window images are stretched to.
+
+        `value_range` gives the values of black and white, and is saved with the index.
+        """
         check_device(device, threads)
-        self.device, self.threads = device, threads
-        self._collection = Collection(Signature.of(descriptor))
+        self.device, self.threads, self._value_range = device, threads, checked_range(value_range)
+        self._store = Store(Collection(Signature.of(descriptor).with_range(value_range)))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], device: str = "auto", threads: int | None = None) -> "Index":
-        """The features are mapped into memory, not read."""
-        index = cls(device=device, threads=threads)
-        index._collection = Collection.load(Path(path))
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        device: str = "auto",
+        threads: int | None = None,
+        *,
+        value_range: ValueRange | None = None,
+    ) -> "Index":
+        """The features are mapped into memory. `value_range` replaces the saved one for queries and new images."""
+        index = cls(device=device, threads=threads, value_range=value_range)
+        index._store = Store.load(Path(path))
         return index
+
+    @property
+    def _collection(self) -> Collection:
+        return self._store.collection
 
     def __len__(self) -> int:
         return len(self._collection)
@@ -56,7 +84,7 @@ class Index:
 
     @property
     def sources(self) -> list[str]:
-        return [entry["source"] for entry in self._collection.entries(range(len(self)))]
+        return [entry["source"] for entry in self._collection.entries()]
 
     def add(
         self,
@@ -68,32 +96,50 @@ class Index:
         progress: Progress | None = None,
         on_record: Callable[[Record], object] | None = None,
     ) -> Summary:
-        """Add images, passing over files that are there already. Arrays are called by `names`, or by their numbers.
+        """Add images, passing over files that are there already and have not changed since.
 
-        With `save_to`, features go straight to that file and take no memory. An image that fails raises an error and
-        leaves the index as it was, unless there is an `on_record`, which is shown each image's record.
+        Arrays are called by `names`, or by their numbers. With `save_to`, features go straight to that file and take
+        no memory. An image that fails raises an error and leaves the index as it was, unless there is an `on_record`,
+        which is shown each image's record.
         """
-        summary, old = Summary(boxes=None), self._collection
-        known = {entry.get("path") for entry in old.entries(range(len(old)))}
-        outcomes, files = self._described(images, names, whole_number("frame_step", frame_step), summary, known)
+        given, hardware, step = files_or_arrays(images), self._hardware(), whole_number("frame_step", frame_step)
+        if isinstance(given, Listing) and names is not None:
+            raise ValueError("names are for arrays: a file is called by its path")
+        summary, stamps = Summary(hardware.name, boxes=None), dict[str, Stamp | None]()
 
-        def added() -> Iterator[tuple[Entry, np.ndarray]]:
-            for record in summary.tallied(summary.counted(outcomes), files or 0, (files and progress) or silent):
-                features = record.pop("features", None)
+        def update(old: Collection) -> tuple[list[int], Iterator[tuple[Entry, np.ndarray]]]:
+            if not isinstance(given, Listing):
+                return [], added(array_frames(given, names, len(old)), 0, silent)
+            new, outdated = _new_or_changed(given.sources, old)
+            stamps.update(new)
+            summary.skipped_files, summary.passed_over = len(given.files) - len(new), given.passed_over
+            frames = all_frames(map(Source, new), step, hardware.threads)
+            return outdated, added(frames, len(given.files), progress or silent)
+
+        def added(frames: Iterator[Frame], files: int, report: Progress) -> Iterator[tuple[Entry, np.ndarray]]:
+            outcomes = described(frames, self.signature.with_range(self._value_range), hardware)
+            records = summary.tallied(summary.counted(outcomes), files, report)
+            for record, following in pairwise(chain(records, [{}])):
+                features, source = record.pop("features", None), record["source"]
                 (on_record or _raise_errors)(record)
-                if features is not None:
-                    yield record | ({} if files is None else {"path": absolute(record["source"])}), features
+                if features is not None and files:
+                    broke_off = following.get("source") == source and lies_outside_the_file(following.get("error", ""))
+                    yield (
+                        record | {"path": absolute(source), "stamp": _PARTLY if broke_off else stamps[source]},
+                        features,
+                    )
+                elif features is not None:
+                    yield record, features
 
-        if save_to is not None:
-            old.save(Path(save_to), added())
-            self._collection = Collection.load(Path(save_to))
+        if save_to is None:
+            self._store.update(update)
         else:
-            self._collection = old.extended(added())
+            self._store.save(Path(save_to), update)
         return summary
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """The file is written beside its target and renamed, so a failure leaves an earlier one whole."""
-        self._collection.save(Path(path))
+        self._store.save(Path(path))
 
     def vectors(self, images: Any = None) -> np.ndarray:
         """The rows between which distances are taken: those of the index, or of some images."""
@@ -104,7 +150,12 @@ class Index:
 
     def describe(self, images: Any) -> list[Record]:
         """For each image, its "source" and either its "vector" or an "error"."""
-        records = [record for record, _ in self._described(images, None, 1, Summary(), None)[0]]
+        given, hardware = files_or_arrays(images), self._hardware()
+        if isinstance(given, Listing):
+            frames = all_frames(map(Source, given.sources), 1, hardware.threads)
+        else:
+            frames = array_frames(given, None, 0)
+        records = [record for record, _ in described(frames, self.signature.with_range(self._value_range), hardware)]
         for record in records:
             if "features" in record:
                 record["vector"] = self._collection.vectors(record.pop("features")[None])[0]
@@ -130,26 +181,15 @@ class Index:
         if vectors.shape[1:] != (self.signature.length,) or not np.isfinite(vectors).all():
             raise ValueError(f"queries must be rows of {self.signature.length} finite values, not {vectors.shape}")
         radius = _radius(max_distance)
-        wanted = min((10 if max_distance is None else len(self)) if k is None else whole_number("k", k), len(self))
+        by_default = 10 if max_distance is None else len(collection)
+        wanted = min(by_default if k is None else whole_number("k", k), len(collection))
         small = vectors.size * len(self) < _SMALL_SEARCH
         backend = choose("numpy" if small and self.device in ("auto", "cpu") else self.device, self.threads)
         with self._own_threads():
             found = distances.nearest(backend, vectors, collection.chunks(), max(wanted, 1), radius)
             if rerank:
-                found = self._reranked(backend, vectors, found, wanted, radius)
+                found = _reranked(collection, backend, vectors, found, wanted, radius)
         return [Matches(rows, lengths, collection.entries(rows.tolist())) for rows, lengths in found]
-
-    def _reranked(
-        self, backend: Backend, vectors: np.ndarray, found: list[Any], wanted: int, radius: float
-    ) -> list[Any]:
-        """The graph's order for the nearest images, followed by any others that were found."""
-        nearby = distances.nearest(backend, vectors, self._collection.chunks(), diffusion.CANDIDATES, math.inf)
-        results = []
-        for vector, near, plain in zip(vectors, nearby, found, strict=True):
-            order = diffusion.reranked(vector, self._collection.take(near[0]))
-            rows, lengths = (np.append(head[order], rest[len(order) :]) for head, rest in zip(near, plain, strict=True))
-            results.append((rows[lengths <= radius][:wanted], lengths[lengths <= radius][:wanted]))
-        return results
 
     def distances(self, image: Any) -> np.ndarray:
         """From one file or array to every image, in the order of `sources`."""
@@ -172,10 +212,7 @@ class Index:
     ) -> quality.Quality:
         """Each image as a query against the rest. An image's class is its folder, unless `classes` are given."""
         if classes is None:
-            classes = [
-                str(Path(each.get("path") or each["source"]).parent)
-                for each in self._collection.entries(range(len(self)))
-            ]
+            classes = [str(Path(each.get("path") or each["source"]).parent) for each in self._collection.entries()]
         if len(classes) != len(self):
             raise ValueError(f"there are {len(self)} images, and {len(classes)} classes")
         threshold = None if max_distance is None else _radius(max_distance)
@@ -193,56 +230,38 @@ class Index:
 
         return nullcontext() if self.threads is None else threadpool_limits(self.threads, "blas")
 
-    def _described(
-        self, images: Any, names: Sequence[str] | None, step: int, summary: Summary, known: set[Any] | None
-    ) -> tuple[Iterator[Outcome], int | None]:
-        """Records with "features", and the number of files if the images are files. `known` ones are passed over."""
-        signature, hardware = (
-            self.signature,
-            Hardware.of(self.device, self.threads, small_job=True),
-        )  # decoding sets the pace
-        if getattr(images, "ndim", 3) == 2 or (getattr(images, "ndim", 0) == 3 and images.shape[2] <= 4):
-            raise ValueError("this takes several images: put a single one in a list")
-        rest = iter([images] if isinstance(images, str | os.PathLike) else images)
-        head, files, summary.device = list(islice(rest, 1)), None, hardware.name
-        if head and isinstance(head[0], str | os.PathLike):
-            if names is not None:
-                raise ValueError("names are for arrays: a file is called by its path")
-            sources = [each.source for each in list_inputs(chain(head, rest))]
-            files = len(sources)
-            if known is not None:
-                sources = [
-                    source for path, source in {absolute(each): each for each in sources}.items() if path not in known
-                ]
-            summary.skipped_files, frames = (
-                files - len(sources),
-                all_frames(map(Source, sources), step, hardware.threads),
-            )
-        else:
-            labels = map(str, count(0 if known is None else len(self)) if names is None else names)
-            pairs = zip(chain(head, rest), labels, strict=names is not None)
-            frames = (_array_frame(image, name) for image, name in pairs)
-
-        def describe(_: list[Frame], crops: list[np.ndarray], backend: Backend) -> list[Record]:
-            return [{"features": row} for row in signature.describe(crops, backend)]
-
-        outcomes = process(
-            frames,
-            lambda frame, backend: signature.stretched(frame.decode(), backend),
-            "describing",
-            describe,
-            hardware,
-            1,
-        )
-        return outcomes, files
+    def _hardware(self) -> Hardware:
+        return Hardware.of(self.device, self.threads, small_job=True)  # decoding sets the pace
 
     def __repr__(self) -> str:
         return f"<Index of {len(self):,} images, {self.signature.length:,} values each>"
 
 
-def _array_frame(image: Any, name: str) -> Frame:
-    pixels = np.array(one_image(image))  # a copy, since the caller may reuse its buffer
-    return Frame(name, pixels.view, pixels.shape[:2])
+def _new_or_changed(sources: list[str], old: Collection) -> tuple[dict[str, Stamp | None], list[int]]:
+    """The files to describe, each with its stamp, and the rows that earlier versions of them have."""
+    entries, spellings = old.entries(), {absolute(source): source for source in sources}
+    known = {entry.get("path"): entry.get("stamp") for entry in entries}
+    new, changed = {}, set()
+    for path, source in spellings.items():
+        now = stamp(path)
+        if now and known.get(path) and known[path] != list(now):  # gpuhog 0.1.0 kept no stamps
+            changed.add(path)
+        if path in changed or path not in known:
+            new[source] = now
+    return new, [row for row, entry in enumerate(entries) if entry.get("path") in changed]
+
+
+def _reranked(
+    collection: Collection, backend: Backend, vectors: np.ndarray, found: list[Any], wanted: int, radius: float
+) -> list[Any]:
+    """The graph's order for the nearest images, followed by any others that were found."""
+    nearby = distances.nearest(backend, vectors, collection.chunks(), diffusion.CANDIDATES, math.inf)
+    results = []
+    for vector, near, plain in zip(vectors, nearby, found, strict=True):
+        order = diffusion.reranked(vector, collection.take(near[0]))
+        rows, lengths = (np.append(head[order], rest[len(order) :]) for head, rest in zip(near, plain, strict=True))
+        results.append((rows[lengths <= radius][:wanted], lengths[lengths <= radius][:wanted]))
+    return results
 
 
 def _radius(max_distance: float | None) -> float:

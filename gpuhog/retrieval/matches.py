@@ -10,7 +10,6 @@ from PIL import Image
 
 from gpuhog import plots
 from gpuhog.features.pixels import displayable
-from gpuhog.io import images
 from gpuhog.io.frames import open_frames
 from gpuhog.retrieval.collection import Entry
 
@@ -35,7 +34,7 @@ class Matches:
 
     def to_list(self) -> list[dict[str, Any]]:
         return [
-            {name: value for name, value in entry.items() if name != "path"} | {"distance": distance}
+            {name: value for name, value in entry.items() if name not in ("path", "stamp")} | {"distance": distance}
             for entry, distance in zip(self.entries, self.distances.tolist(), strict=True)
         ]
 
@@ -51,12 +50,15 @@ def name_of(entry: Entry) -> str:
 
 
 def contact_sheet(results: Sequence[tuple[Any, Matches]]) -> Image.Image:
-    """Each query starts a row. It shows MOST_TILES pictures at most."""
+    """Each query, a file, an array or an entry, starts a row. It shows MOST_TILES pictures at most."""
     columns, tiles = min(max(len(found) for _, found in results) + 1, _COLUMNS), list[Any]()
     for query, found in results[: MOST_TILES // columns]:
-        is_file = isinstance(query, str | os.PathLike)
-        name = name_of({"source": os.fspath(query)}) if is_file else ""
-        tiles.append((plots.thumbnail(displayable(images.read(query) if is_file else query)), f"query\n{name}"))
+        if isinstance(query, str | os.PathLike):
+            query = {"source": os.fspath(query), "path": os.fspath(query)}
+        if isinstance(query, dict):
+            tiles.append((_thumbnail(query), f"query\n{name_of(query)}"))
+        else:
+            tiles.append((plots.thumbnail(displayable(query)), "query\n"))
         shown = max(MOST_TILES // len(results), columns) - 1
         for entry, distance in zip(found.entries[:shown], found.distances, strict=False):
             tiles.append((_thumbnail(entry), f"{distance:.3g}\n{name_of(entry)}"))
@@ -68,7 +70,8 @@ def _thumbnail(entry: Entry) -> Image.Image:
     """Grey for an image that came as an array, or is gone."""
     for path in (entry["path"], entry["source"]) if "path" in entry else ():
         try:
-            return plots.thumbnail(displayable(next(open_frames(path, start=entry.get("frame", 0))).decode()))
+            frame = next(open_frames(path, start=entry.get("frame", 0)))
+            return plots.thumbnail(displayable(frame.square_pixels()))
         except (ValueError, StopIteration):
             continue
     return plots.thumbnail(np.full((1, 1, 1), 200, np.uint8))

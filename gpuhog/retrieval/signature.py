@@ -1,6 +1,6 @@
 """How a whole image of any size becomes one vector."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from gpuhog.backends import Backend
 from gpuhog.errors import whole_pair
 from gpuhog.features import HOG
 from gpuhog.features.patches import resize
+from gpuhog.features.pixels import ValueRange
 from gpuhog.geometry import Plan, Size, plan_pyramid
 
 
@@ -33,6 +34,10 @@ class Signature:
         if not isinstance(descriptor, Signature) and descriptor not in PRESETS:
             raise ValueError(f"the descriptor must be a gpuhog.HOG, {' or '.join(map(repr, PRESETS))}: {descriptor!r}")
         return descriptor if isinstance(descriptor, Signature) else PRESETS[descriptor]
+
+    def with_range(self, value_range: ValueRange | None) -> "Signature":
+        """None keeps the range that it has."""
+        return replace(self, hog=self.hog.with_range(value_range))
 
     @property
     def plan(self) -> Plan:

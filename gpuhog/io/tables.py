@@ -7,13 +7,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from gpuhog.batch.files import Record
 from gpuhog.io import atomic, video
 from gpuhog.io.annotations import coco, find_label
-
-Write = Callable[[Record], None]
+from gpuhog.io.records import Record, Write
 
 _PLACE = ["source", "frame", "time"]
+
+
+def check_writable(path: Path) -> None:
+    """Without emptying the file."""
+    path.open("a").close()
 
 
 @contextmanager

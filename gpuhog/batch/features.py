@@ -1,0 +1,65 @@
+"""Features of many files, as one matrix."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuhog.backends import Backend
+from gpuhog.batch.files import Outcome, Source, all_frames, process
+from gpuhog.batch.summary import Summary
+from gpuhog.features import HOG
+from gpuhog.features.patches import resize
+from gpuhog.io import matrix, outputs, records
+from gpuhog.io.frames import Frame
+from gpuhog.io.inputs import list_inputs
+from gpuhog.io.records import Record
+from gpuhog.streaming import Hardware, Progress, silent
+
+
+def describe_files(
+    inputs: Any,
+    output: Path,
+    hog: HOG,
+    *,
+    frame_step: int = 1,
+    overwrite: bool = False,
+    device: str = "auto",
+    threads: int | None = None,
+    progress: Progress | None = None,
+    on_record: Callable[[Record], object] | None = None,
+) -> Summary:
+    """What `gpuhog features` does: a .npy file with a row for each image, and beside it a line for each row."""
+    listing, sources = list_inputs(inputs), output.with_suffix(".sources.jsonl")
+    outputs.refuse_inputs([output, sources], listing.files)
+    hardware = Hardware.of(device, threads, small_job=True)  # decoding sets the pace
+    summary = Summary(hardware.name, boxes=None, passed_over=listing.passed_over)
+    with (
+        outputs.reserved([output, sources], overwrite),
+        records.writing(sources) as write_source,
+        matrix.writing(output, hog.length) as append,
+    ):
+        described = summary.counted(_described(hog, hardware, listing.sources, frame_step))
+        for record in summary.tallied(described, len(listing.files), progress or silent):
+            row = record.pop("features", None)
+            if on_record:
+                on_record(record)
+            if row is not None:
+                append(row)
+                write_source(record)
+    return summary
+
+
+def _described(hog: HOG, hardware: Hardware, sources: Iterable[str], frame_step: int) -> Iterator[Outcome]:
+    """Records with the "features" of each image, stretched to the window."""
+
+    def stretched(frame: Frame, _: Backend) -> np.ndarray:
+        return resize(hog.prepare(frame.decode()), hog.window)
+
+    def describe(_: list[Frame], crops: list[np.ndarray], backend: Backend) -> list[Record]:
+        return [{"features": row} for row in hog.describe_prepared(crops, backend)]
+
+    frames = all_frames(map(Source, sources), frame_step, hardware.threads)
+    return process(frames, stretched, "describing", describe, hardware, math.prod(hog.window))
