@@ -220,6 +220,7 @@ def test_corners_in_place_of_a_size_are_an_error():
         read_annotations("coco.json")
 
 
+@pytest.mark.filterwarnings("ignore:.*Left out images")
 def test_a_turned_box_gives_its_extent():
     attributes = "<attributes><attribute><name>rotation</name><value>270.0</value></attribute></attributes>"
     turned = "<robndbox><cx>40</cx><cy>35</cy><w>40</w><h>50</h><angle>1.57079632679</angle></robndbox>"

@@ -10,6 +10,7 @@ from typing import Any
 from gpuhog.backends import usable_threads
 from gpuhog.batch import resuming
 from gpuhog.batch.cluster import detect_on_cluster
+from gpuhog.batch.datasets import dataset_items
 from gpuhog.batch.files import Outcome, Reading, Source, detect_sources
 from gpuhog.batch.outputs import JSON_LINES, Outputs
 from gpuhog.batch.summary import Summary
@@ -17,6 +18,7 @@ from gpuhog.detection import Detector
 from gpuhog.errors import real_number
 from gpuhog.features.pixels import ValueRange, checked_range
 from gpuhog.io import records, video
+from gpuhog.io.annotations.writing import DatasetWriter
 from gpuhog.io.inputs import Input, list_inputs
 from gpuhog.io.records import Record
 from gpuhog.streaming import Progress, silent
@@ -88,6 +90,7 @@ def convert(
     source: str | os.PathLike[str],
     output: str | os.PathLike[str] | None = None,
     *,
+    annotations: str | os.PathLike[str] | None = None,
     threshold: float | None = None,
     value_range: ValueRange | None = None,
     threads: int | None = None,
@@ -96,6 +99,7 @@ def convert(
 ) -> Summary:
     """Write finished JSON Lines in other forms, perhaps at a higher threshold. `outputs` are as in `detect_files`.
 
+    `annotations` names a data set to write: COCO for a .json file, and otherwise a YOLO folder.
     Pictures are drawn with the job's `value_range`, unless another is given.
     """
     path, where = Path(source), Outputs(None if output is None else Path(output), **outputs)
@@ -118,14 +122,22 @@ def convert(
             }
 
     summary = Summary("the CPU")
-    derived = {
+    derived: dict[str, Any] = {
         "labels": list(labels),
         "frame_step": note.get("frame_step", 1),
         "value_range": checked_range(note.get("value_range") if value_range is None else value_range),
     }
+    if annotations is not None:
+        target = Path(annotations)
+        if target.resolve() in [each.resolve() for each in (path, where.output, where.coco_ids) if each]:
+            raise ValueError(f"{target} is named twice: the data set needs a file of its own")
+        dataset = DatasetWriter(target, labels, names, where.overwrite)
     with where.claimed(), where.opened(files, [path], derived, usable_threads(threads)) as sink:
         written = sink.written(above_threshold())
-        deque(summary.tallied(written, len(files), progress or silent), maxlen=0)
+        tallied = summary.tallied(written, len(files), progress or silent)
+        if annotations is not None:
+            dataset.write(dataset_items(tallied, files, derived["value_range"]))
+        deque(tallied, maxlen=0)
     return summary
 
 

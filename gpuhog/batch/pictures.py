@@ -32,7 +32,7 @@ class Illustrator:
         if not (self.drawings or self.crops):
             yield from records
             return
-        results = ordered_map(self._pictures, _with_frames(records), self.threads, _area, _PIXELS_IN_FLIGHT)
+        results = ordered_map(self._pictures, with_frames(records), self.threads, _area, _PIXELS_IN_FLIGHT)
         previous, append = None, None
         with ExitStack() as film:
             for record, drawn in results:
@@ -52,7 +52,7 @@ class Illustrator:
         record, frame = item
         if frame is None or not (self.drawings or record["boxes"]):
             return record, None
-        pixels = _pixels(record, frame, self.value_range)
+        pixels = checked_pixels(record, frame, self.value_range)
         found = Detections(np.reshape(record["boxes"], (-1, 4)), np.array(record["scores"]), record["labels"])
         if self.crops:
             square = displayable(frame.square_pixels(), self.value_range) if frame.decode_square else pixels
@@ -79,7 +79,7 @@ def _crop(pixels: np.ndarray, box: np.ndarray) -> Image.Image:
     return Image.fromarray(crop[..., 0] if crop.shape[2] == 1 else crop)
 
 
-def _with_frames(records: Iterable[Record]) -> Iterator[tuple[Record, Frame | None]]:
+def with_frames(records: Iterable[Record]) -> Iterator[tuple[Record, Frame | None]]:
     previous, frames = None, iter(list[Frame]())
     for record in records:
         if starts_a_file(record, previous):
@@ -92,7 +92,7 @@ def _with_frames(records: Iterable[Record]) -> Iterator[tuple[Record, Frame | No
         yield record, frame
 
 
-def _pixels(record: Record, frame: Frame, value_range: ValueRange | None) -> np.ndarray:
+def checked_pixels(record: Record, frame: Frame, value_range: ValueRange | None) -> np.ndarray:
     try:
         pixels = displayable(frame.decode(), value_range)
     except ValueError as error:

@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from gpuhog.io import images
 from gpuhog.io.annotations.values import trimmed
+from gpuhog.io.folders import walk as walk_names
 
 IMAGE_FOLDERS = ("JPEGImages", "images", "imgs", "img", "data")
 """What data sets call the folder of their images."""
@@ -31,17 +32,14 @@ def is_absolute(path: PurePosixPath) -> bool:
     return path.is_absolute() or PureWindowsPath(str(path)).is_absolute()
 
 
-def walk(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """The files at any depth, by name, without hidden ones."""
-    trail = (*_above, folder.resolve())
-    for each in sorted(os.scandir(folder), key=lambda each: each.name):
-        path = folder / each.name
-        if each.name.startswith(".") or each.name in ("__MACOSX", "lost+found"):
-            continue
-        if not each.is_dir():
+def walk(folder: Path) -> Iterator[Path]:
+    """The files at any depth, by name, without hidden ones, and without what macOS adds to an archive."""
+    for name, is_unlisted in walk_names(str(folder)):
+        path = Path(name)
+        if is_unlisted and path.name != "lost+found":
+            raise PermissionError(f"the folder {path} cannot be listed, and may hold labels: allow it to be read")
+        if not is_unlisted and "__MACOSX" not in name.removeprefix(str(folder)):
             yield path
-        elif not any(step.is_relative_to(path.resolve()) for step in trail):  # a link back would never end
-            yield from walk(path, trail)
 
 
 def parent(folder: Path) -> Path:
