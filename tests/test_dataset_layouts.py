@@ -133,6 +133,13 @@ def test_vocs_image_sets():
         stems(purpose="evaluate")
 
 
+def test_a_classs_image_sets_serve_where_there_are_no_others():
+    for subset in ("train", "val"):
+        write_set({f"JPEGImages/{subset}.jpg": None, f"Annotations/{subset}.xml": voc(f"{subset}.jpg")})
+        write_set({f"ImageSets/Main/cat_{subset}.txt": f"{subset}  1"})
+    assert (stems(purpose="train"), stems(split="val")) == (["train"], ["val"])
+
+
 def test_val_and_test_alone_are_not_learned():
     write_set(layouts(["val", "test"])["yolo folders"])
     with pytest.raises(ValueError, match="no train: choose with split="):
@@ -164,6 +171,7 @@ def test_letter_case_and_accents_do_not_part_a_pair(settings):
         ({"data.yaml": YAML.replace("images/test", "images/tset")}, "test: there is no images/tset"),
         ({"data.yaml": YAML.replace("images/val", "v.txt"), "v.txt": "images/val/train.jpg"}, "train.jpg is not in"),
         ({"data.yaml": YAML.replace("images/val", "images/v"), "images/v/a.jpg": None}, "no image of images/v has"),
+        ({"data.yaml": YAML.replace("images/val", "..")}, "holds the whole data set"),
         ({"labels/train/lost.txt": LINE}, r"lost\.txt has no image"),
         ({"images/train/train.png": None}, r"could belong to .*train\.jpg or .*train\.png"),
         ({"images/train/train.txt": LINE * 2}, "both label"),

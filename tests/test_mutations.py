@@ -33,9 +33,10 @@ WORDS = [
         b"[[1]]",
         b'""',
     ),
-    *(b"..", b"/", b"\\u0000", b"\\ud800", b"x" * 300, b"*a", b"&a [*a]", b"!!x", b"&#0;", b"\xff", b"\xc2\xa0", b"\0"),
+    *(b"\\u0000", b"\\ud800", b"x" * 300, b"*a", b"&a [*a]", b"!!x", b"&#0;", b"\xff", b"\xc2\xa0", b"\0"),
 ]
 TOKEN = re.compile(rb'"[^"]*"|[\w.]+|\[[^\[\]]*\]|\{[^{}]*\}')
+LEAVES_THE_FOLDER = re.compile(rb"""(^|[\s\[,"'])(/[^>]|/$|\\[\\/]|\.\.(?!\\\\images))""")
 MORE_FILES = {
     "set/data.yaml": "path: .\ntrain: [images/train, list.txt]\nval: images/train\nnames:\n  0: cat\n  1: dog\n",
     "set/list.txt": "./images/train/a.jpg\n",
@@ -90,7 +91,9 @@ def outcomes(file, read):
     for seed in range(COUNT):
         chance, content = random.Random(f"{file} {seed}"), original
         for _ in range(chance.choice([1, 1, 2, 3])):
-            content = mutated(content, chance)
+            while LEAVES_THE_FOLDER.search(changed := mutated(content, chance)) and not file.startswith("hog"):
+                pass  # a path from the root, or upwards, would have other folders searched
+            content = changed
         Path(file).write_bytes(content)
         try:
             results.append(read())

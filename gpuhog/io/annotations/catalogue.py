@@ -16,7 +16,7 @@ Purpose = Literal["train", "evaluate"]
 
 _ROLES = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "validate", "eval", "evaluation", "dev"), "val"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "eval", "evaluation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
     "trainval": "trainval",
 }

@@ -23,9 +23,11 @@ def read(path: Path, finder: Finder) -> list[Photo]:
                 image, category = _id(annotation["image_id"]), _id(annotation["category_id"]) if names else ""
                 if image not in photos or (names and category not in names):
                     raise ValueError(f"no {'category' if image in photos else 'image'} has the id that it refers to")
-                fields = (annotation.get("attributes") or {}) | annotation  # CVAT keeps the turn in the attributes
-                box = shapes.round_turned_box(_box(annotation["bbox"]), number(fields.get("rotation") or 0))
-                photos[image].add(box, names.get(category, ""), Ignored.by(fields))
+                attributes = (
+                    annotation["attributes"] if isinstance(annotation.get("attributes"), dict) else {}
+                )  # CVAT's
+                box = shapes.round_turned_box(_box(annotation["bbox"]), number(attributes.get("rotation") or 0))
+                photos[image].add(box, names.get(category, ""), Ignored.by(attributes | annotation))
         _refuse_corners(photos.values())
     return list(photos.values())
 

@@ -34,7 +34,7 @@ def catalogue(path: Path, finder: Finder, split: str | None) -> Catalogue:
     else:
         raise ValueError(f"{path} is not annotations: {_ACCEPTED}")
     if format in (VOC, LABELME):
-        return _of_files_for_one(format, [path], path.parent, finder)
+        return _of_files_for_one(format, [path], path.parent, finder, with_image_sets=False)
     return Catalogue.by_names(
         format, {part: [name] if name else [] for name, part in _parts(format, path, finder).items()}
     )
@@ -74,7 +74,7 @@ def _of_documents(
         return None
     chosen = [path for path in paths if formats[path] == format]
     if format in (VOC, LABELME):
-        result = _of_files_for_one(format, chosen, root, finder)
+        result = _of_files_for_one(format, chosen, root, finder, with_image_sets=True)
         result.notes += _unlabelled_images(chosen, root, finder)
     else:
         # COCO's own folder labels the same images again, with keypoints.
@@ -85,13 +85,15 @@ def _of_documents(
     return result
 
 
-def _of_files_for_one(format: str, paths: Sequence[Path], root: Path, finder: Finder) -> Catalogue:
+def _of_files_for_one(
+    format: str, paths: Sequence[Path], root: Path, finder: Finder, with_image_sets: bool
+) -> Catalogue:
     """Formats with a file for each image."""
     read: Callable[..., list[Photo]] = voc.read if format == VOC else labelme.read
     image_folders = cache(partial(finder.folders_for_one, root=root))
     parts: dict[Path, Part] = {path: partial(read, path, finder, image_folders(path.parent)) for path in paths}
     result = Catalogue.by_names(format, {part: path.relative_to(root).parts[:-1] for path, part in parts.items()})
-    if format == VOC and len(paths) > 1:
+    if format == VOC and with_image_sets:
         voc.add_image_sets(result, parts, root, finder)
     return result
 

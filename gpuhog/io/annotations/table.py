@@ -22,7 +22,7 @@ SUFFIXES = (".csv", ".tsv")
 # The titles of each column, without case, spaces or punctuation. Where a table has several, the earlier one counts.
 _TITLES = {
     "image": "filepath imagepath imgpath path filename imagefilename imagename imgname imagefile fname file image img "
-    "photo frame imageid imgid",
+    "photo imageid imgid frame name",
     "label": "classname labelname categoryname class label category classes labels objectclass objectname species "
     "celltype tag type object name classid categoryid labelid cls",
     "x1": "xmin x0 x1 left xtl minx bboxxmin bboxx1 bboxleft topleftx upperleftx roix1 bboxx boxx x",
@@ -118,8 +118,6 @@ def _columns(titles: list[str]) -> dict[str, int]:
         found = (titles.index(title) for title in spellings.split() if title in titles)
         if (column := next((each for each in found if each not in columns.values()), None)) is not None:
             columns[name] = column
-    if "image" not in columns and "name" in titles and columns["label"] != titles.index("name"):
-        columns["image"] = titles.index("name")
     for side, far_corner in (("width", "x2"), ("height", "y2")):
         if side in columns:
             owner = "image" if far_corner in columns or f"box_{side}" in columns else "box"

@@ -28,8 +28,8 @@ def read(path: Path, finder: Finder, folders: Sequence[Path]) -> list[Photo]:
             with entry(f"object {n}"):
                 # CVAT adds attributes of its own, among them the box's turn.
                 fields = {each.findtext("name", ""): each.findtext("value") for each in item.findall("attributes/*")}
-                fields |= {each.tag: each.text for each in item}
                 box = shapes.round_turned_box(_box(item), number(fields.get("rotation") or 0))
+                fields |= {each.tag: each.text for each in item}
                 photo.add(box, item.findtext("name", ""), Ignored.by(fields))
     return [photo]
 
@@ -52,15 +52,18 @@ def add_image_sets(catalogue: Catalogue, parts: Mapping[Path, Part], root: Path,
         inner = path.relative_to(root)
         folder = next((root / each for each in inner.parents if folded(each.name) == "annotations"), root)
         by_folder.setdefault(folder, {})[path.relative_to(folder).with_suffix("").as_posix()] = part
+    class_sets: dict[str, list[Part]] = {}
     for folder, by_name in by_folder.items():
         by_name = {folded(Path(name).name): part for name, part in by_name.items()} | by_name
         lists = finder.find(parent(folder), "ImageSets/Main") or finder.find(parent(folder), "ImageSets")
         for listing in sorted(lists.glob("[!.]*.[tT][xX][tT]")) if lists else []:
-            listed = [_listed_part(line, by_name, listing, folder) for line in lines(listing) if line]
-            # "train" is also one of VOC's classes: train_val.txt is its image set.
-            is_subset = role(listing.stem) and "_" not in listing.stem
-            if listed:
-                (catalogue.subsets if is_subset else catalogue.groups).setdefault(listing.stem, []).extend(listed)
+            if not (names := [line for line in lines(listing) if line]):
+                continue
+            is_of_class = "_" in listing.stem and all(_CLASS_FLAG.search(name) for name in names)
+            sets = catalogue.groups if not role(listing.stem) else class_sets if is_of_class else catalogue.subsets
+            sets.setdefault(listing.stem, []).extend(_listed_part(name, by_name, listing, folder) for name in names)
+    # They stand in only where there are no others, since "train" is also a class: train_test.txt holds test images.
+    (catalogue.groups if catalogue.subsets else catalogue.subsets).update(class_sets)
 
 
 def _listed_part(line: str, by_name: Mapping[str, Part], listing: Path, folder: Path) -> Part:

@@ -85,6 +85,8 @@ def _pairs_at(place: str, root: Path, base: str, finder: Finder) -> Pairs:
     found = _place(place, root, base, finder)
     if found is None:
         raise ValueError(f"there is no {place} in {root / base}: correct or remove it")
+    if found.resolve() in root.resolve().parents:
+        raise ValueError(f"{place} holds the whole data set, and more: name the subset's own folder")
     if found.is_dir():
         return yolo_pairs.pairs_in(found, finder)
     folders = [found.parent, root / base, root]
