@@ -2,8 +2,10 @@
 
 import json
 import shutil
+from fractions import Fraction
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 import supervision
@@ -104,3 +106,16 @@ def test_wrong_names_change_nothing(arguments):
     before = files()
     run_cli("convert", "r.jsonl", "--annotations", *arguments, status=1)
     assert files() == before
+
+
+def test_frames_get_square_pixels():
+    with av.open("wide.mp4", "w") as container:
+        stream = container.add_stream("mpeg4", 10, width=100, height=96)
+        stream.codec_context.sample_aspect_ratio = Fraction(2)
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(np.zeros((96, 100, 3), np.uint8), format="rgb24")))
+        container.mux(stream.encode())
+    found = {"width": 100, "height": 96, "boxes": [[10, 10, 30, 60]], "scores": [1], "labels": ["a"]}
+    write_records({"source": "wide.mp4", "frame": 0} | found)
+    gpuhog.convert("r.jsonl", annotations="set.json")
+    [example] = gpuhog.read_annotations("set.json")
+    assert (example.pixels().shape[:2], example.boxes.tolist()) == ((96, 200), [BOX])

@@ -8,7 +8,6 @@ from PIL import Image
 
 from gpuhog.batch.pictures import checked_pixels, with_frames
 from gpuhog.features.pixels import ValueRange, displayable
-from gpuhog.io import video
 from gpuhog.io.annotations.writing import Item, is_plain
 from gpuhog.io.frames import Frame
 from gpuhog.io.inputs import Input
@@ -37,7 +36,7 @@ def _item(record: Record, frame: Frame, name: Path, value_range: ValueRange | No
         pixels = displayable(frame.square_pixels(), value_range)
         boxes *= np.tile(np.divide(pixels.shape[1::-1], size[::-1]), 2)
     number = f"_frame{record['frame']:06}" if "frame" in record else ""
-    is_lossy = frame.jpeg or video.has_suffix(frame.source)
-    name = Path(f"{name.stem}{number}{'.jpg' if is_lossy else '.png'}")
+    suffix = ".jpg" if frame.jpeg else ".png"  # as a PNG, a phone's photo would be several times as large
+    name = Path(f"{name.stem}{number}{suffix}")
     picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     return Item(name, pixels.shape[:2], boxes, record["labels"], picture)
