@@ -119,12 +119,15 @@ def shapes_scene(seed, kinds=("ring",), count=2, size=(120, 160), heights=(30, 5
     return Example(np.asarray(picture), boxes, labels)
 
 
-def write_video(path, frames, rate=10, codec="mpeg4", **options):
+def write_video(path, frames, rate=10, codec="mpeg4", given="rgb24", stream_settings=(), **options):
+    """`given` is FFmpeg's name for the frames' layout. `options` are the container's."""
     import av
 
     with av.open(str(path), "w", options=options) as container:
         stream = container.add_stream(codec, rate, bit_rate=2_000_000)
         stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+        for name, value in dict(stream_settings).items():
+            setattr(stream.codec_context, name, value)
         for frame in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format=given)))
         container.mux(stream.encode())

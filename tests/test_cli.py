@@ -188,3 +188,34 @@ def test_messages_name_arguments_in_python_and_flags_on_the_command_line():
         assert with_flags("try value_range=(0, 255), or value_range=") == "try --value-range 0 255, or --value-range"
         for untouched in ["model=a/threshold=/b.jpg is empty", "set `tilts`", "run `gpuhog detect`"]:
             assert with_flags(untouched) == untouched
+
+
+@pytest.mark.parametrize("command", ["detect", "features -o f.npy", "index -o i"])
+def test_what_a_folder_does_not_give_is_counted(command):
+    for name in ("a/clip.mp4", "a/sub/film.MOV", "a/raw.cr2", "a/Thumbs.db", "a/.DS_Store"):
+        Path(name).touch()
+    assert "Passed over: 2 videos (.mov, .mp4) and 1 other file (.cr2)." in run(*command.split(), "a").stderr
+
+
+def test_no_value_of_an_option_is_passed_over():
+    assert "'face' and 'person'" in run("detect", "a", "--model", "face", "--model=person", status=2).stderr
+    assert "takes one value" in run("index", "a", "-o", "i", "--output", "j", status=2).stderr
+    for name in "ab":
+        Path(f"{name}.txt").write_text(name)
+    assert records("--list", "a.txt", "--list", "b.txt", "--threads", "1", "--threads", "1") == records("a", "b")
+
+
+@pytest.mark.parametrize("name", ["convert", "demo", "detect", "features", "heatmap", "index", "search"])
+def test_every_command_that_reads_pixels_takes_their_range(name):
+    assert "--value-range" in run(name, "--help").stdout
+
+
+def test_a_value_range_reaches_the_pixels():
+    grey = np.asarray(Image.open("a/one.png").convert("L"))
+    Image.fromarray(grey).save("bytes.png")
+    Image.fromarray(grey.astype(np.float32) + 900).save("floats.tif")
+    ranged = "floats.tif", "--value-range", "900", "1155"
+    first, second = (json.loads(run("heatmap", *given).stdout) for given in (["bytes.png"], ranged))
+    assert first["tile_scores"] == second["tile_scores"]
+    assert Path("bytes-heatmap.png").read_bytes() == Path("floats-heatmap.png").read_bytes()
+    assert run("demo", "bytes.png").stdout.splitlines()[3:-1] == run("demo", *ranged).stdout.splitlines()[3:-1]

@@ -111,6 +111,9 @@ def test_the_transformers_inputs(squares):
     expected = HOG.skimage(32).describe(crops)
     assert_close(clone(make()).fit_transform(list(crops)), expected, 0)
     assert_close(make(image_shape=(32, 32)).transform(crops.reshape(60, -1)), expected, 0)
+    assert_close(make().fit_transform(crop for crop in crops), expected, 0)
+    assert_close(make().transform(iter(crops)), expected, 0)
+    assert_close(make(image_shape=(32, 32)).fit_transform(map(np.ravel, crops)), expected, 0)
     assert_close(make(channel_axis=1).fit_transform(crops[:, None]), expected, 0)
     assert_close(clone(make(HOG.dalal_triggs(32))).fit_transform(crops), HOG.dalal_triggs(32).describe(crops), 0)
     assert len(make().fit(crops).get_feature_names_out()) == expected.shape[1]

@@ -1,7 +1,11 @@
 """Image files, as cameras and programs write them."""
 
+import sys
+
 import cv2
+import imagecodecs
 import numpy as np
+import pillow_heif
 import pytest
 import tifffile
 from PIL import Image, ImageOps
@@ -9,7 +13,7 @@ from PIL import Image, ImageOps
 from gpuhog import HOG, iter_records
 from gpuhog.backends import choose
 from gpuhog.io import images
-from tests.support import assert_close, photo
+from tests.support import assert_close, photo, run_cli, write_video
 
 RGB = photo(size=(40, 30))
 DEEP = RGB.astype(np.uint16) * 16 + 5
@@ -103,8 +107,13 @@ def test_a_folder_gives_its_images_in_order(tmp_path):
 def test_pngsuite(data):
     assert sum("boxes" in record for record in iter_records(data / "formats/pngsuite")) == 161
     for path in (data / "formats/pngsuite").glob("*.png"):
+        pixels = np.atleast_3d(read(path)).astype(int)
+        colours = pixels[..., : 1 if pixels.shape[2] < 3 else 3]
         expected = cv2.imread(str(path), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)[..., ::-1]
-        assert_close(as_rgb(read(path)), as_rgb(expected), 0)
+        assert_close(np.broadcast_to(colours, expected.shape), expected, 0)
+        with_alpha = np.atleast_3d(imagecodecs.png_decode(path.read_bytes()))
+        if with_alpha.shape[2] in (2, 4):
+            assert_close(pixels[..., -1], with_alpha[..., -1], 0)
 
 
 @pytest.mark.parametrize("pixels", [RGB, DEEP[..., 0]], ids=["8", "16"])
@@ -126,3 +135,142 @@ def test_no_page_of_a_tiff_is_lost_in_silence(tmp_path):
 def test_a_tiff_in_which_zero_is_white(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", ~DEEP[..., 0], photometric="miniswhite")
     assert_close(read(tmp_path / "a.tif").astype(int), DEEP[..., 0], 0)
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [("u4", 2**31), ("i4", -9000), ("i2", -900), ("u8", 2**40), ("f8", 0.5)])
+def test_a_tiff_keeps_its_type(tmp_path, dtype, offset):
+    stored = (DEEP[..., 0].astype(float) + offset).astype(dtype)
+    tifffile.imwrite(tmp_path / "a.tif", stored, byteorder=">", compression="zlib")
+    assert read(tmp_path / "a.tif").dtype == stored.dtype
+    assert_close(read(tmp_path / "a.tif"), stored, 0)
+
+
+ALPHA = np.linspace(64, 255, RGB[..., 0].size).astype(np.uint8).reshape(40, 30)
+RGBA = np.dstack([RGB, ALPHA])
+DEEP_RGBA = np.dstack([DEEP, ALPHA * np.uint16(257)])
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "jp2"])
+@pytest.mark.parametrize("pixels", [RGBA, RGBA[..., 2:], DEEP_RGBA, DEEP_RGBA[..., 2:]], ids=range(4))
+def test_alpha_is_passed_on(tmp_path, suffix, pixels):
+    path, pixels = tmp_path / f"a.{suffix}", pixels.copy()
+    if suffix == "tif":
+        kind = "rgb" if pixels.shape[2] == 4 else "minisblack"
+        tifffile.imwrite(path, pixels, photometric=kind, planarconfig="contig", extrasamples=["unassalpha"])
+    else:
+        path.write_bytes((imagecodecs.png_encode if suffix == "png" else imagecodecs.jpeg2k_encode)(pixels))
+    assert_close(read(path).astype(int), pixels, 0)
+
+
+@pytest.mark.parametrize("straight", [RGBA, RGBA[..., 2:], DEEP_RGBA, RGBA / np.float32(255)], ids=range(4))
+def test_premultiplied_alpha_is_undone(tmp_path, straight):
+    stored, is_float = straight.astype(float), straight.dtype.kind == "f"
+    stored[..., :-1] *= ALPHA[..., None] / 255
+    kind = "rgb" if straight.shape[2] == 4 else "minisblack"
+    stored = (stored if is_float else stored.round()).astype(straight.dtype)
+    tifffile.imwrite(tmp_path / "a.tif", stored, photometric=kind, planarconfig="contig", extrasamples=["assocalpha"])
+    assert_close(read(tmp_path / "a.tif").astype(float), straight, 1e-6 if is_float else 3)
+
+
+@pytest.mark.parametrize("pixels", [RGBA, DEEP_RGBA], ids=["8", "16"])
+def test_an_extra_channel_is_no_alpha(tmp_path, pixels):
+    tifffile.imwrite(tmp_path / "a.tif", pixels, photometric="rgb", extrasamples=["unspecified"])
+    assert_close(read(tmp_path / "a.tif").astype(int), pixels[..., :3], 0)
+
+
+@pytest.mark.parametrize(
+    ("mode", "suffix", "key"),
+    [("P", "png", 7), ("P", "gif", 7), ("L", "png", 7), ("I;16", "png", 7), ("RGB", "png", (7, 7, 7))],
+)
+def test_a_transparent_colour_becomes_alpha(tmp_path, mode, suffix, key):
+    grey = np.where(ALPHA < 150, 7, 200).astype(np.uint8)
+    Image.fromarray(grey).convert(mode).save(tmp_path / f"a.{suffix}", transparency=key)
+    pixels = read(tmp_path / f"a.{suffix}")
+    assert_close(pixels[..., -1] / np.iinfo(pixels.dtype).max, grey != 7, 0)
+    assert_close(pixels[..., 0].astype(int), grey, 0)
+
+
+def test_deep_avif(tmp_path):
+    (tmp_path / "a.avif").write_bytes(imagecodecs.avif_encode(DEEP, level=100, bitspersample=12, speed=10))
+    assert_close(read(tmp_path / "a.avif").astype(int), DEEP, 2)
+
+
+@pytest.mark.parametrize("pixels", [RGB, DEEP], ids=["8", "16"])
+@pytest.mark.parametrize("order", ["full small", "small full", "small below", "full small mask full small"])
+def test_reduced_copies_are_no_pages(tmp_path, pixels, order):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        for page in order.split():
+            if page == "small":
+                file.write(RGB[::2, ::2], subfiletype=1, subifds=int("below" in order), metadata=None)
+            elif page == "mask":
+                file.write(ALPHA > 99, subfiletype=4, photometric="mask", metadata=None)
+            else:
+                file.write(pixels, metadata=None)
+    pages = list(images.read_frames(str(tmp_path / "a.tif")))
+    assert [number for _, number in pages] == ([0, 1] if "mask" in order else [None])
+    assert_close(pages[-1].pixels.astype(int), pixels, 0)
+    assert [record["width"] for record in iter_records(tmp_path / "a.tif")] == [30] * len(pages)
+
+
+def test_each_page_keeps_its_own_depth(tmp_path):
+    for pixels in (RGB, DEEP):
+        tifffile.imwrite(tmp_path / "a.tif", pixels, append=True)
+    first, second = images.read_frames(str(tmp_path / "a.tif"))
+    assert_close(np.array([first.pixels, second.pixels], int), [RGB, DEEP], 0)
+    with pytest.warns(UserWarning, match="all but the first"):
+        images.read(tmp_path / "a.tif")
+
+
+def test_the_slices_of_a_volume_are_pages(tmp_path):
+    volume = np.stack([DEEP[..., c] for c in (0, 1, 2, 1, 0)])
+    tifffile.imwrite(tmp_path / "a.tif", volume, volumetric=True, tile=(16, 16, 16))
+    assert_close(np.array([page.pixels for page in images.read_frames(str(tmp_path / "a.tif"))], int), volume, 0)
+
+
+def test_the_poster_of_an_animation_is_no_frame(tmp_path):
+    poster, *frames = (Image.fromarray(RGB // n) for n in (1, 2, 3))
+    poster.save(tmp_path / "a.png", save_all=True, append_images=frames, default_image=True)
+    assert_close(np.array([page.pixels for page in images.read_frames(str(tmp_path / "a.png"))], int), frames, 0)
+
+
+@pytest.mark.parametrize("name", ["a.HEIC", "a.jpg"])
+def test_heic(tmp_path, monkeypatch, name):
+    (exif := Image.Exif())[274] = 6
+    stored = pillow_heif.from_pillow(Image.fromarray(np.rot90(RGBA)))
+    stored.save(tmp_path / name, exif=exif.tobytes(), quality=-1, chroma=444, matrix_coefficients=0)
+    assert_close(read(tmp_path / name).astype(int), RGBA, 2)
+    assert [record["width"] for record in iter_records(tmp_path)] == [30]
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    [record] = iter_records(tmp_path)
+    assert ("HEIC photo" in record["error"], ".[heic]" in record["error"]) == (True, True)
+
+
+def test_deep_heic(tmp_path):
+    deep = DEEP * 16
+    pillow_heif.from_bytes("RGB;16", (30, 40), deep.tobytes()).save(tmp_path / "a.heic", quality=-1, chroma=444)
+    assert_close(read(tmp_path / "a.heic").astype(int), deep, 200)  # of 65,535: under one 8-bit level
+
+
+@pytest.mark.parametrize(
+    ("content", "kind"),
+    [
+        (b"%PDF-1.7\n", "PDF"),
+        (b"\n<!DOCTYPE html>\n<html>", "web page"),
+        (b'<?xml version="1.0"?>\n<svg width="5"/>', "SVG"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        (imagecodecs.jpegxl_encode(RGB), "JPEG XL"),
+        (imagecodecs.jpeg8_encode(DEEP, bitspersample=12), "more than 8 bits"),
+    ],
+    ids=range(6),
+)
+def test_what_is_not_supported_is_named(tmp_path, content, kind):
+    (tmp_path / "a.jpg").write_bytes(content)
+    [record] = iter_records(tmp_path)
+    assert (kind in record["error"], "PNG" in record["error"], "damaged" in record["error"]) == (True, True, False)
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "avi", "mkv", "ts", "mov"])
+def test_a_video_is_called_a_video(tmp_path, suffix):
+    write_video(tmp_path / f"a.{suffix}", [RGB] * 3, rate=25)
+    message = run_cli("heatmap", tmp_path / f"a.{suffix}", "-o", tmp_path / "heat.png", status=1).stderr
+    assert ("is a video" in message, "JPEG" in message, "damaged" in message) == (True, True, False)

@@ -132,3 +132,11 @@ def test_an_unknown_name_lists_the_built_in_models():
 def test_a_name_that_would_not_load_again_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"model\.safetensors"):
         random_detector().save(tmp_path / "model.xml")
+
+
+def test_a_zeroed_block_is_noticed(tmp_path):
+    Detector.load("person").save(path := tmp_path / "model")
+    content = path.read_bytes()
+    path.write_bytes(content[:8192] + bytes(4096) + content[12288:])
+    with pytest.raises(ValueError, match="checksum"):
+        Detector.load(path)

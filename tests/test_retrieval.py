@@ -173,3 +173,28 @@ def test_faces(data):
     assert index.evaluate().mean_ap >= 0.68
     assert index.evaluate(rerank=True).mean_ap >= 0.79
     assert_close(textbook.evaluate().mean_ap, 0.59, 0.01)
+
+
+@pytest.mark.parametrize("save_to", [None, "i"])
+def test_a_file_that_has_changed_is_described_again(photos, save_to):
+    index, fresh = Index(), Index()
+    index.add(["photos/astronaut", "photos/camera"], save_to="i")
+    index.add("photos/chelsea")
+    for name in ("astronaut/1", "camera/3", "chelsea/0"):
+        Image.fromarray(photo("rocket")).save(f"photos/{name}.png")
+    summary = index.add("photos", save_to=save_to)
+    fresh.add(index.sources)
+    assert (summary.images, summary.skipped_files, len(index)) == (7, 9, 16)
+    assert_close(index.vectors(), fresh.vectors(), 1e-6)
+
+
+def test_a_value_range_is_saved_with_the_index(photos):
+    grey = photo("camera")
+    for n, pixels in enumerate([grey, grey.T, grey[::-1]]):
+        Image.fromarray(pixels.astype(np.float32) - 300).save(f"{n}.tif")
+    Image.fromarray(grey).save("bytes.png")
+    run_cli("index", "0.tif", "1.tif", "-o", "i", "--value-range", "-300", "-45")
+    run_cli("index", "2.tif", "-o", "i", "--add", "--preset", "compact")
+    for query in (["0.tif"], ["bytes.png", "--value-range", "0", "255"]):
+        [answer] = json_lines(run_cli("search", "i", *query, "--json", "--sheet", "s.png", "--overwrite").stdout)
+        assert answer["matches"][0] == {"source": "0.tif", "distance": 0}

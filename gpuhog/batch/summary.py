@@ -71,7 +71,7 @@ def passed_over_sentence(suffixes: Counter[str]) -> str:
     parts = []
     for files, one, several in [(videos, "video", "videos"), (suffixes - videos, "other file", "other files")]:
         if files:
-            commonest = [suffix or "no suffix" for suffix, _ in files.most_common(_SUFFIXES_SHOWN)]
+            commonest = sorted(suffix or "no suffix" for suffix, _ in files.most_common(_SUFFIXES_SHOWN))
             more = ", ..." if len(files) > _SUFFIXES_SHOWN else ""
             parts.append(f"{_counted(files.total(), one, several)} ({', '.join(commonest)}{more})")
     return f"Passed over: {' and '.join(parts)}."

@@ -101,13 +101,13 @@ def decode(image: Image.Image, path: str) -> np.ndarray:
 
 
 def _numbered(pages: Iterator[np.ndarray], count: int) -> Iterator[Page]:
+    if not count:
+        raise ValueError("it holds no picture")
     return (Page(pixels, number if count > 1 else None) for number, pixels in enumerate(pages))
 
 
 def _tiff_pages(path: str) -> Iterator[Page]:
     layout = tiff.layout(path)
-    if not layout.pages:
-        raise ValueError("it has no pages")
     if layout.for_pillow:
         yield from _pillow_frames(path, layout.for_pillow)
     else:

@@ -27,6 +27,9 @@ _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 _TICKS = 10_000
 """In a second of a drawn video."""
 
+_LONGEST_SIDE = 16_384
+"""That the H.264 encoder takes. It also needs even sides."""
+
 _LONGEST_GAP = 1 << 27
 """In ticks, nearly four hours. MP4 holds a frame's length, and its shift for reordering, in 31 bits."""
 
@@ -145,7 +148,7 @@ def writing_like(source: str, path: Path, frame_step: int) -> Iterator[Callable[
         def append(rgb: np.ndarray, time: float | None = None) -> None:
             nonlocal last
             if not codec.is_open:
-                codec.height, codec.width = (side + side % 2 for side in rgb.shape[:2])  # H.264 needs even sides
+                codec.height, codec.width = (min(side + side % 2, _LONGEST_SIDE) for side in rgb.shape[:2])
             frame = av.VideoFrame.from_ndarray(rgb, format="rgb24")
             next_in_step = 0 if last < 0 else last + round(_TICKS / rate)
             stamp = next_in_step if time is None else round(time * _TICKS)
