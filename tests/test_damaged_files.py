@@ -18,7 +18,7 @@ from PIL import Image
 import gpuhog
 from gpuhog import HOG, Detector, Index
 from gpuhog.io import records
-from gpuhog.io.inputs import list_inputs, parse_list
+from gpuhog.io.inputs import parse_list
 from tests.support import assert_close, photo, random_detector, write_video
 
 COUNT = int(os.environ.get("GPUHOG_MUTATIONS", 40))
@@ -165,7 +165,7 @@ def test_a_list_of_files_loses_no_whole_line():
     names = [f"photos/é {n}.jpg" for n in range(9)]
     for content in mutations("".join(f"{name}\r\n" for name in names).encode()):
         with suppress(ValueError):
-            listed = list_inputs(parse_list(content)).sources
+            listed = parse_list(content)
             whole = [name for name in names if f"\n{name}\r".encode() in content]
             assert set(whole) <= set(listed) or b"\0" in content  # NUL bytes part names that may hold line ends
 
