@@ -1,5 +1,6 @@
 """Detection on the workers of a Dask cluster, which must see the files under the same absolute paths."""
 
+import os
 import pickle
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -18,6 +19,9 @@ WORKERS_DIED = "every worker that read this file died"
 
 _FILES_PER_TASK = 16
 
+Seat = tuple[str | None, str | None]
+"""A worker's host, and the GPUs that it sees, in their order."""
+
 
 def connect(address: str) -> Any:
     try:
@@ -33,10 +37,10 @@ def detect_on_cluster(
     distributed = optional("distributed", "cluster")
     # As a task and not as scattered data, so that the scheduler can make it again if all who hold it die.
     job = client.submit(pickle.loads, pickle.dumps((detector, reading)), pure=False)
-    workers = client.nthreads()
+    workers, seats = _workers(client, detector, {})
 
     def submit(some: list[Source]) -> tuple[list[Source], Any]:
-        task = pickle.dumps((some, str(Path.cwd()), sorted(workers)))  # Dask would search plain lists for its keys
+        task = pickle.dumps((some, str(Path.cwd()), seats))  # Dask would search plain lists for its keys
         return some, client.submit(_detect, job, task, pure=False)
 
     def collect(some: list[Source], future: Any) -> list[Outcome]:
@@ -52,19 +56,33 @@ def detect_on_cluster(
     for number, some in enumerate(tasks, 1):
         pending.append(submit(some))
         if number % 16 == 0:  # workers come and go
-            workers = client.nthreads()
+            workers, seats = _workers(client, detector, seats)
         while len(pending) > 3 * max(sum(workers.values()), 1):
             yield from collect(*pending.popleft())
     while pending:
         yield from collect(*pending.popleft())
 
 
+def _workers(client: Any, detector: Detector, known: dict[str, Seat]) -> tuple[dict[str, int], dict[str, Seat]]:
+    """Each worker's threads and seat, by its address."""
+    workers = client.nthreads()
+    new = [address for address in workers if address not in known]
+    asked = new and detector.device not in ("cpu", "numpy")
+    visible = client.run(os.getenv, "CUDA_VISIBLE_DEVICES", workers=new, on_error="ignore") if asked else {}
+    return workers, {each: known.get(each) or (urlsplit(each).hostname, visible.get(each)) for each in workers}
+
+
+def rank_of(address: str, seats: dict[str, Seat]) -> int:
+    """Among the workers with the same seat. dask-cuda lists another GPU first for each, so there all have rank 0."""
+    own = urlsplit(address).hostname, os.getenv("CUDA_VISIBLE_DEVICES")
+    return sum(seat == own and other < address for other, seat in seats.items())
+
+
 def _detect(job: tuple[Detector, Reading], task: bytes) -> list[Outcome]:
-    """On a worker. Those of one machine share out its GPUs in the order of their addresses."""
-    (detector, reading), (sources, folder, workers) = job, pickle.loads(task)
+    """On a worker. Those with one seat share out its GPUs in the order of their addresses."""
+    (detector, reading), (sources, folder, seats) = job, pickle.loads(task)
     own = optional("distributed", "cluster").get_worker().address
-    neighbours = sorted({own, *(each for each in workers if urlsplit(each).hostname == urlsplit(own).hostname)})
     threads = detector.threads or 1
-    hardware = Hardware(choose_all(worker_device(detector.device, neighbours.index(own)), threads), threads)
+    hardware = Hardware(choose_all(worker_device(detector.device, rank_of(own, seats)), threads), threads)
 
     return list(detect_sources(detector.model, hardware, sources, reading, folder))
