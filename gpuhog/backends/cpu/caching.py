@@ -2,52 +2,74 @@
 
 import hashlib
 import logging
+import types
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
 
 log = logging.getLogger(__name__)
 
 
-class _KernelCache(FunctionCache):
-    """Loads a kernel without first importing all that Numba needs to compile one: a third of one photo's time."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)
-        loaded = None
-        with self._guard_against_spurious_io_errors():
-            loaded = self._load_overload(signature, context)
-        if loaded is None:
-            _announce_compiling()
-        return loaded
-
-
+@cache
 def compile_kernel(function: Callable[..., Any], arguments: tuple[Any, ...], brief: bool = False) -> Any:
     """A `brief` one keeps the GIL, since getting it back would take longer than the work."""
-    # This names the cache's files. Numba watches only the entry point's source, and fails on an index whose types
-    # have since been renamed.
-    function.__qualname__ = f"{function.__name__}_{_sources_hash()}"
-    kernel = numba.njit(nogil=not brief, no_cfunc_wrapper=True, error_model="numpy")(function)
+    # The name is that of the cache's files. Numba watches only the entry point's source, and fails on an index whose
+    # types have since been renamed.
+    named = types.FunctionType(function.__code__, function.__globals__)
+    named.__qualname__ = f"{function.__name__}_{_sources_hash()}"
+    jit = numba.njit(nogil=not brief, no_cfunc_wrapper=True, error_model="numpy")
     try:
-        kernel._cache = _KernelCache(function)
-    except RuntimeError:
-        log.warning("gpuhog must compile its kernels in every run: set NUMBA_CACHE_DIR to a folder that it can write.")
-    kernel.compile(arguments)
+        kernel = jit(named)
+        kernel._cache = _quick_cache()(named)
+        kernel.compile(arguments)
+    except Exception as error:  # the cache leans on Numba's private classes, and on a folder that can be written
+        kernel = jit(named)
+        kernel.compile(arguments)  # a fault of the kernel's own is raised here
+        _announce_no_cache(f"{type(error).__name__}: {error}".partition(" '")[0])
     kernel.disable_compile()
     return kernel
 
 
 @cache
+def _quick_cache() -> type:
+    """Loads a kernel without first importing all that Numba needs to compile one: a third of one photo's time."""
+    from numba.core.caching import FunctionCache
+    from numba.core.runtime import rtsys
+
+    class QuickCache(FunctionCache):
+        def load_overload(self, signature: Any, context: Any) -> Any:
+            rtsys.initialize(context)
+            loaded = None
+            with self._guard_against_spurious_io_errors():
+                loaded = self._load_overload(signature, context)
+            if loaded is None:
+                _announce_compiling()
+            return loaded
+
+    return QuickCache
+
+
+@cache
 def _sources_hash() -> str:
-    files = sorted(Path(__file__).parent.rglob("*.py"))
+    """Of the back ends and the geometry, whose constants are compiled in too."""
+    backends = Path(__file__).parents[1]
+    folders = backends / "cpu", backends / "reference", backends.parent / "geometry"
+    files = sorted([*backends.glob("*.py"), *(file for folder in folders for file in folder.rglob("*.py"))])
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 
 @cache
 def _announce_compiling() -> None:
-    log.warning("Compiling gpuhog's kernels for this processor. That takes about 10 seconds, only this once.")
+    log.warning("Compiling kernels for this kind of call, which takes some seconds. Later runs load them from disk.")
+
+
+@cache
+def _announce_no_cache(cause: str) -> None:
+    log.warning(
+        "gpuhog must compile its kernels in every run (%s): set NUMBA_CACHE_DIR to a folder that it can write or, if "
+        "it has one, update gpuhog for this Numba.",
+        cause,
+    )
