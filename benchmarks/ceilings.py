@@ -55,7 +55,7 @@ def cpu_ceilings() -> tuple[float, float]:
 
 
 def gpu_ceilings(gpu: CudaBackend) -> tuple[float, float]:
-    runtime = gpu.runtime
+    runtime = gpu.device.runtime
     with runtime.active():
         values, kernel = runtime.empty((1 << 26,), np.float32), runtime.compile(MULTIPLY_ADD, "multiply_add")
         runs = partial(kernel, (1 << 14,), (128,), (values, np.float32(0.5))), values.copy

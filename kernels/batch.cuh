@@ -4,11 +4,12 @@
 // run of thread blocks, its tiles, so the number of launches does not grow with images or pyramid levels.
 //
 // The host defines the macros. The defaults let a file compile by itself.
+#pragma once
 #ifndef CHANNELS
 #define CHANNELS 3
 #endif
 
-constexpr int THREADS = 128;
+[[maybe_unused]] constexpr int THREADS = 128, WARP = 32;
 
 #if CHANNELS == 1
 typedef unsigned char Pixel;
@@ -16,15 +17,25 @@ typedef unsigned char Pixel;
 typedef unsigned int Pixel;  // blue in the lowest byte, then green and red
 #endif
 
+// Where a scan's pixels come from. A table of these runs beside every table of scans.
+struct Origin {
+  long long image;
+  long long reduction;  // the scan's taps point at the means of squares of this side
+  long long pixels;     // where those start among the packed pixels
+  long long width;      // and how many a row has
+};
+
 struct Tile {
-  int row;     // of the table
+  int row;     // of the table; -1 if there is no work for this block
   int number;  // among that row's tiles
 };
 
-// first_tiles[i] is the first tile of row i, for each of `count` rows.
-__device__ __forceinline__ Tile own_tile(const int* __restrict__ first_tiles, int count) {
+// first_tiles[i] is the first tile of row i, and its last entry ends the grid. Only the first `*count` rows are in use:
+// the second stage is launched for a capacity, and the number of its candidates never leaves the device.
+__device__ __forceinline__ Tile own_tile(const int* __restrict__ first_tiles, const int* __restrict__ count) {
   const int tile = blockIdx.x;
-  int low = 0, high = count;
+  int low = 0, high = *count;
+  if (tile >= first_tiles[high]) return {-1, 0};
   while (high - low > 1) {
     const int middle = (low + high) / 2;
     if (first_tiles[middle] <= tile) low = middle;
@@ -34,3 +45,11 @@ __device__ __forceinline__ Tile own_tile(const int* __restrict__ first_tiles, in
 }
 
 __host__ __device__ constexpr int groups(int count, int size) { return (count + size - 1) / size; }
+
+// The sum over a warp, in each of its lanes. The order of the additions is fixed.
+template <class T>
+__device__ __forceinline__ T warp_total(T value) {
+#pragma unroll
+  for (int distance = WARP / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(~0u, value, distance);
+  return value;
+}

@@ -123,16 +123,19 @@ __device__ __forceinline__ void finish_row(float* __restrict__ row, int stride, 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_TILES)
 fused_blocks(float* __restrict__ blocks, const Pixel* __restrict__ pixels, const int* __restrict__ taps,
              const float* __restrict__ row_weights, const float* __restrict__ column_weights, float clip,
-             const Scan* __restrict__ scans, const int* __restrict__ first_tiles, int count) {
+             const Scan* __restrict__ scans, const Origin* __restrict__ origins,
+             const int* __restrict__ first_tiles, const int* __restrict__ count) {
   __shared__ Shared shared;
+  const Tile tile = own_tile(first_tiles, count);
+  if (tile.row < 0) return;
   const int t = threadIdx.x;
   for (int level = t; level < 256; level += THREADS) shared.brightness[level] = brightness(level);
   for (int n = t; n < CELLS_X * BLOCK_X; n += THREADS) shared.column_weights[n / BLOCK_X][n % BLOCK_X] = column_weights[n];
   for (int n = t; n < CELLS_Y * BLOCK_Y; n += THREADS)
     shared.row_weights[n % BLOCK_Y % PITCH_Y][n % BLOCK_Y / PITCH_Y][n / BLOCK_Y] = row_weights[n];
 
-  const Tile tile = own_tile(first_tiles, count);
   const Scan scan = scans[tile.row];
+  const Origin origin = origins[tile.row];
   const int lattice_columns = scan.lattice_columns;
   const int tiles_across = groups(lattice_columns, TILE_COLUMNS);
   const int top = tile.number / tiles_across * TILE_ROWS, left = tile.number % tiles_across * TILE_COLUMNS;
@@ -146,7 +149,7 @@ fused_blocks(float* __restrict__ blocks, const Pixel* __restrict__ pixels, const
 
   // A few threads unpack each band's row taps for all. The last band may overhang the block.
   const auto unpack = [&](int band) {
-    shared.row_taps[t] = row_tap(row_taps[min(band * PITCH_Y + t, last_row_tap)], scan);
+    shared.row_taps[t] = row_tap(row_taps[min(band * PITCH_Y + t, last_row_tap)], origin);
   };
   if (t < PITCH_Y + 2) unpack(0);
   __syncthreads();

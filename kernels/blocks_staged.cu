@@ -12,21 +12,24 @@ __device__ __forceinline__ int pixel_columns(const Scan& scan) { return (scan.la
 // `levels` is [row][column][channel], with a border of one pixel.
 extern "C" __global__ void __launch_bounds__(THREADS)
 resize_levels(unsigned char* __restrict__ levels, const Pixel* __restrict__ pixels, const int* __restrict__ taps,
-              const Scan* __restrict__ scans, const int* __restrict__ first_tiles, int count) {
+              const Scan* __restrict__ scans, const Origin* __restrict__ origins,
+              const int* __restrict__ first_tiles, const int* __restrict__ count) {
   const Tile tile = own_tile(first_tiles, count);
+  if (tile.row < 0) return;
   const Scan scan = scans[tile.row];
   const int n = tile.number * THREADS + threadIdx.x, y = n / (pixel_columns(scan) + 2), x = n % (pixel_columns(scan) + 2);
   if (y >= pixel_rows(scan) + 2) return;
 
   unsigned pixel[CHANNELS];
-  resample(pixels, row_tap(taps[scan.row_taps + y], scan), column_tap(taps[scan.column_taps + x]), pixel);
+  resample(pixels, row_tap(taps[scan.row_taps + y], origins[tile.row]), column_tap(taps[scan.column_taps + x]), pixel);
   for (int c = 0; c < CHANNELS; c++) levels[(scan.levels + n) * CHANNELS + c] = pixel[c];
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 store_votes(Vote* __restrict__ votes, const unsigned char* __restrict__ levels, const Scan* __restrict__ scans,
-            const int* __restrict__ first_tiles, int count) {
+            const int* __restrict__ first_tiles, const int* __restrict__ count) {
   const Tile tile = own_tile(first_tiles, count);
+  if (tile.row < 0) return;
   const Scan scan = scans[tile.row];
   const int n = tile.number * THREADS + threadIdx.x, y = n / pixel_columns(scan), x = n % pixel_columns(scan);
   if (y >= pixel_rows(scan)) return;
@@ -44,8 +47,9 @@ store_votes(Vote* __restrict__ votes, const unsigned char* __restrict__ levels, 
 extern "C" __global__ void __launch_bounds__(THREADS)
 sum_cells(float* __restrict__ blocks, const Vote* __restrict__ votes, const float* __restrict__ row_weights,
           const float* __restrict__ column_weights, const Scan* __restrict__ scans,
-          const int* __restrict__ first_tiles, int count) {
+          const int* __restrict__ first_tiles, const int* __restrict__ count) {
   const Tile tile = own_tile(first_tiles, count);
+  if (tile.row < 0) return;
   const Scan scan = scans[tile.row];
   const int n = tile.number * THREADS + threadIdx.x, stride = scan.lattice_columns;
   const int x = n % stride, cell = n / stride % (CELLS_X * CELLS_Y), y = n / stride / (CELLS_X * CELLS_Y);
@@ -67,8 +71,9 @@ sum_cells(float* __restrict__ blocks, const Vote* __restrict__ votes, const floa
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 normalise_blocks(float* __restrict__ blocks, float clip, const Scan* __restrict__ scans,
-                 const int* __restrict__ first_tiles, int count) {
+                 const int* __restrict__ first_tiles, const int* __restrict__ count) {
   const Tile tile = own_tile(first_tiles, count);
+  if (tile.row < 0) return;
   const Scan scan = scans[tile.row];
   const int n = tile.number * THREADS + threadIdx.x, stride = scan.lattice_columns;
   if (n / stride >= scan.lattice_rows) return;

@@ -8,7 +8,7 @@ constexpr int LENGTH = BLOCKS_X * BLOCKS_Y * BLOCK_LENGTH;
 // `features` has a row for each window of the launch, which is for each tile.
 extern "C" __global__ void __launch_bounds__(THREADS)
 copy_descriptors(float* __restrict__ features, const float* __restrict__ blocks, const Scan* __restrict__ scans,
-                 const int* __restrict__ first_tiles, int count) {
+                 const int* __restrict__ first_tiles, const int* __restrict__ count) {
   const Tile tile = own_tile(first_tiles, count);
   const Scan scan = scans[tile.row];
   const int columns = scan.columns, stride = scan.lattice_columns;

@@ -1,49 +1,95 @@
-// Copies images of any strides into one buffer with a word to a colour pixel, so that resizing, which reads each
-// image some forty times over, fetches a pixel with one load. An image can be listed several times, with
-// different reductions.
+// Reads each image once, whatever its type and strides, and writes its 8-bit pixels and all their reductions. A colour
+// pixel becomes a word, so that resizing, which reads each image some forty times over, fetches it with one load.
 //
-// A tile is PIXELS_PER_THREAD * THREADS consecutive pixels of one output. Neighbouring threads take neighbouring pixels.
-#include "batch.cuh"
+// A tile is TILE_SIDE x TILE_SIDE pixels. A thread takes squares of 2x2, and neighbouring threads take neighbouring
+// ones. Their sums are then added up in shared memory, four at a time, so that every mean is rounded only once.
+#include "values.cuh"
 
-constexpr int PIXELS_PER_THREAD = 8;
+#ifndef PLAIN
+#define PLAIN 0  // whether the values are levels already, and none is hidden
+#endif
 
-struct Image {
-  long long address;  // of the blue or grey byte of the top left pixel
-  long long row_stride;
-  long long column_stride;
-  long long channel_stride;  // from blue to green
-  long long height;
-  long long width;
-  long long reduction;  // an output pixel is the mean of a square of this side, a power of two
-  long long pixels;  // where it starts in the output; a spare pixel follows it
-};
+constexpr int SQUARES = TILE_SIDE / 2;
 
-__device__ __forceinline__ void add_pixel(unsigned (&sums)[CHANNELS], const Image& image, int y, int x) {
-  const unsigned char* source = (const unsigned char*)image.address + y * image.row_stride + x * image.column_stride;
-  for (int c = 0; c < CHANNELS; c++) sums[c] += __ldg(source + c * image.channel_stride);
+// Levels with blue first. Past the image's last row and column, those are repeated.
+__device__ __forceinline__ void read_pixel(unsigned (&levels)[CHANNELS], const Image& image, const Conversion& conversion,
+                                           int blue_first, int y, int x) {
+  y = min(y, (int)image.height - 1), x = min(x, (int)image.width - 1);
+  const bool blends = !PLAIN && conversion.alpha_gain > 0;
+  const unsigned opacity = blends ? level_of(value_at(image, y, x, image.channels - 1), 0, conversion.alpha_gain) : 255;
+  const auto level = [&](int channel) {
+    const Real value = value_at(image, y, x, channel);
+    if (PLAIN) return (unsigned)value;
+    const unsigned own = level_of(value, conversion.offset, conversion.gain);
+    return (own * opacity + (unsigned)conversion.ground * (255 - opacity) + 127) / 255;
+  };
+  if (CHANNELS == 3)
+    for (int c = 0; c < CHANNELS; c++) levels[c] = level(blue_first ? c : 2 - c);
+  else if (image.channels < 3) levels[0] = level(0);
+  else levels[0] = (9798 * level(0) + 19235 * level(1) + 3735 * level(2) + (1 << 14)) >> 15;  // as cv2.cvtColor
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
-pack_pixels(Pixel* __restrict__ pixels, const Image* __restrict__ images, const int* __restrict__ first_tiles,
-            int count) {
+// One reduction of an image, among the packed pixels.
+struct Target {
+  Pixel* pixels;
+  int height, width, side;
+
+  __device__ Target(Pixel* first, const Image& image, int side)
+      : pixels(first), height(groups(image.height, side)), width(groups(image.width, side)), side(side) {}
+
+  __device__ Target next(const Image& image) const { return Target(pixels + height * width + 1, image, 2 * side); }
+
+  // From the sums of a square. The last pixel also fills the spare one.
+  __device__ void write(int y, int x, const unsigned (&sums)[CHANNELS]) const {
+    if (y >= height || x >= width) return;
+    unsigned pixel = 0;
+    for (int c = 0; c < CHANNELS; c++) pixel |= (sums[c] + side * side / 2) >> 2 * (31 - __clz(side)) << 8 * c;
+    pixels[y * width + x] = pixel;
+    if (y == height - 1 && x == width - 1) pixels[height * width] = pixel;
+  }
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS, 4)
+pack_pixels(Pixel* __restrict__ pixels, int blue_first, const Conversion* __restrict__ conversions,
+            const Image* __restrict__ images, const int* __restrict__ first_tiles, const int* __restrict__ count) {
+  __shared__ unsigned square_sums[CHANNELS][SQUARES][SQUARES];
   const Tile tile = own_tile(first_tiles, count);
   const Image image = images[tile.row];
-  const int side = image.reduction, width = groups(image.width, side), height = groups(image.height, side);
-  const int first = tile.number * PIXELS_PER_THREAD * THREADS + threadIdx.x, shift = 2 * (31 - __clz(side));
-  if (tile.number == 0 && threadIdx.x == 0) pixels[image.pixels + height * width] = 0;
-  int y = first / width, x = first % width;
-#pragma unroll 1
-  for (int n = first; n < first + PIXELS_PER_THREAD * THREADS && y < height; n += THREADS) {
-    unsigned sums[CHANNELS] = {}, pixel = 0;
-    if (side == 1) add_pixel(sums, image, y, x);
-    else
-#pragma unroll 1
-      for (int i = y * side; i < (y + 1) * side; i++)
+  const Conversion conversion = PLAIN ? Conversion{} : conversions[tile.row];
+  const int tiles_across = groups(image.width, TILE_SIDE), largest = image.largest_reduction;
+  const int top = tile.number / tiles_across * TILE_SIDE, left = tile.number % tiles_across * TILE_SIDE;
+
+  Target target(pixels + image.pixels, image, 1);
+  const Target halved = target.next(image);
 #pragma unroll 2
-        for (int j = x * side; j < (x + 1) * side; j++)
-          add_pixel(sums, image, min(i, (int)image.height - 1), min(j, (int)image.width - 1));
-    for (int c = 0; c < CHANNELS; c++) pixel |= (sums[c] + side * side / 2) >> shift << 8 * c;
-    pixels[image.pixels + n] = pixel;
-    for (x += THREADS; x >= width; x -= width) y++;
+  for (int n = threadIdx.x; n < SQUARES * SQUARES; n += THREADS) {
+    const int i = n / SQUARES, j = n % SQUARES, y = top + 2 * i, x = left + 2 * j;
+    if (largest == 1 && (y >= image.height || x >= image.width)) continue;
+    unsigned sums[CHANNELS] = {};
+#pragma unroll
+    for (int k = 0; k < 4; k++) {
+      unsigned levels[CHANNELS];
+      read_pixel(levels, image, conversion, blue_first, y + k / 2, x + k % 2);
+      target.write(y + k / 2, x + k % 2, levels);
+      for (int c = 0; c < CHANNELS; c++) sums[c] += levels[c];
+    }
+    if (largest > 1) halved.write(y / 2, x / 2, sums);
+    for (int c = 0; c < CHANNELS; c++) square_sums[c][i][j] = sums[c];
+  }
+
+  // The sums of a square replace those of its top left quarter.
+  for (target = halved.next(image); target.side <= largest; target = target.next(image)) {
+    const int across = TILE_SIDE / target.side, quarter = target.side / 4;
+    __syncthreads();
+    for (int n = threadIdx.x; n < across * across; n += THREADS) {
+      const int i = n / across * 2 * quarter, j = n % across * 2 * quarter;
+      unsigned sums[CHANNELS];
+      for (int c = 0; c < CHANNELS; c++) {
+        const auto& plane = square_sums[c];
+        sums[c] = plane[i][j] + plane[i][j + quarter] + plane[i + quarter][j] + plane[i + quarter][j + quarter];
+        square_sums[c][i][j] = sums[c];
+      }
+      target.write(top / target.side + n / across, left / target.side + n % across, sums);
+    }
   }
 }

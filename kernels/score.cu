@@ -12,7 +12,7 @@
 #define ROWS_PER_THREAD 8
 #endif
 
-constexpr int WARP = 32, TILE_COLUMNS = WARP, TILE_ROWS = THREADS / TILE_COLUMNS * ROWS_PER_THREAD;
+constexpr int TILE_COLUMNS = WARP, TILE_ROWS = THREADS / TILE_COLUMNS * ROWS_PER_THREAD;
 constexpr int QUADS = groups(BLOCKS_Y, 4), TEMPLATE_QUADS = BLOCK_LENGTH * BLOCKS_X * QUADS;
 constexpr int UNROLLED_QUADS = ROWS_PER_THREAD > 1 ? QUADS : 1;
 constexpr int UNROLLED_COLUMNS = BLOCKS_X * BLOCKS_Y <= 128 ? BLOCKS_X : 1;
@@ -21,10 +21,10 @@ constexpr int RESIDENT_TILES = WINDOW_STEP_Y * BLOCK_STEP_Y == 1 && BLOCK_LENGTH
 
 // `weights` is [template][value][block column][block row, padded with zeros to whole quads].
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_TILES)
-score_windows(long long* __restrict__ hit_numbers, float* __restrict__ hit_scores, int* __restrict__ hit_count,
-              int capacity, const float* __restrict__ blocks, const float4* __restrict__ weights,
+score_windows(Hit* __restrict__ hits, int* __restrict__ hit_counts, int capacity, const Origin* __restrict__ origins,
+              const float* __restrict__ blocks, const float4* __restrict__ weights,
               const float* __restrict__ biases, int templates, float threshold, const Scan* __restrict__ scans,
-              const int* __restrict__ first_tiles, int count) {
+              const int* __restrict__ first_tiles, const int* __restrict__ count) {
   const Tile tile = own_tile(first_tiles, count);
   const Scan scan = scans[tile.row];
   const int t = tile.number % templates, place = tile.number / templates;
@@ -60,15 +60,15 @@ score_windows(long long* __restrict__ hit_numbers, float* __restrict__ hit_score
 #pragma unroll
   for (int r = 0; r < ROWS_PER_THREAD; r++)
     if (top + r < rows && scores[r] + bias >= threshold)
-      add_hit((scan.first_window + (top + r) * columns + x) * templates + t, scores[r] + bias, hit_numbers, hit_scores,
-              hit_count, capacity);
+      add_hit({(int)scan.first_window + (top + r) * columns + x, t, scores[r] + bias}, origins[tile.row].image, hits,
+              hit_counts, capacity);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-score_lone_windows(long long* __restrict__ hit_numbers, float* __restrict__ hit_scores, int* __restrict__ hit_count,
-                   int capacity, const float* __restrict__ blocks, const float4* __restrict__ weights,
+score_lone_windows(Hit* __restrict__ hits, int* __restrict__ hit_counts, int capacity, const Origin* __restrict__ origins,
+                   const float* __restrict__ blocks, const float4* __restrict__ weights,
                    const float* __restrict__ biases, int templates, float threshold, const Scan* __restrict__ scans,
-                   const int* __restrict__ first_tiles, int count) {
+                   const int* __restrict__ first_tiles, const int* __restrict__ count) {
   __shared__ float warp_sums[THREADS / WARP];
   const Tile tile = own_tile(first_tiles, count);
   const Scan scan = scans[tile.row];
@@ -85,13 +85,12 @@ score_lone_windows(long long* __restrict__ hit_numbers, float* __restrict__ hit_
       score += weight[k] * blocks[scan.blocks + ((row * BLOCK_LENGTH + value) * stride + column * BLOCK_STEP_X)];
     }
   }
-#pragma unroll
-  for (int distance = WARP / 2; distance > 0; distance /= 2) score += __shfl_xor_sync(~0u, score, distance);
+  score = warp_total(score);
   if (threadIdx.x % WARP == 0) warp_sums[threadIdx.x / WARP] = score;
   __syncthreads();
   if (threadIdx.x > 0) return;
   for (int warp = 1; warp < THREADS / WARP; warp++) score += warp_sums[warp];
   score += biases[t];
   if (score >= threshold)
-    add_hit(scan.first_window * templates + t, score, hit_numbers, hit_scores, hit_count, capacity);
+    add_hit({(int)scan.first_window, t, score}, origins[tile.row].image, hits, hit_counts, capacity);
 }

@@ -13,7 +13,7 @@
 
 // The pixels under one scan, in each of a run of images. The host fills in a table's fields by name.
 struct Patch {
-  long long address;  // of the first image's top left pixel; strides are in bytes
+  long long offset;  // of the first image's top left pixel, from the kernel's `pixels`; this and strides are in bytes
   long long image_stride;
   long long row_stride;
   long long column_stride;
@@ -30,7 +30,7 @@ struct Patch {
   long long gradients;  // where its [image][row][column] starts, if they are stored
   long long cells;      // [image][row][column][bin]
   long long blocks;     // [image][row][column][value]
-  long long first_window;
+  long long first_window;  // in its plan
 };
 
 // Item `n` of an [image][row][column] array.

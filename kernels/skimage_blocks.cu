@@ -11,7 +11,7 @@
 #endif
 
 enum { L1, L1_SQRT, L2, L2_HYS, UNNORMALISED };
-constexpr int WARP = 32, COPY_TILE = 16 * THREADS;
+constexpr int COPY_TILE = 16 * THREADS;
 constexpr int BLOCK_LENGTH = CELLS_Y * CELLS_X * BINS, LENGTH = BLOCKS_Y * BLOCKS_X * BLOCK_LENGTH;
 constexpr float EPSILON = 1e-5f;
 
@@ -21,17 +21,16 @@ __device__ __forceinline__ float warp_sum(int count, Term term) {
   float sum = 0;
 #pragma unroll 4
   for (int k = threadIdx.x % WARP; k < count; k += WARP) sum += term(k);
-#pragma unroll
-  for (int distance = WARP / 2; distance > 0; distance /= 2) sum += __shfl_xor_sync(~0u, sum, distance);
-  return sum;
+  return warp_total(sum);
 }
 
 // `row_cells[CELLS_Y * y + i]` is row i of the cells of the blocks in row y, and likewise for columns.
 extern "C" __global__ void __launch_bounds__(THREADS)
 normalise_cells(float* __restrict__ blocks, const float* __restrict__ cells, const int* __restrict__ row_cells,
                 const int* __restrict__ column_cells, const Patch* __restrict__ patches,
-                const int* __restrict__ first_tiles, int count) {
+                const int* __restrict__ first_tiles, const int* __restrict__ count) {
   const Tile tile = own_tile(first_tiles, count);
+  if (tile.row < 0) return;
   const Patch patch = patches[tile.row];
   const int n = tile.number * (THREADS / WARP) + threadIdx.x / WARP;
   const Place block = place(n, patch.block_rows, patch.block_columns);
@@ -65,7 +64,7 @@ __device__ __forceinline__ long long value_index(const Patch& patch, Place windo
 extern "C" __global__ void __launch_bounds__(THREADS)
 copy_blocks(float* __restrict__ features, const float* __restrict__ blocks, const int* __restrict__ row_blocks,
             const int* __restrict__ column_blocks, const Patch* __restrict__ patches,
-            const int* __restrict__ first_tiles, int count) {
+            const int* __restrict__ first_tiles, const int* __restrict__ count) {
   constexpr int PARTS = (LENGTH - 1) / COPY_TILE + 1;
   const Tile tile = own_tile(first_tiles, count);
   const Patch patch = patches[tile.row];
@@ -78,11 +77,11 @@ copy_blocks(float* __restrict__ features, const float* __restrict__ blocks, cons
 
 // The second bound allows 64 registers. Left to itself, the compiler spills to get down to 32.
 extern "C" __global__ void __launch_bounds__(THREADS, 8)
-score_blocks(long long* __restrict__ hit_numbers, float* __restrict__ hit_scores, int* __restrict__ hit_count,
-             int capacity, const float* __restrict__ blocks, const float* __restrict__ weights,
+score_blocks(Hit* __restrict__ hits, int* __restrict__ hit_counts, int capacity, const Origin* __restrict__ origins,
+             const float* __restrict__ blocks, const float* __restrict__ weights,
              const float* __restrict__ biases, int templates, float threshold,
              const int* __restrict__ row_blocks, const int* __restrict__ column_blocks,
-             const Patch* __restrict__ patches, const int* __restrict__ first_tiles, int count) {
+             const Patch* __restrict__ patches, const int* __restrict__ first_tiles, const int* __restrict__ count) {
   const Tile tile = own_tile(first_tiles, count);
   const Patch patch = patches[tile.row];
   const int t = tile.number % templates, n = tile.number / templates * (THREADS / WARP) + threadIdx.x / WARP;
@@ -94,5 +93,5 @@ score_blocks(long long* __restrict__ hit_numbers, float* __restrict__ hit_scores
     return weights[k] * blocks[value_index(patch, window, k, row_blocks, column_blocks)];
   });
   if (threadIdx.x % WARP == 0 && score >= threshold)
-    add_hit((patch.first_window + n) * templates + t, score, hit_numbers, hit_scores, hit_count, capacity);
+    add_hit({(int)patch.first_window + n, t, score}, origins[tile.row].image, hits, hit_counts, capacity);
 }

@@ -38,32 +38,36 @@ __device__ __forceinline__ void sum_histogram(float* __restrict__ cells, const i
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 4)
-histograms_from_pixels(float* __restrict__ cells, const double* __restrict__ hypots, const int* __restrict__ row_spans,
+histograms_from_pixels(float* __restrict__ cells, const char* __restrict__ pixels,
+                       const double* __restrict__ hypots, const int* __restrict__ row_spans,
                        const int* __restrict__ column_spans, const Patch* __restrict__ patches,
-                       const int* __restrict__ first_tiles, int count) {
+                       const int* __restrict__ first_tiles, const int* __restrict__ count) {
   __shared__ float shared[(SUMS_ARE_SHARED ? BINS : 1) * THREADS];
   const Tile tile = own_tile(first_tiles, count);
+  if (tile.row < 0) return;
   const Patch patch = patches[tile.row];
   sum_histogram(cells, row_spans, column_spans, patch, tile.number * THREADS + threadIdx.x, shared,
-                [&](Place at) { return gradient_at(patch, at, hypots); });
+                [&](Place at) { return gradient_at(pixels, patch, at, hypots); });
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 4)
-store_gradients(Gradient* __restrict__ gradients, const double* __restrict__ hypots,
-                const Patch* __restrict__ patches, const int* __restrict__ first_tiles, int count) {
+store_gradients(Gradient* __restrict__ gradients, const char* __restrict__ pixels, const double* __restrict__ hypots,
+                const Patch* __restrict__ patches, const int* __restrict__ first_tiles, const int* __restrict__ count) {
   const Tile tile = own_tile(first_tiles, count);
+  if (tile.row < 0) return;
   const Patch patch = patches[tile.row];
   const int n = tile.number * THREADS + threadIdx.x;
   const Place at = place(n, patch.height, patch.width);
-  if (at.image < patch.images) gradients[patch.gradients + n] = gradient_at(patch, at, hypots);
+  if (at.image < patch.images) gradients[patch.gradients + n] = gradient_at(pixels, patch, at, hypots);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 4)
 histograms_from_gradients(float* __restrict__ cells, const Gradient* __restrict__ gradients,
                           const int* __restrict__ row_spans, const int* __restrict__ column_spans,
-                          const Patch* __restrict__ patches, const int* __restrict__ first_tiles, int count) {
+                          const Patch* __restrict__ patches, const int* __restrict__ first_tiles, const int* __restrict__ count) {
   __shared__ float shared[(SUMS_ARE_SHARED ? BINS : 1) * THREADS];
   const Tile tile = own_tile(first_tiles, count);
+  if (tile.row < 0) return;
   const Patch patch = patches[tile.row];
   const int height = patch.height, width = patch.width;
   sum_histogram(cells, row_spans, column_spans, patch, tile.number * THREADS + threadIdx.x, shared,

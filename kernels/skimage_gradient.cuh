@@ -50,8 +50,9 @@ __device__ __forceinline__ int bin_of(Real down, Real across) {
 }
 
 // On the patch's outline, only the share along it has a meaning.
-__device__ __forceinline__ Gradient gradient_at(const Patch& patch, Place at, const double* __restrict__ hypots) {
-  const char* pixel = (const char*)patch.address + at.image * patch.image_stride + at.y * patch.row_stride +
+__device__ __forceinline__ Gradient gradient_at(const char* pixels, const Patch& patch, Place at,
+                                                const double* __restrict__ hypots) {
+  const char* pixel = pixels + patch.offset + at.image * patch.image_stride + at.y * patch.row_stride +
                       at.x * patch.column_stride;
   const long long rows = at.y > 0 && at.y + 1 < patch.height ? patch.row_stride : 0;
   const long long columns = at.x > 0 && at.x + 1 < patch.width ? patch.column_stride : 0;

@@ -1,19 +1,11 @@
 // Cuts the patches of pyramid levels out of images, in the working type.
 //
 // A tile is THREADS consecutive pixels of one patch, with a thread for each.
-#include "batch.cuh"
+#include "image.cuh"
 #include "skimage_types.cuh"
 
 struct Resampling {
-  long long address;  // of the first image; strides are in bytes
-  long long image_stride;
-  long long row_stride;
-  long long column_stride;
-  long long channel_stride;
-  long long images;
-  long long source_height;
-  long long source_width;
-  long long reduction;  // the taps point at the means of squares of this side
+  long long images;  // consecutive ones, from the origin's on
   long long row_taps;
   long long column_taps;
   long long height;
@@ -22,15 +14,14 @@ struct Resampling {
 };
 
 // Summed down and then across, as the reference sums.
-__device__ __forceinline__ Working mean(const char* plane, const Resampling& job, int y, int x) {
-  const int side = job.reduction;
+__device__ __forceinline__ Working mean(const char* plane, const Image& image, int side, int y, int x) {
   Working total = 0;
 #pragma unroll 1
   for (int j = 0; j < side; j++) {
-    const char* column = plane + min(x * side + j, (int)job.source_width - 1) * job.column_stride;
+    const char* column = plane + min(x * side + j, (int)image.width - 1) * image.column_stride;
     Working part = 0;
     for (int i = 0; i < side; i++)
-      part += __ldg((const Source*)(column + min(y * side + i, (int)job.source_height - 1) * job.row_stride));
+      part += __ldg((const Source*)(column + min(y * side + i, (int)image.height - 1) * image.row_stride));
     total += part;
   }
   return times(total, (Working)(1.f / (side * side)));  // exact, as the side is a power of two
@@ -38,19 +29,24 @@ __device__ __forceinline__ Working mean(const char* plane, const Resampling& job
 
 extern "C" __global__ void __launch_bounds__(THREADS, 4)
 resample_patches(Working* __restrict__ patches, const int* __restrict__ taps, const Resampling* __restrict__ jobs,
-                 const int* __restrict__ first_tiles, int count) {
+                 const Image* __restrict__ images, const Origin* __restrict__ origins,
+                 const int* __restrict__ first_tiles, const int* __restrict__ count) {
   const Tile tile = own_tile(first_tiles, count);
+  if (tile.row < 0) return;
   const Resampling job = jobs[tile.row];
   const int n = tile.number * THREADS + threadIdx.x, height = job.height, width = job.width;
   if (n / width / height >= job.images) return;
 
-  const int down = taps[job.row_taps + 1 + n / width % height], across = taps[job.column_taps + 1 + n % width];
+  const Origin origin = origins[tile.row];
+  const Image image = images[origin.image + n / width / height];
+  const int down = taps[job.row_taps + n / width % height], across = taps[job.column_taps + n % width];
   const Working lower = (down & 255) / 256.f, right = (across & 255) / 256.f;
 #pragma unroll 1
   for (int c = 0; c < CHANNELS; c++) {
-    const char* plane = (const char*)job.address + n / width / height * job.image_stride + c * job.channel_stride;
+    const char* plane = (const char*)image.address + c * image.channel_stride;
     const auto blend_down = [&](int x) {
-      return dot(mean(plane, job, down >> 8, x), 1 - lower, mean(plane, job, (down + 255) >> 8, x), lower);
+      const int side = origin.reduction;
+      return dot(mean(plane, image, side, down >> 8, x), 1 - lower, mean(plane, image, side, (down + 255) >> 8, x), lower);
     };
     patches[job.patches + (long long)n * CHANNELS + c] =
         dot(blend_down(across >> 8), 1 - right, blend_down((across + 255) >> 8), right);

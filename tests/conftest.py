@@ -79,7 +79,7 @@ def tuned_device(request):
 @pytest.fixture(params=TUNED[1:])
 def gpu(request):
     """The runtime behind device="cuda"."""
-    return choice.choose(_device(request), None).runtime
+    return choice.choose(_device(request), None).device.runtime
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Images, models and comparisons for the tests."""
 
 import json
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -10,6 +11,7 @@ from click.testing import CliRunner
 from PIL import Image, ImageDraw
 
 from gpuhog import HOG, Detector, Example
+from gpuhog.backends import Layer, Refiner
 from gpuhog.cli import main
 
 
@@ -66,6 +68,25 @@ def random_detector(hog=None, **options):
     return Detector(hog, random_weights(hog.length), -0.2, **options)
 
 
+def refined_detector(hog, device, templates=1, units=5, scale_step=1.3, **fields):
+    """Random templates with a random second stage. `fields` are the refiner's."""
+    random, descriptor = np.random.default_rng(1), fields.pop("descriptor", hog.descriptor)
+
+    def layer(rows, length, size=1.0):
+        weights = [size * random_weights(length, random.integers(999)) for _ in range(rows)]
+        return Layer.checked(weights, random.normal(0, 0.1, rows), length)
+
+    refiner = Refiner(descriptor, -0.3, layer(4 * templates, descriptor.length, 0.1), **fields)
+    if units:
+        hidden, output = layer(units, descriptor.length + refiner.extra_inputs), layer(templates, units)
+        refiner = replace(refiner, hidden=hidden, output=output)
+    height, width = hog.window
+    boxes = [(0, n * height / 8, width, height) for n in range(templates)]
+    options = {"box": boxes, "label": list("aab")[:templates], "scale_step": scale_step, "prefer_larger": 0.2}
+    plain = Detector(hog, layer(templates, hog.length).weights, threshold=-1, **options)
+    return Detector.of(replace(plain.model, refiner=refiner), device, None)
+
+
 def assert_close(actual, expected, tolerance):
     """Same shape, and no NaN."""
     actual, expected = np.asarray(actual), np.asarray(expected)
@@ -76,6 +97,14 @@ def assert_close(actual, expected, tolerance):
 def assert_same_detections(actual, expected, tolerance=0.0):
     assert_close(actual.xyxy, expected.xyxy, 0)
     assert_close(actual.scores, expected.scores, tolerance)
+    assert actual.labels == expected.labels
+
+
+def assert_similar_detections(actual, expected):
+    """Within what the docs allow between back ends after a second stage, and not for want of boxes."""
+    assert len(expected)
+    assert_close(actual.xyxy, expected.xyxy, 0.1)
+    assert_close(actual.scores, expected.scores, 0.01)
     assert actual.labels == expected.labels
 
 

@@ -53,7 +53,7 @@ def assert_equals_reference(device, image, plan):
         choose(device, 2),
         choose("numpy", 1),
     )
-    hits, expected = (each.detect([Job(image, plan)], template, -np.inf)[0] for each in (tuned, reference))
+    hits, expected = (each.scan([Job(image, plan)], template, -np.inf)[0] for each in (tuned, reference))
     assert_close(hits.windows, np.arange(plan.window_count).repeat(5), 0)
     assert_close(hits.templates, np.tile(np.arange(5), plan.window_count), 0)
     assert_close(hits.scores, expected.scores, 1e-3)

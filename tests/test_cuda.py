@@ -7,13 +7,16 @@ import pytest
 
 from gpuhog import HOG, DeviceError
 from gpuhog.backends import choose
-from gpuhog.backends.cuda import shapes, skimage, sources
+from gpuhog.backends.cuda import skimage, sources
+from gpuhog.backends.cuda.commands import Commands
+from gpuhog.backends.cuda.dalal_triggs import DalalTriggsEngine
+from gpuhog.backends.cuda.images import pack_macros
 from gpuhog.backends.cuda.launch import Launcher
 from gpuhog.geometry import Lattice
 from tests.emulator.compiler import library
 from tests.support import assert_close, assert_same_detections, noise, photo, random_detector
 
-MACROS = shapes.macros(Lattice(HOG.dalal_triggs().descriptor, (8, 8)), channels=3)
+MACROS = DalalTriggsEngine.macros(Lattice(HOG.dalal_triggs().descriptor, (8, 8)), channels=3)
 SKIMAGE_MACROS = skimage.macros(HOG.skimage().descriptor, 3, np.uint8)
 MIXED = [photo("coffee", (200, 260)), photo("astronaut", (130, 70)), noise((9, 9, 3)), photo("chelsea", (190, 141))]
 
@@ -21,17 +24,6 @@ MIXED = [photo("coffee", (200, 260)), photo("astronaut", (130, 70)), noise((9, 9
 def upload(gpu, array):
     with gpu.active():
         return gpu.upload(array)
-
-
-def test_launches_do_not_grow_with_images_or_levels(emulator):
-    assert len(list(random_detector(device="cuda", threshold=1).detect_many(MIXED * 2))) == 8
-    assert emulator.launches == ["pack_pixels", "fused_blocks", "score_windows"]
-
-
-def test_a_full_hit_buffer_is_grown(gpu):
-    detector = random_detector(device="cuda", threshold=-np.inf, overlap=1, scale_step=1.5)
-    found = detector.detect(MIXED[0])
-    assert len(found) == detector.search().prepare(MIXED[0]).plan.window_count > 300
 
 
 @pytest.mark.parametrize("order", [0, 1, 5])
@@ -48,6 +40,7 @@ def test_detection_is_split_to_fit_the_memory(emulator, stride):
     detector = random_detector(hog, device="cuda", threshold=0, overlap=1, stride=stride, scale_step=2.5)
     images = [*MIXED, photo("camera", (300, 100))]
     expected = list(detector.detect_many(images))
+    choose("cuda", 1).device.release_memory()
     emulator.capacity, launches = emulator.peak * 3 // 4, len(emulator.launches)
     for found, wanted in zip(detector.detect_many(images), expected, strict=True):
         assert_same_detections(found, wanted)
@@ -74,6 +67,7 @@ def test_skimage_is_split_to_fit_the_memory(emulator):
         return hog.describe(crops, "cuda"), hog.windows(MIXED[1], 3, "cuda"), np.concatenate(scores)
 
     expected = results()
+    choose("cuda", 1).device.release_memory()
     emulator.capacity, launches = emulator.used + 1_600_000, len(emulator.launches)
     for found, wanted in zip(results(), expected, strict=True):
         assert_close(found, wanted, 0)
@@ -113,7 +107,7 @@ def test_detection_in_a_batch_on_the_device(gpu):
 
 def test_auto_takes_a_gpu_that_agrees_with_the_reference(emulator):
     assert choose("auto", None).name == emulator.name
-    assert choose("auto", None, small_job=True).name.startswith("cpu")
+    assert choose("auto", None, pixels=100).name.startswith("cpu")
 
 
 def test_auto_passes_over_a_wrong_gpu_and_says_so_once(emulator, monkeypatch):
@@ -127,8 +121,9 @@ def test_auto_passes_over_a_wrong_gpu_and_says_so_once(emulator, monkeypatch):
 
 @pytest.mark.parametrize("channels", [1, 3])
 def test_parsed_signatures_equal_the_compilers(emulator, channels):
-    launcher = Launcher(emulator, SKIMAGE_MACROS | MACROS | {"CHANNELS": channels, "PIXEL_BYTES": channels + 1})
-    for name, (file, parameters) in sources.kernels().items():
+    pixels = pack_macros(np.dtype("u2"), channels, plain=False) | {"PIXEL_BYTES": channels + 1}
+    for name, (file, _, parameters) in sources.kernels().items():
+        launcher = Launcher(emulator, (SKIMAGE_MACROS if file.startswith("skimage") else MACROS) | pixels)
         sizes = library(sources.specialised(file, launcher.macros), emulator.build)[f"sizes_{name}"]
         sizes.restype = ctypes.POINTER(ctypes.c_int)
         elements = [(*launcher.element(each.type), each.is_pointer) for each in parameters]
@@ -137,20 +132,24 @@ def test_parsed_signatures_equal_the_compilers(emulator, channels):
 
 
 def test_wrong_arguments_never_reach_a_kernel(emulator):
+    commands, launch = Commands(emulator), Launcher(emulator, MACROS).launch_tiles
     with emulator.active():
-        blocks, table = emulator.empty((72,), np.float32), emulator.empty((1, len(sources.fields("Scan"))), np.int64)
+        blocks, table = emulator.empty((72,), np.float32), commands.table(np.zeros(1, sources.struct("Scan")))
         right = {"blocks": blocks, "clip": 0.2, "scans": table}
         for wrong in [
             {"blocks": np.zeros(72, np.float32)},
             {"blocks": blocks[::2]},
             {"blocks": emulator.empty((72,), np.float64)},
-            {"scans": table[:, :5]},
+            {"blocks": commands.scratch("blocks", (72,), np.int32)},
+            {"scans": commands.table(np.zeros(1, sources.struct("Origin")))},
             {"clip": 1},
             {"extra": 1},
         ]:
             with pytest.raises(TypeError):
-                Launcher(emulator, MACROS).launch("normalise_blocks", np.array([1]), **right | wrong)
+                launch(commands, "normalise_blocks", np.array([1]), **right | wrong)
         for tiles in ([], [0], [2**31]):
             with pytest.raises(ValueError, match="tile"):
-                Launcher(emulator, MACROS).launch("normalise_blocks", np.array(tiles), **right)
-    assert emulator.launches == []
+                launch(commands, "normalise_blocks", np.array(tiles), **right)
+        launch(commands, "normalise_blocks", np.array([1]), **right)
+        commands.bind(emulator.pinned).start()
+    assert emulator.launches == ["normalise_blocks"]

@@ -11,7 +11,6 @@ import tifffile
 from PIL import Image, ImageOps
 
 from gpuhog import HOG, iter_records
-from gpuhog.backends import choose
 from gpuhog.io import images
 from tests.support import assert_close, photo, run_cli, write_video
 
@@ -26,7 +25,7 @@ def read(path):
 
 
 def as_rgb(pixels):
-    prepared = HOG.dalal_triggs().prepare(pixels, choose("numpy", 1))
+    prepared = HOG.dalal_triggs().prepare(pixels)
     return np.broadcast_to(prepared, (*prepared.shape[:2], 3)).astype(int)
 
 

@@ -18,7 +18,7 @@ from gpuhog.backends import choice
 from gpuhog.backends.cuda import runtime
 from tests.conftest import forget_gpus, has_gpu, skip_outside_ci
 from tests.emulator.runtime import EmulatedRuntime
-from tests.support import assert_close, noise, random_detector
+from tests.support import assert_close, assert_similar_detections, noise, random_detector, refined_detector
 
 USABLE = np.lib.NumpyVersion(np.__version__) < "2.5.0" and importlib.util.find_spec("numba_cuda")
 
@@ -38,6 +38,9 @@ def compare_with_reference():
             random_detector(hog, device=device, scale_step=1.3, padding=0) for device in ("numba-cuda", "numpy")
         )
         assert_close(*(each.detect(image, -np.inf, overlap=1).scores for each in detectors), 1e-4)
+    for hog in (HOG.dalal_triggs(4, cell=2, bins=3), HOG.skimage(4, 3, 2, 2)):
+        models = (refined_detector(hog, device, least_candidates=3, scale_step=3) for device in ("numba-cuda", "numpy"))
+        assert_similar_detections(*(each.detect(noise((7, 9)), -5) for each in models))
 
 
 def simulate():
@@ -47,7 +50,7 @@ def simulate():
 
     emulated = EmulatedRuntime()
     runtime.open_runtime = lambda number: emulated
-    cuda.as_cuda_array = lambda array, sync: (emulated.wait(), array._memory)[1]
+    cuda.as_cuda_array = lambda array, sync: (emulated.drain(), array._memory)[1]
     cuda.external_stream = lambda address: 0
     libdevice.fmul_rn, libdevice.dmul_rn, libdevice.fsqrt_rn = operator.mul, operator.mul, np.sqrt
     compare_with_reference()

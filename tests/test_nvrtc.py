@@ -2,17 +2,21 @@
 
 import re
 
+import numpy as np
 import pytest
 
 from gpuhog import HOG, Detector
-from gpuhog.backends.cuda import shapes, skimage, sources
-from gpuhog.backends.cuda.launch import THREADS
+from gpuhog.backends.cuda import skimage, sources
+from gpuhog.backends.cuda.dalal_triggs import DalalTriggsEngine, can_fuse
+from gpuhog.backends.cuda.images import pack_macros
 from gpuhog.geometry import Lattice
 from tests.conftest import skip_outside_ci
 
 pytestmark = pytest.mark.thorough
-FILES = sorted({file for file, _ in sources.kernels().values()})
+FILES = sorted({kernel.file for kernel in sources.kernels().values()})
 SKIMAGE_FILES = [file for file in FILES if file.startswith("skimage")]
+PIXEL_FILES, SEARCH_FILES = ["levels.cu", "pack.cu"], ["place.cu", "refine.cu", "suppress.cu"]
+DALAL_TRIGGS_FILES = ["blocks_fused.cu", "blocks_staged.cu", "descriptors.cu", "score.cu"]
 
 
 def compile_cleanly(source, architecture, doubles=False):
@@ -38,7 +42,8 @@ def compile_cleanly(source, architecture, doubles=False):
     assert "warning" not in log
     assert set(re.findall(r"(\d+) bytes (?:spill|stack)", log)) == {"0"}, log
     assert doubles or ".f64" not in ptx
-    assert set(re.findall(r"\.maxntid (\d+)", ptx)) == {str(THREADS)}
+    bounds = dict(re.findall(r"\.entry (\w+)\([^)]*\)\s*\.maxntid (\d+)", ptx))
+    assert bounds == {name: str(sources.kernels()[name].threads) for name in re.findall(r"\.entry (\w+)", ptx)}
     assert not re.search(r"\b(atom|red)\.\S*f32", ptx)
     return ptx, max(map(int, re.findall(r"Used (\d+) registers", log)))
 
@@ -50,18 +55,31 @@ def test_default_kernels(architecture, channels):
     scanned = [HOG.dalal_triggs().descriptor, *(model.hog.descriptor for model in models)]
     lattices = [Lattice(descriptor, descriptor.block_stride) for descriptor in scanned]
     for lattice in lattices + [Lattice.of_one_window(model.refiner.descriptor) for model in models]:
-        assert shapes.can_fuse(lattice)
-        for file in sorted({*FILES} - {*SKIMAGE_FILES}):
-            source = sources.specialised(file, shapes.macros(lattice, channels))
+        assert can_fuse(lattice)
+        for file in DALAL_TRIGGS_FILES:
+            source = sources.specialised(file, DalalTriggsEngine.macros(lattice, channels))
             assert compile_cleanly(source, architecture)[1] <= (255 if lattice.lone else 168)  # three tiles at once
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 90, 120])
+def test_the_kernels_before_and_after_the_scan(architecture):
+    """Boxes, and the choice of levels, are defined in doubles. Plain bytes are packed without any."""
+    for channels in (1, 3):
+        compile_cleanly(sources.specialised("pack.cu", pack_macros(np.dtype("u1"), channels, True)), architecture)
+        for file in SEARCH_FILES:
+            compile_cleanly(sources.specialised(file, {"CHANNELS": channels}), architecture, doubles=True)
+    for channels, dtype in [(1, "?"), (3, "u1"), (1, "u2"), (3, "i8"), (3, "f2"), (3, "f4"), (1, "f8")]:
+        for file in PIXEL_FILES:
+            source = sources.specialised(file, pack_macros(np.dtype(dtype), channels, False))
+            compile_cleanly(source, architecture, doubles=True)
 
 
 @pytest.mark.parametrize("file", FILES)
 def test_each_file_compiles_with_no_macros(file):
     assert "#include" not in sources.text(file)
-    ptx, _ = compile_cleanly(sources.text(file), 90, doubles=file in SKIMAGE_FILES)
+    ptx, _ = compile_cleanly(sources.text(file), 90, doubles=file in [*SKIMAGE_FILES, *SEARCH_FILES, *PIXEL_FILES])
     assert set(re.findall(r"\.entry (\w+)", ptx)) == {
-        name for name, (home, _) in sources.kernels().items() if home == file
+        name for name, (home, _, _) in sources.kernels().items() if home == file
     }
 
 
@@ -101,5 +119,5 @@ GEOMETRIES = [
 @pytest.mark.parametrize(("hog", "stride"), GEOMETRIES, ids=range(len(GEOMETRIES)))
 def test_other_geometries(hog, stride):
     lattice = Lattice(hog.descriptor, stride if isinstance(stride, tuple) else (stride, stride))
-    for file in ("blocks_fused.cu" if shapes.can_fuse(lattice) else "blocks_staged.cu", "score.cu", "descriptors.cu"):
-        compile_cleanly(sources.specialised(file, shapes.macros(lattice, 3)), 90)
+    for file in ("blocks_fused.cu" if can_fuse(lattice) else "blocks_staged.cu", "score.cu", "descriptors.cu"):
+        compile_cleanly(sources.specialised(file, DalalTriggsEngine.macros(lattice, 3)), 90)

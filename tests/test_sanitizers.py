@@ -40,9 +40,12 @@ def test_kernels_are_clean(build, emulator):
         "tests/test_opencv_parity.py",
         "tests/test_backends.py",
         "tests/test_cuda.py",
+        "tests/test_search.py",
+        "tests/test_levels.py",
         "tests/test_skimage_parity.py",
     ]
     slow = "whole_photo or another_clip or auto or on_the_device or test_photos or every_8_bit or crops_on or face_scan"
+    slow += " or hundred_thousand or real_scenes or cameras"
     chosen = f"(emulator or test_cuda) and not (gpu] or {slow})"
     result = run(build, "-m", "pytest", *files, "-k", chosen, "-x", "-q", "-s", "-p", "no:cacheprovider")
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-5000:]
@@ -53,7 +56,7 @@ def test_kernels_are_clean(build, emulator):
     [
         ("address", "BLOCK_STEP_Y), last_row)", "BLOCK_STEP_Y), last_row + 9)", "AddressSanitizer"),
         ("address", "level < 256", "level <= 256", "out of bounds"),
-        ("thread", "atomicAdd(hit_count, 1)", "(*hit_count)++", "data race"),
+        ("thread", "atomicAdd(hit_counts + image, 1)", "hit_counts[image]++", "data race"),
         ("thread", "__syncthreads();\n    const int finished", "\n    const int finished", "data race"),
         ("plain", "if (t <= last_thread) {", "if (t > last_thread) return; {", "misses the __syncthreads"),
         ("plain", "if (finished >= 0)", "if (finished >= 0 && t != 5)", "misses the shuffle"),

@@ -8,11 +8,11 @@ import pytest
 
 from gpuhog import DeviceError
 from gpuhog.backends import choice, choose
-from gpuhog.backends.cuda import CudaBackend, runtime
-from gpuhog.backends.cuda.uploads import Uploader
+from gpuhog.backends.cuda import runtime
+from gpuhog.backends.cuda.device import Gpu
 from gpuhog.streaming import Hardware, ordered_map, pipeline
 from tests.emulator.runtime import EmulatedRuntime
-from tests.support import assert_close, assert_same_detections, noise, random_detector
+from tests.support import assert_same_detections, noise, random_detector
 
 FRAMES = [noise((140 + n % 3, 70, 3), n) for n in range(9)]
 
@@ -41,29 +41,11 @@ def test_few_images_share_the_threads(images, name):
     assert list(names) == [name] * images
 
 
-def test_an_upload_leaves_the_kernels_queue_alone_and_reuses_its_buffer(emulator):
-    uploader, kernels = Uploader(emulator), []
-    emulator._stream.append(lambda: kernels.append("ran"))
-    copies = [uploader.upload(frame[::-1]) for frame in FRAMES]
-    assert (kernels, len(uploader._idle)) == ([], 1)
-    for copy, frame in zip(copies, FRAMES, strict=True):
-        assert_close(emulator.download(copy).astype(int), frame[::-1], 0)
-
-
-def test_the_emulator_notices_a_buffer_that_is_reused_too_early(emulator, monkeypatch):
-    uploader = Uploader(emulator)
-    with monkeypatch.context() as patch:
-        patch.setattr(emulator, "wait", lambda: None)
-        copies = [uploader.upload(FRAMES[n]) for n in (0, 3)]
-    with emulator.active(uploader._idle[0].stream):
-        assert_close(emulator.download(copies[0]).astype(int), FRAMES[3], 0)
-
-
 @pytest.mark.parametrize(("device", "used"), [("cuda:all", [1, 1, 1]), ("cuda:0,2", [1, 0, 1]), ("cuda:1", [0, 1, 0])])
 def test_several_gpus(emulator, monkeypatch, device, used):
     gpus = [EmulatedRuntime(emulator.build, number=n, count=3) for n in range(3)]
     monkeypatch.setattr(runtime, "open_runtime", gpus.__getitem__)
-    monkeypatch.setattr(CudaBackend, "batch_pixels", 15_000)
+    monkeypatch.setattr(Gpu, "batch_pixels", 15_000)
     detector = random_detector(threshold=-0.5, scale_step=2)
     for found, frame in zip(detector.replace(device=device, threads=3).detect_many(FRAMES), FRAMES, strict=True):
         assert_same_detections(found, detector.replace(device="cpu").detect(frame), 1e-4)
@@ -73,12 +55,14 @@ def test_several_gpus(emulator, monkeypatch, device, used):
 
 def test_running_out_of_memory_shrinks_the_batch(emulator, monkeypatch):
     detector = random_detector(device="cuda", threshold=-0.5, threads=1)
-    expected, backend = list(detector.detect_many(FRAMES)), choose("cuda", 1)
-    usual, emulator.capacity = backend.batch_pixels, emulator.peak // 3
+    expected, device = list(detector.detect_many(FRAMES)), choose("cuda", 1).device
+    device.release_memory()
+    usual, emulator.capacity = device.batch_pixels, emulator.peak // 3
     monkeypatch.setattr(emulator, "free_bytes", lambda: 1 << 40)  # as when another program takes it meanwhile
     for found, wanted in zip(detector.detect_many(FRAMES), expected, strict=True):
         assert_same_detections(found, wanted)
-    assert backend.batch_pixels < usual
+    assert device.batch_pixels < usual
+    device.release_memory()
     emulator.capacity = 1000
     with pytest.raises(DeviceError, match="out of memory"):
         detector.detect(FRAMES[0])

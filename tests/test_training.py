@@ -99,7 +99,8 @@ def test_cuml_gets_its_features_on_the_device(emulator, monkeypatch):
     """A stand-in with cuML's signature. The next test runs the real one."""
 
     class CumlSvm:
-        def __init__(self, *, C, tol, max_iter, output_type):
+        def __init__(self, *, C, tol, max_iter, output_type, verbose):
+            assert verbose <= 2
             self.c = C
 
         def fit(self, features, labels, sample_weight):

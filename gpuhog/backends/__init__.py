@@ -1,15 +1,35 @@
 """The arithmetic, on one of several devices. Numba and CuPy are imported only when their back end is chosen."""
 
-from gpuhog.backends.arrays import gpu_of, host_array, like, to_numpy
-from gpuhog.backends.choice import DEVICES, check_device, choose, choose_all, usable_threads, worker_device
-from gpuhog.backends.protocol import Array, Backend, Hits, Job, Templates
+from gpuhog.backends.arrays import Array, gpu_of, host_array, like, to_numpy
+from gpuhog.backends.choice import (
+    DEVICES,
+    SMALL_JOB,
+    check_device,
+    choose,
+    choose_all,
+    shared,
+    usable_threads,
+    worker_device,
+)
+from gpuhog.backends.device import HOST, Device
+from gpuhog.backends.protocol import Backend, Hits, Job, PixelRule
+from gpuhog.backends.query import Candidates, Found, Layer, Query, Refiner, Templates
 
 __all__ = [
     "DEVICES",
+    "HOST",
+    "SMALL_JOB",
     "Array",
     "Backend",
+    "Candidates",
+    "Device",
+    "Found",
     "Hits",
     "Job",
+    "Layer",
+    "PixelRule",
+    "Query",
+    "Refiner",
     "Templates",
     "check_device",
     "choose",
@@ -17,6 +37,7 @@ __all__ = [
     "gpu_of",
     "host_array",
     "like",
+    "shared",
     "to_numpy",
     "usable_threads",
     "worker_device",

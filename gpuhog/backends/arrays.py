@@ -7,6 +7,9 @@ import numpy as np
 
 from gpuhog.errors import DeviceError
 
+Array = Any
+"""A NumPy array or, for a GPU back end, also an array on its device."""
+
 _DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
 
 

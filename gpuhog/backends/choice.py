@@ -1,6 +1,7 @@
 """From `device=` and `threads=` to a back end."""
 
 import importlib.util
+import math
 import multiprocessing
 import os
 import re
@@ -21,6 +22,10 @@ from gpuhog.errors import DeviceError, install_command, whole_number
 
 DEVICES = ("numpy", "cpu", "cuda", "numba-cuda")
 MAX_THREADS = 1024
+
+SMALL_JOB = 1 << 21
+"""Pixels that one core describes in about 5 ms. For fewer, "auto" does not start a GPU or travel to one."""
+
 _GPU_LIST = r"cuda:(all|[0-9]+(, ?(cuda:)?[0-9]+)*)"
 
 
@@ -35,8 +40,8 @@ def check_device(device: str, threads: int | None) -> None:
         raise ValueError(f"{threads} threads are past the limit of {MAX_THREADS}")
 
 
-def choose(device: str, threads: int | None, array: Any = None, small_job: bool = False) -> Backend:
-    """The back end for a call. `array` is its input, and a small job does not repay starting a GPU."""
+def choose(device: str, threads: int | None, array: Any = None, pixels: float = math.inf) -> Backend:
+    """The back end for a call. `array` is its input, and `pixels` how many it describes, on all levels together."""
     check_device(device, threads)
     gpu = gpu_of(array)
     if device == "numpy":
@@ -48,7 +53,7 @@ def choose(device: str, threads: int | None, array: Any = None, small_job: bool 
     if device != "auto" or gpu is not None:
         numbers = _gpu_numbers(device) or [gpu or 0]
         return _cuda(gpu if gpu in numbers else numbers[0], os.getpid())
-    if not small_job and not _in_worker() and (backend := _trusted_gpu(os.getpid())):
+    if pixels >= SMALL_JOB and not _in_worker() and (backend := _trusted_gpu(os.getpid())):
         return backend
     try:
         return _cpu(threads)
@@ -57,15 +62,21 @@ def choose(device: str, threads: int | None, array: Any = None, small_job: bool 
         return ReferenceBackend()
 
 
-def choose_all(device: str, threads: int | None, array: Any = None, small_job: bool = False) -> list[Backend]:
+def choose_all(device: str, threads: int | None, array: Any = None, pixels: float = math.inf) -> list[Backend]:
     """A back end for each GPU that `device` names, for a stream of images. Those on a GPU stay there."""
-    first = choose(device, threads, array, small_job)
+    first = choose(device, threads, array, pixels)
     numbers = [] if gpu_of(array) is not None else _gpu_numbers(device)
     return [_cuda(number, os.getpid()) for number in numbers] or [first]
 
 
+def shared(backend: Backend, callers: int) -> Backend:
+    """The back end for each of so many threads that share this one's cores."""
+    threads = backend.device.threads
+    return _cpu(max(threads // callers, 1)) if threads > 1 and callers > 1 else backend
+
+
 def worker_device(device: str, rank: int) -> str:
-    """The one device of a cluster's worker, given its rank among those of its machine."""
+    """The one device of a cluster's worker, given its rank among those that see the same GPUs in the same order."""
     if device == "auto" and not _trusted_gpu(os.getpid()):
         return "cpu"
     numbers = _gpu_numbers("cuda:all" if device in ("auto", "cuda") else device)
@@ -74,7 +85,7 @@ def worker_device(device: str, rank: int) -> str:
 
 def _gpu_numbers(device: str) -> list[int]:
     if device == "cuda:all":
-        return list(range(_cuda(0, os.getpid()).runtime.count))
+        return list(range(_cuda(0, os.getpid()).device.runtime.count))
     return list(dict.fromkeys(map(int, re.findall("[0-9]+", device))))
 
 

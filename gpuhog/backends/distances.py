@@ -20,10 +20,10 @@ def nearest(
     """For each query, the row numbers and distances of the `k` nearest within `radius`. Ties go to the earlier row."""
     groups = [_Group(backend, queries[n : n + _QUERIES], k, radius) for n in range(0, len(queries), _QUERIES)]
     first = 0
-    with backend.serving(None):
+    with backend.device.serving(None):
         for chunk in chunks:
             norms = np.einsum("nd,nd->n", chunk, chunk)
-            extended = backend.to_device(np.column_stack([chunk, norms]))
+            extended = backend.device.to_device(np.column_stack([chunk, norms]))
             for group in groups:
                 group.add(chunk, extended, float(norms.max()), first)
             first += len(chunk)
@@ -34,7 +34,7 @@ class _Group:
     def __init__(self, backend: Backend, queries: np.ndarray, k: int, radius: float) -> None:
         self.backend, self.queries, self.k = backend, queries, k
         self.norms = np.einsum("nd,nd->n", queries, queries, dtype=np.float64)
-        self.extended = backend.to_device(np.column_stack([-2 * queries, np.ones(len(queries), np.float32)]))
+        self.extended = backend.device.to_device(np.column_stack([-2 * queries, np.ones(len(queries), np.float32)]))
         self.limits = np.full(len(queries), np.float64(radius) ** 2)  # of the squared distances still wanted
         self.found = [(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0))]  # query, row, squared distance
 
@@ -45,10 +45,11 @@ class _Group:
         bounds = self.limits - self.norms + error
         if len(chunk) > self.k and np.isinf(bounds).any():
             bounds = np.minimum(
-                bounds, backend.to_host(np.partition(rough, self.k - 1, axis=1)[:, self.k - 1].copy()) + 2 * error
+                bounds,
+                backend.device.to_host(np.partition(rough, self.k - 1, axis=1)[:, self.k - 1].copy()) + 2 * error,
             )
-        passed = np.flatnonzero(rough <= backend.to_device(np.minimum(bounds, 3e38).astype(np.float32)[:, None]))
-        queries, rows = np.divmod(backend.to_host(passed), len(chunk))
+        passed = np.flatnonzero(rough <= backend.device.to_device(np.minimum(bounds, 3e38).astype(np.float32)[:, None]))
+        queries, rows = np.divmod(backend.device.to_host(passed), len(chunk))
         squares = _squared_distances(self.queries, queries, chunk, rows)
         wanted = squares <= self.limits[queries]
         self.found.append((queries[wanted], rows[wanted] + first, squares[wanted]))

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from gpuhog.backends.arrays import Array
 from gpuhog.backends.cuda import CudaBackend
-from gpuhog.backends.protocol import Array, Backend
+from gpuhog.backends.protocol import Backend
 from gpuhog.errors import optional
 
 _CPU_ONLY = -99999
@@ -24,9 +25,9 @@ def decode(content: bytes, backend: Backend) -> Array | None:
     if not isinstance(backend, CudaBackend):
         image = _decoder(_CPU_ONLY).decode(content)
         return None if image is None else np.array(image)
-    with backend.runtime.active():
-        image = _decoder(backend.runtime.number).decode(content)
-        return None if image is None else backend.runtime.share(image)
+    with backend.device.runtime.active():
+        image = _decoder(backend.device.runtime.number).decode(content)
+        return None if image is None else backend.device.runtime.share(image)
 
 
 def _decoder(gpu: int) -> Any:

@@ -1,61 +1,42 @@
-"""What a back end does, and the data that it takes and gives."""
+"""What a back end does, and the images and windows that it takes and gives."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuhog.backends.arrays import Array
+from gpuhog.backends.device import Device
+from gpuhog.backends.query import Found, Layer, Query
 from gpuhog.geometry import Plan, Size
 
-Array = Any
-"""A NumPy array or, for a GPU back end, also an array on its device."""
+
+class PixelRule(NamedTuple):
+    """How a descriptor that takes bytes gets them. With the defaults, grey or RGB bytes stay as they are."""
+
+    grey: bool = False
+    value_range: tuple[float, float] | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Templates:
-    """Linear models of one descriptor: template t gives a window the score `weights[t] @ descriptor + biases[t]`."""
-
-    weights: NDArray[np.float32]
-    biases: NDArray[np.float32]
-
-    @classmethod
-    def checked(cls, weights: Any, biases: Any, length: int) -> "Templates":
-        """A private, read-only copy of one model or several, for descriptors of `length` values."""
-        count = len(weights) if np.ndim(weights) == 2 and np.shape(weights)[1] == length else 1
-        if not count or np.size(weights) != count * length or np.size(biases) not in (1, count):
-            raise ValueError(
-                f"the descriptor needs {length} weights and one bias for each template, not {np.size(weights)} and "
-                f"{np.size(biases)}: use the window, cells and bins that the model was trained with"
-            )
-        with np.errstate(over="ignore"):
-            arrays = (
-                np.array(weights, np.float32, order="C").reshape(count, length),
-                np.resize(np.float32(biases), count),
-            )
-        for array in arrays:
-            if not np.isfinite(array).all():
-                raise ValueError("the model's weights hold NaN or infinity: train it again")
-            array.flags.writeable = False
-        return cls(*arrays)
-
-    def __len__(self) -> int:
-        return len(self.biases)
+DEFAULT_RULE = PixelRule()
 
 
 class Job(NamedTuple):
     """An image shaped (height, width, channels), and its plan.
 
-    Dalal-Triggs takes uint8 with 1 or 3 channels. Skimage takes uint8, uint16, float32 or float64 with any number.
+    If the descriptor takes bytes, the image has any real type and one to four channels, and the back end applies
+    `rule`. Otherwise it is uint8, uint16, float32 or float64, with any number of channels.
     """
 
     image: Array
     plan: Plan
+    rule: PixelRule = DEFAULT_RULE
+    stream: int | None = None  # for an image on a GPU: where the work that fills it was queued
 
     def area(self) -> int:
-        return self.image.shape[0] * self.image.shape[1]
+        height, width = self.plan.image_size
+        return height * width
 
 
 class Hits(NamedTuple):
@@ -73,11 +54,13 @@ class Hits(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["Hits"]) -> "Hits":
-        none = cls(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32))
-        return cls(*map(np.concatenate, zip(none, *parts, strict=True)))
+        return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(NO_HITS, *parts, strict=True)))
 
     def take(self, index: Any) -> "Hits":
         return Hits(self.windows[index], self.templates[index], self.scores[index])
+
+
+NO_HITS = Hits(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32))
 
 
 def float32_ceiling(threshold: float) -> np.float32:
@@ -87,53 +70,31 @@ def float32_ceiling(threshold: float) -> np.float32:
 
 
 class Backend(Protocol):
-    """The arithmetic. Callers have checked the values, and results do not depend on how work is batched."""
+    """The arithmetic. Results do not depend on how work is batched.
+
+    Callers have checked types and shapes. Pixels that cannot be brought to bytes, such as NaN, are a `ValueError`.
+    The plans of one call share their lattice and their order of channels.
+    """
 
     @property
     def name(self) -> str:
-        """The device, for people: "cpu (2 threads)"."""
+        """For people: "cpu (2 threads)"."""
 
     @property
-    def batch_pixels(self) -> int:
-        """How many pixels of input keep this back end busy."""
+    def device(self) -> Device:
+        """Where it computes."""
 
-    @property
-    def batch_images(self) -> int:
-        """How many small images do."""
+    def describe(self, images: Array, plan: Plan, rule: PixelRule = DEFAULT_RULE) -> Array:
+        """(image, height, width, channels) to (image, window, value) float32, where the images live."""
 
-    @property
-    def concurrency(self) -> int:
-        """How many threads must feed it at least."""
+    def scan(self, jobs: Sequence[Job], templates: Layer, threshold: float) -> list[Hits]:
+        """Each job's windows that score `threshold` or more."""
 
-    def shared_by(self, workers: int) -> "Backend":
-        """The back end for each of so many threads that share this one's processors."""
-
-    def serving(self, array: Any) -> AbstractContextManager[Any]:
-        """The context for work on a caller's array: its GPU and its stream."""
-
-    def adopt(self, array: Any) -> Array:
-        """A caller's array as one that this back end reads, sharing its memory."""
+    def search(self, jobs: Sequence[Job], query: Query) -> list[Found | ValueError]:
+        """Each job's final boxes, or what is wrong with its pixels, so that one bad image costs no other."""
 
     def extremes(self, images: Array) -> tuple[float, float]:
         """The least and the greatest of some float32 or float64 values; NaN if it has one."""
 
     def resize_as_opencv(self, grey: np.ndarray, size: Size) -> np.ndarray:
         """(height, width) bytes in main memory, as `cv2.resize` stretches them."""
-
-    def to_host(self, array: Array) -> np.ndarray:
-        """An array that this back end gave, in main memory."""
-
-    def snapshot(self, image: Array) -> Array:
-        """A copy that waits for its batch where it is, safe from a caller who reuses the buffer."""
-
-    def to_device(self, array: Array) -> Array:
-        """The array where this back end computes, for one that is read several times."""
-
-    def upload_aside(self, image: Array) -> Array:
-        """`to_device`, without waiting for other threads' kernels. Keep it until its results are in main memory."""
-
-    def describe(self, images: Array, plan: Plan) -> Array:
-        """(image, height, width, channels) to (image, window, value) float32, where the images live."""
-
-    def detect(self, jobs: Sequence[Job], templates: Templates, threshold: float) -> list[Hits]:
-        """Each job's windows that score `threshold` or more. The plans share one lattice and channel order."""

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gpuhog.backends.protocol import Backend, Job, Templates
+from gpuhog.backends.protocol import Backend, Job
+from gpuhog.backends.query import Templates
 from gpuhog.backends.reference import ReferenceBackend
 from gpuhog.errors import DeviceError
 from gpuhog.geometry import DalalTriggs, Descriptor, Size, Skimage, plan_pyramid
@@ -27,7 +28,7 @@ def _errors(backend: Backend, descriptor: Descriptor, size: Size) -> tuple[float
 
     both = (backend, ReferenceBackend())
     features = [each.describe(image[None], plan) for each in both]
-    hits = [each.detect([Job(image, plan)], templates, -np.inf)[0] for each in both]
+    hits = [each.scan([Job(image, plan)], templates, -np.inf)[0] for each in both]
     feature_error = float(np.abs(features[0] - features[1]).max())
     same_windows = np.array_equal(hits[0][:2], hits[1][:2])
     score_error = float(np.abs(hits[0].scores - hits[1].scores).max()) if same_windows else np.inf

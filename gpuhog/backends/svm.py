@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from gpuhog.backends.arrays import gpu_of, to_numpy
+from gpuhog.backends.arrays import Array, gpu_of, to_numpy
 from gpuhog.backends.cuda import CudaBackend
-from gpuhog.backends.protocol import Array, Backend
+from gpuhog.backends.protocol import Backend
 
 log = logging.getLogger(__name__)
 
 BYTES_PER_VALUE = 32
 """A feature as it is kept and as it is gathered, and scikit-learn's dense and sparse copies in float64."""
+
+_ERRORS_ONLY = 2
+"""cuML's level of logging. At its default, the solver prints warnings to standard output, where our data goes."""
 
 
 def fits_on_device(backend: Backend) -> bool:
@@ -32,10 +35,12 @@ def _cuml_svm() -> Any:
 
 
 def fit(features: Array, is_object: np.ndarray, weights: np.ndarray, c: float) -> Any:
-    """A fitted `LinearSVC`, where the features live. `c` has scikit-learn's meaning."""
+    """A fitted `LinearSVC`, where the features live; their GPU must be current. `c` has scikit-learn's meaning."""
     if gpu_of(features) is not None:
         # cuML's squared hinge has half the gradient, it wants weights with a mean of 1, and its default stops early.
-        svm = _cuml_svm()(C=2 * c * float(weights.mean()), tol=1e-7, max_iter=2000, output_type="numpy")
+        svm = _cuml_svm()(
+            C=2 * c * float(weights.mean()), tol=1e-7, max_iter=2000, output_type="numpy", verbose=_ERRORS_ONLY
+        )
         return svm.fit(features, is_object.astype(np.float32), sample_weight=np.float32(weights / weights.mean()))
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.svm import LinearSVC

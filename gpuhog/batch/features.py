@@ -34,7 +34,7 @@ def describe_files(
     """What `gpuhog features` does: a .npy file with a row for each image, and beside it a line for each row."""
     listing, sources = list_inputs(inputs), output.with_suffix(".sources.jsonl")
     outputs.refuse_inputs([output, sources], listing.files)
-    hardware = Hardware.of(device, threads, small_job=True)  # decoding sets the pace
+    hardware = Hardware.of(device, threads, pixels=0)  # decoding sets the pace
     summary = Summary(hardware.name, boxes=None, passed_over=listing.passed_over)
     with (
         outputs.reserved([output, sources], overwrite),

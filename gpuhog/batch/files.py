@@ -109,10 +109,10 @@ def _prepared(search: Search, frame: Frame, reading: Reading) -> Job:
         spare = search.model.settings.min_size / sides(search.model.boxes)[:, 1].max()
         if reading.fast_decode and spare >= 2:
             pixels = images.read_reduced_jpeg(frame.jpeg, min(2 ** int(math.log2(spare)), 8))
-            return search.planned(search.model.hog.prepare(pixels, search.backend), frame.size[0] / len(pixels))
+            return search.prepare(pixels, frame.size[0] / len(pixels))
         if reading.gpu_decode and (decoded := _decoded_by_codec(frame, search.backend)) is not None:
             return search.prepare(decoded)
-    return search.prepare(frame.square_pixels())
+    return search.prepare(search.model.hog.picture(frame.square_pixels()))
 
 
 def _decoded_by_codec(frame: Frame, backend: Backend) -> Array | None:

@@ -1,5 +1,6 @@
 """Detection over many files."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -23,7 +24,8 @@ from gpuhog.io.inputs import Input, list_inputs
 from gpuhog.io.records import Record
 from gpuhog.streaming import Progress, silent
 
-_FEW_FILES = 8
+_PIXELS_PER_FILE = 640 * 400
+"""A guess, to choose a device by before any file is read."""
 """A CPU has done this many before a GPU has started."""
 
 
@@ -154,6 +156,6 @@ def _outcomes(
 ) -> tuple[str, Iterator[Outcome]]:
     if client is not None:
         return f"{len(client.nthreads())} workers", detect_on_cluster(client, detector, sources, reading)
-    few = len(sources) <= _FEW_FILES and not any(video.has_suffix(source.name) for source in sources)
-    hardware = detector.hardware(small_job=few and not reading.gpu_decode)
+    open_ended = reading.gpu_decode or any(video.has_suffix(source.name) for source in sources)
+    hardware = detector.hardware(pixels=math.inf if open_ended else len(sources) * _PIXELS_PER_FILE)
     return hardware.name, detect_sources(detector.model, hardware, sources, reading)

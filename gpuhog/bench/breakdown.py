@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from gpuhog.backends import Job, Templates
+from gpuhog.backends import Templates
 from gpuhog.backends.cuda import CudaBackend
 from gpuhog.backends.cuda.runtime import Function, Runtime
 from gpuhog.batch.files import Source, all_frames
 from gpuhog.bench.detection import job
 from gpuhog.bench.harness import Contender, take_turns
 from gpuhog.bench.stage import Stage
-from gpuhog.detection import Detector
+from gpuhog.detection import Detector, Search
 from gpuhog.io.frames import Frame
 from gpuhog.streaming import ordered_map
 
@@ -32,7 +32,7 @@ def cpu_stages(stage: Stage, detector: Detector, frame: np.ndarray) -> dict[str,
     search = detector.replace(device="cpu", threads=1).search()
     jobs, one = [search.prepare(frame)], search.model.templates
     five = Templates(np.tile(one.weights, (5, 1)), np.tile(one.biases, 5))
-    runs = {name: partial(search.backend.detect, jobs, each, np.inf) for name, each in (("one", one), ("five", five))}
+    runs = {name: partial(search.backend.scan, jobs, each, np.inf) for name, each in (("one", one), ("five", five))}
     times = medians(runs | {"all": partial(search.run, jobs)}, stage.seconds)
     scoring = max(times["five"] - times["one"], 0) / 4
     return {
@@ -61,14 +61,14 @@ class _Profiled:
 
 
 def gpu_stages(gpu: CudaBackend, detector: Detector, frame: np.ndarray, count: int) -> dict[str, float]:
-    """Each kernel's seconds a frame, in the scan of a batch that is on the device."""
-    profiled = _Profiled(gpu.runtime)
+    """Each kernel's seconds a frame, in the search of a batch that is on the device."""
+    profiled = _Profiled(gpu.device.runtime)
     backend, rounds = CudaBackend(profiled), []  # type: ignore[arg-type]
-    pixels, plan = detector.replace(device="cpu").search().prepare(frame)
-    jobs = [Job(gpu.to_device(pixels), plan) for _ in range(count)]
+    search = Search(detector.model, backend)
+    jobs = [search.prepare(gpu.device.to_device(frame)) for _ in range(count)]
     for _ in range(4):
         profiled.seconds = {}
-        backend.detect(jobs, detector.model.templates, detector.settings.threshold)
+        search.run(jobs)
         rounds.append(profiled.seconds)
     return {name: float(np.median([each[name] for each in rounds[1:]])) / count for name in rounds[0]}
 

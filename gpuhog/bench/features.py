@@ -21,14 +21,14 @@ def contenders(stage: Stage, call: Callable[..., Any], pixels: np.ndarray, threa
         run, clock = partial(call, device=device, threads=threads), stage.clock(device)
         if gpu := stage.gpus.get(device):
             yield Contender(f"gpuhog {device}, with copies", partial(run, pixels), np.ravel, clock)
-            on_device = partial(run, gpu.to_device(pixels))
+            on_device = partial(run, gpu.device.to_device(pixels))
             yield Contender(f"gpuhog {device}, on the device", on_device, partial(_fetched, gpu), clock)
         else:
             yield Contender(label(device, threads), partial(run, pixels), np.ravel)
 
 
 def _fetched(gpu: Backend, features: Array) -> np.ndarray:
-    return gpu.to_host(features).ravel()
+    return gpu.device.to_host(features).ravel()
 
 
 def crops(image: np.ndarray, window: tuple[int, int], count: int) -> np.ndarray:

@@ -116,8 +116,8 @@ class Stage:
 
 
 def _by_events(backend: CudaBackend, work: Callable[[], object]) -> float:
-    with backend.runtime.active():
-        return backend.runtime.elapsed(work)
+    with backend.device.runtime.active():
+        return backend.device.runtime.elapsed(work)
 
 
 def label(device: str, threads: int) -> str:

@@ -1,6 +1,7 @@
 """Finding objects: scan the pyramid with a model, and keep one box for each."""
 
 from gpuhog.detection.detector import Detector
-from gpuhog.detection.search import Detections, Search
+from gpuhog.detection.results import Detections
+from gpuhog.detection.search import Search
 
 __all__ = ["Detections", "Detector", "Search"]

@@ -1,5 +1,6 @@
 """`Detector`: the public face of a model."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -11,15 +12,16 @@ import numpy as np
 from PIL import Image
 
 from gpuhog import plots
-from gpuhog.backends import Array, Job, check_device, choose
+from gpuhog.backends import Array, Backend, Job, check_device, choose
 from gpuhog.boxes import sides
 from gpuhog.detection import model_file
 from gpuhog.detection.estimators import Estimator
 from gpuhog.detection.model import Model, checked_boxes, checked_labels
-from gpuhog.detection.search import Detections, Search
+from gpuhog.detection.results import Detections
+from gpuhog.detection.search import Search, raising
 from gpuhog.detection.settings import Settings
 from gpuhog.features import HOG
-from gpuhog.features.pixels import ValueRange
+from gpuhog.features.pixels import ValueRange, checked_range
 from gpuhog.streaming import Hardware, pipeline
 
 
@@ -155,10 +157,9 @@ class Detector:
         **settings: Any,
     ) -> Detections:
         """The objects in one grey, RGB or RGBA image."""
-        model = self.replace(value_range=value_range, threshold=threshold, min_size=min_size, **settings).model
+        model = self._model_for(value_range, threshold=threshold, min_size=min_size, **settings)
         search = Search(model, choose(self.device, self.threads, image))
-        with search.backend.serving(image):
-            return search.run([search.prepare(image)])[0]
+        return search.run([search.prepare(image)])[0]
 
     def detect_many(
         self,
@@ -170,26 +171,41 @@ class Detector:
         **settings: Any,
     ) -> Iterator[Detections]:
         """`detect` for each image, of any sizes, in order. It reads ahead by two batches a thread."""
-        model = self.replace(value_range=value_range, threshold=threshold, min_size=min_size, **settings).model
+        model = self._model_for(value_range, threshold=threshold, min_size=min_size, **settings)
         if tuple(getattr(images, "shape", ()))[2:] in ((1,), (3,), (4,)):
             raise ValueError("this is one colour image, not several: use `detect`, or put it in a list")
-        return self._stream(model, iter(images))
+        return self._stream(
+            model, iter(images), copy=not (hasattr(images, "shape") or isinstance(images, list | tuple))
+        )
 
-    def search(self, small_job: bool = False) -> Search:
-        """The steps of `detect` apart, for images in main memory. A small job does not start a GPU unless told to."""
-        return Search(self.model, choose(self.device, self.threads, small_job=small_job))
+    def search(self, pixels: float = math.inf) -> Search:
+        """The steps of `detect` apart, for images in main memory. A job of few `pixels` does not start a GPU."""
+        return Search(self.model, choose(self.device, self.threads, pixels=pixels))
 
-    def hardware(self, array: Array = None, small_job: bool = False) -> Hardware:
-        return Hardware.of(self.device, self.threads, array, small_job)
+    def hardware(self, array: Array = None, pixels: float = math.inf) -> Hardware:
+        return Hardware.of(self.device, self.threads, array, pixels)
 
     def _one_or_all(self, rows: Any) -> Any:
         return rows[0] if len(rows) == 1 else rows
 
-    def _stream(self, model: Model, images: Iterator[Array]) -> Iterator[Detections]:
+    def _model_for(self, value_range: ValueRange | None, **changes: Any) -> Model:
+        """The model with one call's settings."""
+        settings = self.settings.updated(**changes)
+        if settings is self.settings and value_range is None:
+            return self.model
+        return self.model.adjusted(settings, checked_range(value_range))
+
+    def _stream(self, model: Model, images: Iterator[Array], copy: bool) -> Iterator[Detections]:
+        """A generator may fill the same buffer again, so its images need a `copy`."""
+
+        def detect(batch: list[Job], backend: Backend) -> list[Detections | ValueError]:
+            return Search(model, backend).outcomes(batch)
+
         for first in images:  # runs once at most: the first image tells where they all live
             hardware = self.hardware(first)
-            jobs = map(Search(model, hardware.backends[0]).snapshot, chain([first], images))
-            yield from pipeline(lambda batch, backend: Search(model, backend).run(batch), jobs, Job.area, hardware)
+            search = Search(model, hardware.backends[0])
+            jobs = (search.prepare(image, copy=copy) for image in chain([first], images))
+            yield from map(raising, pipeline(detect, jobs, Job.area, hardware))
 
     def __repr__(self) -> str:
         return f"<Detector of {self.labels}, window {self.hog.window}, device {self.device!r}>"

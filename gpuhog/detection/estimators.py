@@ -67,14 +67,16 @@ class Estimator:
             bias = bias - weights @ to_numpy(scaler.mean_) if scaler.with_mean else bias
         return Templates.checked(weights, bias, length)
 
-    def detect(self, job: Job, backend: Backend, threshold: float) -> Hits:
+    def scan(self, job: Job, backend: Backend, threshold: float) -> Hits:
         """Features are made and scored in chunks. cuML's estimators get them on the GPU."""
-        on_device = type(self.steps[0]).__module__.startswith("cuml")
-        image, parts = job.image[None], []
-        for first, chunk in job.plan.chunks(max(CHUNK_VALUES // job.plan.lattice.descriptor.length, 1)):
-            features = backend.describe(image, chunk)[0]
-            scores = self.scores(features if on_device else backend.to_host(features))
-            parts.append(Hits.above(threshold, scores[:, None], first))
+        device, on_device = backend.device, type(self.steps[0]).__module__.startswith("cuml")
+        parts = []
+        with device.serving(job.image, job.stream):
+            image = device.to_device(job.image)[None]
+            for first, chunk in job.plan.chunks(max(CHUNK_VALUES // job.plan.lattice.descriptor.length, 1)):
+                features = backend.describe(image, chunk, job.rule)[0]
+                scores = self.scores(features if on_device else device.to_host(features))
+                parts.append(Hits.above(threshold, scores[:, None], first))
         return Hits.joined(parts)
 
 

@@ -1,17 +1,21 @@
 """A trained model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
-from gpuhog.backends import Templates
+from gpuhog.backends import Query, Refiner, Templates
 from gpuhog.boxes import Boxes, sides
 from gpuhog.detection.estimators import Estimator
-from gpuhog.detection.refiner import Refiner
 from gpuhog.detection.settings import Settings
 from gpuhog.features import HOG
-from gpuhog.geometry import Size, Skimage
+from gpuhog.features.pixels import ValueRange
+from gpuhog.geometry import MAX_LEVELS, Plan, Size, plan_pyramid
+
+MARGIN = -1.0
+"""Where an SVM puts the background. No lower score is of interest."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,13 +49,60 @@ class Model:
             )
         return self.scorer
 
-    def edge_padding(self, stride: Size) -> Size:
+    @lru_cache(maxsize=32)  # noqa: B019 (back ends keep their tables for as long as the model is the same object)
+    def adjusted(self, settings: Settings, value_range: ValueRange | None) -> "Model":
+        return replace(self, hog=self.hog.with_range(value_range), settings=settings)
+
+    @cached_property
+    def query(self) -> Query:
+        """What a back end needs to search with this model. An estimator scores the windows itself."""
+        settings, refiner = self.settings, self.refiner if self.settings.refine else None
+        return Query(
+            templates=self.scorer if isinstance(self.scorer, Templates) else _NO_TEMPLATES,
+            window=self.hog.window,
+            boxes=self.boxes,
+            kinds=np.array([self.labels.index(label) for label in self.labels], np.int32),
+            levels=self._wanted_levels(),
+            scan_threshold=refiner.gate if refiner and settings.threshold >= MARGIN else settings.threshold,
+            threshold=settings.threshold,
+            overlap=settings.overlap,
+            prefer_larger=settings.prefer_larger,
+            refiner=refiner,
+        )
+
+    @lru_cache(maxsize=128)  # noqa: B019
+    def plan(self, size: Size, shrunk: float = 1.0) -> Plan:
+        """For an image that is `shrunk` already, the range of sizes still refers to the original."""
+        settings, (widths, heights) = self.settings, sides(self.boxes).T.tolist()
+        scales = settings.scales(size, tuple(heights), min(widths), shrunk)
+        padding = settings.padding or self._edge_padding()
+        return plan_pyramid(self.hog.descriptor, size, settings.stride, padding, scales, smooth=settings.smooth)
+
+    def _edge_padding(self) -> Size:
         """Whole strides that let the object's box reach past every edge of the image."""
-        margins = np.vstack([self.boxes[:, 1::-1], self.hog.window - self.boxes[:, :1:-1]]).max(axis=0)
-        if isinstance(self.hog.descriptor, Skimage) and not any(margins):
+        window, stride = self.hog.window, self.settings.stride
+        before, after = self.boxes[:, [1, 0]], window - self.boxes[:, [3, 2]]
+        margins = np.maximum(before, after).max(axis=0)
+        if self.hog.descriptor.windows_are_crops and not any(margins):
             return 0, 0  # so that every box is a crop of the image
-        y, x = (min(int(margins[a] // stride[a] + 1) * stride[a], self.hog.window[a]) for a in (0, 1))
+        y, x = (min(int(margins[a] // stride[a] + 1) * stride[a], window[a]) for a in (0, 1))
         return y, x
+
+    def _wanted_levels(self) -> np.ndarray:
+        """[template]: its first and last. With unequal heights, the pyramid overshoots each one's range of sizes."""
+        settings, heights = self.settings, sides(self.boxes)[:, 1]
+        if heights.min() == heights.max():
+            return np.tile(np.array([0, MAX_LEVELS], np.int32), (len(heights), 1))
+        with np.errstate(over="ignore"):
+            growth = settings.scale_step ** np.arange(MAX_LEVELS)
+            sizes = settings.min_size / heights.max() * growth * heights[:, None]
+        slack = settings.scale_step**0.5
+        too_small = np.count_nonzero(sizes < settings.min_size / slack, axis=1)
+        not_too_large = np.count_nonzero(sizes <= (settings.max_size or np.inf) * slack, axis=1)
+        return np.column_stack([too_small, not_too_large - 1]).astype(np.int32)
+
+
+_NO_TEMPLATES = Templates(np.empty((0, 0), np.float32), np.empty(0, np.float32))
 
 
 def checked_labels(label: Any, count: int) -> tuple[str, ...]:

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from gpuhog import models
-from gpuhog.backends import Templates
+from gpuhog.backends import Layer, Refiner
 from gpuhog.detection.model import Model
-from gpuhog.detection.refiner import Refiner
 from gpuhog.errors import real_number
 from gpuhog.features import HOG
 from gpuhog.geometry import DalalTriggs
@@ -38,7 +37,7 @@ def _contents(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "boxes": model.boxes.tolist(),
         "settings": asdict(model.settings),
     }
-    layers: dict[str, Templates | None] = {"templates": model.templates}
+    layers: dict[str, Layer | None] = {"templates": model.templates}
     if refiner := model.refiner:
         description["refiner"] = {"hog": HOG(refiner.descriptor).to_data(), "gate": refiner.gate}
         layers |= {"regression": refiner.regression, "hidden": refiner.hidden, "output": refiner.output}
@@ -62,8 +61,8 @@ def load(source: str | os.PathLike[str]) -> Model:
 
 
 def _refiner(description: dict[str, Any], arrays: dict[str, np.ndarray], templates: int) -> Refiner:
-    def layer(name: str, rows: int, length: int) -> Templates:
-        return Templates.checked(arrays[f"{name}.weights"].reshape(rows, length), arrays[f"{name}.biases"], length)
+    def layer(name: str, rows: int, length: int) -> Layer:
+        return Layer.checked(arrays[f"{name}.weights"].reshape(rows, length), arrays[f"{name}.biases"], length)
 
     descriptor, units = HOG.from_data(description["hog"]).descriptor, len(arrays.get("hidden.biases", ()))
     network = (layer("hidden", units, descriptor.length), layer("output", templates, units)) if units else ()
@@ -81,8 +80,10 @@ def _from_opencv(path: Path) -> Model:
 def export_opencv(model: Model, path: Path) -> list[str]:
     """Write the template as `cv2.HOGDescriptor.save` would, and return what the file cannot hold."""
     descriptor, templates = model.hog.descriptor, model.templates
-    if not isinstance(descriptor, DalalTriggs):
-        raise ValueError("OpenCV cannot compute scikit-image's descriptor: only Dalal-Triggs models can be exported")
+    if not isinstance(descriptor, DalalTriggs):  # the file's format is that class's fields
+        raise ValueError(
+            f"OpenCV cannot compute the descriptor {descriptor.name!r}: only Dalal-Triggs models can be exported"
+        )
     if len(templates) > 1:
         raise ValueError(f"OpenCV's file holds one template, and this model has {len(templates)}: train one alone")
     if not opencv_file.has_suffix(path):

@@ -3,134 +3,69 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
-
-from gpuhog import plots
-from gpuhog.backends import Array, Backend, Hits, Job
-from gpuhog.boxes import Boxes, Measure, iou, overlaps, sides, suppress
+from gpuhog.backends import Array, Backend, Candidates, Found, Hits, Job
+from gpuhog.backends.reference import search as steps
 from gpuhog.detection.estimators import Estimator
 from gpuhog.detection.model import Model
-from gpuhog.detection.refiner import Candidates
-from gpuhog.errors import DeviceMemoryError
-from gpuhog.features.pixels import ValueRange, displayable
-from gpuhog.geometry import plan_pyramid
-
-MARGIN = -1.0
-"""Where an SVM puts the background. No lower score is of interest."""
-
-_DISTINCT = 0.6
-"""Of hits with a larger IoU than this, only the best gets a second look."""
-
-
-@dataclass(frozen=True, eq=False)
-class Detections:
-    """The objects in one image, best first: (N, 4) boxes in its pixels, N scores and N labels."""
-
-    xyxy: Boxes
-    scores: NDArray[np.float32]
-    labels: list[str]
-
-    def __len__(self) -> int:
-        return len(self.scores)
-
-    def draw(self, image: Array, value_range: ValueRange | None = None) -> Image.Image:
-        """The image that these were found in, with the boxes drawn on it."""
-        captions = [f"{label} {score:.2f}" for label, score in zip(self.labels, self.scores, strict=True)]
-        return plots.draw_boxes(displayable(image, value_range), self.xyxy, captions)
+from gpuhog.detection.results import Detections
 
 
 @dataclass(frozen=True)
 class Search:
-    """Two steps, so that a stream can set a bad image aside and still batch the rest."""
+    """Preparing and running are two steps, so that a stream can set a bad image aside and still batch the rest."""
 
     model: Model
     backend: Backend
 
-    def prepare(self, image: Array) -> Job:
-        """Check, convert and plan one image. Whatever is wrong with it is raised here."""
-        return self.planned(self.model.hog.prepare(image, self.backend))
+    def prepare(self, image: Array, shrunk: float = 1.0, copy: bool = False) -> Job:
+        """Check the type and shape of one image, and plan it. For one that is `shrunk`, sizes refer to the original.
 
-    def planned(self, pixels: Array, shrunk: float = 1.0) -> Job:
-        """For pixels that are `shrunk` already, sizes still refer to the original."""
-        model, settings = self.model, self.model.settings
-        size, padding = pixels.shape[:2], settings.padding or model.edge_padding(settings.stride)
-        widths, heights = sides(model.boxes).T.tolist()
-        scales = settings.scales(size, tuple(heights), min(widths), shrunk)
-        plan = plan_pyramid(model.hog.descriptor, size, settings.stride, padding, scales, smooth=settings.smooth)
-        return Job(pixels, plan)
+        With `copy`, the job can wait for its batch, safe from a caller who reuses the buffer.
+        """
+        hog, device = self.model.hog, self.backend.device
+        with device.serving(image):
+            pixels = hog.accept(image, self.backend)
+            plan = self.model.plan(pixels.shape[:2], shrunk)
+            return Job(pixels.copy() if copy else pixels, plan, hog.pixel_rule, device.stream())
 
-    def snapshot(self, image: Array) -> Job:
-        """`prepare`, with a copy of the pixels that can wait for its batch."""
-        with self.backend.serving(image):
-            pixels, plan = self.prepare(image)
-            return Job(self.backend.snapshot(pixels), plan)
+    def planned(self, pixels: Array) -> Job:
+        """For a result of `HOG.prepare`, whose values are converted already."""
+        return Job(pixels, self.model.plan(pixels.shape[:2]))
+
+    def outcomes(self, jobs: Sequence[Job]) -> list[Detections | ValueError]:
+        """Each job's objects, or what is wrong with its pixels."""
+        if isinstance(self.model.scorer, Estimator):
+            results = [self._by_estimator(job) for job in jobs]
+        else:
+            results = self.backend.search(jobs, self.model.query)
+        return [each if isinstance(each, ValueError) else self._labelled(each) for each in results]
 
     def run(self, jobs: Sequence[Job]) -> list[Detections]:
+        return list(map(raising, self.outcomes(jobs)))
+
+    def scan(self, jobs: Sequence[Job], threshold: float) -> list[Candidates]:
+        """Every window that reaches a threshold, with no second stage and no suppression."""
+        hits = self._hits(jobs, threshold)
+        return [steps.place(job.plan, each, self.model.query) for job, each in zip(jobs, hits, strict=True)]
+
+    def _hits(self, jobs: Sequence[Job], threshold: float) -> list[Hits]:
+        if isinstance(scorer := self.model.scorer, Estimator):
+            return [scorer.scan(job, self.backend, threshold) for job in jobs]
+        return self.backend.scan(jobs, scorer, threshold)
+
+    def _by_estimator(self, job: Job) -> Found | ValueError:
         try:
-            return self._run(jobs)
-        except DeviceMemoryError:
-            if len(jobs) < 2:
-                raise
-        return self.run(jobs[: len(jobs) // 2]) + self.run(jobs[len(jobs) // 2 :])  # the images alone took the room
+            [found] = self.scan([job], self.model.settings.threshold)
+        except ValueError as error:
+            return error
+        return steps.select(found, self.model.query, job.plan.image_size)
 
-    def _run(self, jobs: Sequence[Job]) -> list[Detections]:
-        jobs = [Job(self.backend.upload_aside(image), plan) for image, plan in jobs]
-        found = self.refined(jobs) if self.model.refiner and self.model.settings.refine else self.scan(jobs)
-        return [self._detections(job, each) for job, each in zip(jobs, found, strict=True)]
-
-    def scan(self, jobs: Sequence[Job], threshold: float | None = None) -> list[Candidates]:
-        """Every window that reaches a threshold, by default the model's."""
-        scorer, threshold = self.model.scorer, self.model.settings.threshold if threshold is None else threshold
-        if isinstance(scorer, Estimator):
-            hits = [scorer.detect(job, self.backend, threshold) for job in jobs]
-        else:
-            hits = self.backend.detect(jobs, scorer, threshold) if jobs else []
-        return [self._placed(job, found) for job, found in zip(jobs, hits, strict=True)]
-
-    def refined(self, jobs: Sequence[Job]) -> list[Candidates]:
-        refiner, threshold, images = self.model.refiner, self.model.settings.threshold, [job.image for job in jobs]
-        assert refiner
-        scanned = self.scan(jobs, refiner.gate if threshold >= MARGIN else threshold)
-        found = [each.take(self.thinned(each.boxes, each.scores, each.templates, _DISTINCT, iou)) for each in scanned]
-        # In order of size, the regions make fewer and longer runs for the kernels.
-        found = [each.take(np.argsort(sides(each.regions)[:, 1], kind="stable")) for each in found]
-        if not any(len(each.scores) for each in found):
-            return found
-        return refiner.finish(images, refiner.align(images, found, self.backend), self.backend)
-
-    def thinned(
-        self, boxes: Boxes, ranks: np.ndarray, templates: np.ndarray, overlap: float, measure: Measure
-    ) -> np.ndarray:
-        """Suppression within each label."""
+    def _labelled(self, found: Found) -> Detections:
         labels = self.model.labels
-        kinds = np.array([labels.index(label) for label in labels])[templates]
-        groups = [np.flatnonzero(kinds == kind) for kind in set(map(labels.index, labels))]
-        return np.concatenate([group[suppress(boxes[group], ranks[group], overlap, measure)] for group in groups])
+        return Detections(found.boxes, found.scores, [labels[template] for template in found.templates.tolist()])
 
-    def _placed(self, job: Job, hits: Hits) -> Candidates:
-        """From windows of levels to the image. Templates of unequal heights overshoot the range of sizes."""
-        model, settings = self.model, self.model.settings
-        levels, corners = job.plan.locate(hits.windows)
-        extent, level_extents = job.image.shape[1::-1] * 2, job.plan.level_sizes[levels][:, [1, 0, 1, 0]]
-        regions, boxes = (
-            (corners[:, [1, 0, 1, 0]] + inner) * extent / level_extents
-            for inner in ((0, 0, *model.hog.window[::-1]), model.boxes[hits.templates])
-        )
-        found, heights = Candidates(regions, boxes, hits.templates, hits.scores), sides(model.boxes)[:, 1]
-        if heights.min() == heights.max():
-            return found
-        sizes = settings.min_size / heights.max() * settings.scale_step**levels * heights[hits.templates]
-        slack = settings.scale_step**0.5
-        return found.take((sizes * slack >= settings.min_size) & (sizes <= (settings.max_size or np.inf) * slack))
 
-    def _detections(self, job: Job, found: Candidates) -> Detections:
-        settings = self.model.settings
-        found = found._replace(boxes=found.boxes.clip(0, job.image.shape[1::-1] * 2).astype(np.float32))
-        _, boxes, templates, scores = found.take(np.all(sides(found.boxes) > 0, axis=1))
-        ranks = scores + settings.prefer_larger * np.log2(sides(boxes)[:, 1])
-        kept = self.thinned(boxes, ranks, templates, settings.overlap, overlaps)
-        kept = kept[np.argsort(-scores[kept], kind="stable")]
-        kept = kept[scores[kept].astype(np.float64) >= settings.threshold]
-        return Detections(boxes[kept], scores[kept], [self.model.labels[t] for t in templates[kept]])
+def raising(outcome: Detections | ValueError) -> Detections:
+    if isinstance(outcome, ValueError):
+        raise outcome
+    return outcome

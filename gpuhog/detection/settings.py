@@ -1,8 +1,7 @@
 """What a user can choose about a search."""
 
 import math
-from dataclasses import dataclass, fields, replace
-from functools import lru_cache
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gpuhog.errors import real_number, whole_pair
@@ -46,12 +45,12 @@ class Settings:
 
     def updated(self, **changes: Any) -> "Settings":
         """These settings with the changes that are not None."""
-        names = [field.name for field in fields(self)]
+        names = vars(self).keys()
         if unknown := changes.keys() - names:
             raise TypeError(f"{', '.join(sorted(unknown))}: no such setting; there are {', '.join(names)}")
-        return replace(self, **{name: value for name, value in changes.items() if value is not None})
+        given = {name: value for name, value in changes.items() if value is not None}
+        return replace(self, **given) if given else self
 
-    @lru_cache(maxsize=64)  # noqa: B019 (settings are small values)
     def scales(self, image: Size, heights: tuple[float, ...], narrowest: float, shrunk: float) -> tuple[float, ...]:
         """How much to shrink an image, level by level, so that each wanted object once has its template's size."""
         scales: list[float] = []

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gpuhog.backends import Backend, Job
+from gpuhog.backends import Backend
 from gpuhog.detection import Detections, Detector, Search
-from gpuhog.detection.search import MARGIN
+from gpuhog.detection.model import MARGIN
+from gpuhog.detection.search import raising
 from gpuhog.io.annotations import Example, entry
 from gpuhog.streaming import Progress, pipeline
 
@@ -40,9 +42,13 @@ def detect_all(
         search, jobs = Search(model, backend), []
         for example in some:
             pixels = example.pixels()
-            with entry(example.image if example.is_file else "an image"):
-                jobs.append(search.prepare(pixels))
-        return list(zip(map(Job.area, jobs), search.run(jobs), strict=True))
+            with _naming(example):
+                jobs.append(search.prepare(model.hog.picture(pixels)))
+        results = []
+        for example, job, outcome in zip(some, jobs, search.outcomes(jobs), strict=True):
+            with _naming(example):
+                results.append((job.area(), raising(outcome)))
+        return results
 
     progress(step, 0, len(examples))
     for done, result in enumerate(pipeline(work, examples, lambda _: _USUAL_PIXELS, detector.hardware()), 1):
@@ -70,3 +76,7 @@ def _score_passed_by(count: float, scores: np.ndarray) -> float:
     # Real tails fall faster than that, so the best score is a second starting point.
     from_best = float(tail[0]) - decay * math.log(count)
     return max(min(from_base, from_best), MARGIN)
+
+
+def _naming(example: Example) -> AbstractContextManager[object]:
+    return entry(example.image if example.is_file else "an image")

@@ -1,16 +1,12 @@
 """`gpuhog.hog`: `skimage.feature.hog`, argument for argument."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from gpuhog.backends import Array, choose, like
-from gpuhog.features.hog import HOG
+from gpuhog.features.hog import HOG, pixel_count
 from gpuhog.geometry import Size, Skimage, plan_pyramid
-
-_SMALL_IMAGE = 1 << 22
-"""Values for which one trip to a GPU, and starting it, take longer than the work."""
 
 
 def hog(
@@ -28,14 +24,14 @@ def hog(
     threads: int | None = None,
 ) -> Any:
     """The features of one image, as scikit-image gives them. With `visualize`, also its picture of them."""
-    backend = choose(device, threads, image, small_job=math.prod(np.shape(image)) < _SMALL_IMAGE)
-    with backend.serving(image):
-        array = _channels_last(backend.adopt(image), channel_axis)
+    backend = choose(device, threads, image, pixel_count(image))
+    with backend.device.serving(image):
+        array = _channels_last(backend.device.adopt(image), channel_axis)
         size = array.shape[:2]
         whole = HOG.skimage(
             size, orientations, pixels_per_cell, cells_per_block, block_norm, transform_sqrt=transform_sqrt
         )
-        pixels, descriptor = whole.prepare(array, backend)[None], whole.descriptor
+        pixels, descriptor = whole.accept(array, backend)[None], whole.descriptor
         real = np.float32 if pixels.dtype == np.float32 else np.float64
         features = backend.describe(pixels, plan_pyramid(descriptor, size, descriptor.cell))[0, 0].astype(
             real, copy=False
@@ -44,7 +40,7 @@ def hog(
         if not visualize:
             return features
         plain = Skimage(size, orientations, descriptor.cell, (1, 1), None, transform_sqrt)
-        cells = backend.to_host(backend.describe(pixels, plan_pyramid(plain, size, plain.cell)))
+        cells = backend.device.to_host(backend.describe(pixels, plan_pyramid(plain, size, plain.cell)))
     return features, _picture(cells.reshape(*plain.blocks, -1), plain.cell, size).astype(real, copy=False)
 
 

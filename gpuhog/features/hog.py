@@ -10,14 +10,23 @@ import numpy as np
 from PIL import Image
 
 from gpuhog import plots
-from gpuhog.backends import Array, Backend, choose, gpu_of, like
+from gpuhog.backends import Array, Backend, PixelRule, choose, gpu_of, like
+from gpuhog.backends.reference import ReferenceBackend
+from gpuhog.backends.reference.levels import to_bytes
 from gpuhog.errors import whole_number, whole_pair
-from gpuhog.features.pixels import ValueRange, checked_range, one_image, to_bytes, to_reals
-from gpuhog.geometry import DalalTriggs, Descriptor, Plan, Size, Skimage, plan_positions, plan_pyramid, window_grid
+from gpuhog.features.pixels import ValueRange, checked_colours, checked_range, flattened, one_image, to_reals
+from gpuhog.geometry import (
+    DESCRIPTOR_NAMES,
+    DalalTriggs,
+    Descriptor,
+    Plan,
+    Size,
+    Skimage,
+    plan_positions,
+    plan_pyramid,
+    window_grid,
+)
 from gpuhog.geometry.skimage import NORMS
-
-_SMALL_JOB = 1 << 24
-"""Input values that a CPU describes in less time than a GPU takes to start."""
 
 CHUNK_VALUES = 1 << 23
 """Feature values in a chunk of windows: 32 MB."""
@@ -102,6 +111,10 @@ class HOG:
         """The number of values in one window's descriptor."""
         return self.descriptor.length
 
+    @property
+    def pixel_rule(self) -> PixelRule:
+        return PixelRule(self.grey, self.value_range)
+
     def describe(
         self,
         images: Any,
@@ -121,12 +134,12 @@ class HOG:
         hog, channels_first = self.with_range(value_range), channel_axis in (1, -3)
         images = images if hasattr(images, "shape") and images.dtype != object else list(images)
         first = images[0] if isinstance(images, list) and images else images
-        backend = choose(device, threads, first, small_job=len(images) * math.prod(self.window) < _SMALL_JOB)
-        with backend.serving(first):
+        backend = choose(device, threads, first, len(images) * math.prod(self.window))
+        with backend.device.serving(first):
             if isinstance(images, list):
                 features = hog._describe_list(images, channels_first, backend)
             else:
-                features = hog._describe_batch(backend.adopt(images), channels_first, backend)
+                features = hog._describe_batch(backend.device.adopt(images), channels_first, backend)
             return like(first, features if feature_vector else self.descriptor.as_grid(features))
 
     def windows(
@@ -147,11 +160,11 @@ class HOG:
         Window [r, c] has its corner at `(r, c) * stride - padding`. The stride is a cell by default, and padding
         mirrors the image. scikit-image's windows equal its crops; Dalal-Triggs windows see their real neighbours.
         """
-        backend = choose(device, threads, image, small_job=math.prod(np.shape(image)) < _SMALL_JOB)
-        with backend.serving(image):
-            pixels = self.with_range(value_range).prepare(image, backend, channel_axis)
+        hog, backend = self.with_range(value_range), choose(device, threads, image, pixel_count(image))
+        with backend.device.serving(image):
+            pixels = hog.accept(image, backend, channel_axis)
             plan, shape = self._plan(pixels.shape[:2], stride, positions, padding)
-            features = backend.describe(pixels[None], plan).reshape(*shape, self.length)
+            features = backend.describe(pixels[None], plan, hog.pixel_rule).reshape(*shape, self.length)
             return like(image, features if feature_vector else self.descriptor.as_grid(features))
 
     def iter_windows(
@@ -169,37 +182,56 @@ class HOG:
     ) -> Iterator[tuple[np.ndarray, Array]]:
         """`windows` in order, as pairs of (n, 2) corners and (n, length) features: `chunk` at most, or about 32 MB."""
         size = max(CHUNK_VALUES // self.length, 1) if chunk is None else whole_number("chunk", chunk)
-        backend = choose(device, threads, image, small_job=math.prod(np.shape(image)) < _SMALL_JOB)
-        with backend.serving(image):
-            pixels = self.with_range(value_range).prepare(image, backend, channel_axis)
-            pixels = backend.snapshot(backend.to_device(pixels))
+        hog, backend = self.with_range(value_range), choose(device, threads, image, pixel_count(image))
+        with backend.device.serving(image):
+            pixels, rule = hog.accept(image, backend, channel_axis), hog.pixel_rule
+            if self.descriptor.takes_bytes and gpu_of(image) is None:  # converted once, and not for every chunk
+                pixels, rule = to_bytes(pixels, rule), PixelRule()
+            pixels = backend.device.to_device(pixels.copy())
         plan, _ = self._plan(pixels.shape[:2], stride, positions, padding)
 
         def describe(part: Plan) -> tuple[np.ndarray, Array]:
-            with backend.serving(image):
-                features = backend.describe(pixels[None], part)[0]
-                features = backend.to_host(features) if gpu_of(image) is None else features
+            with backend.device.serving(image):
+                features = backend.describe(pixels[None], part, rule)[0]
+                features = backend.device.to_host(features) if gpu_of(image) is None else features
                 return part.locate(np.arange(len(features)))[1], like(image, features)
 
         return (describe(part) for _, part in plan.chunks(size))
 
     def draw(self, image: Any, device: str = "auto", threads: int | None = None) -> Image.Image:
         """A picture of the features of a whole image, of any size: a star of the directions of edges in each cell."""
-        backend = choose(device, threads, image, small_job=True)
-        with backend.serving(image):
-            pixels, block, step = self.prepare(image, backend), self.descriptor.block, self.descriptor.block_stride
+        backend = choose(device, threads, image, pixels=0)
+        with backend.device.serving(image):
+            pixels, block, step = self.accept(image, backend), self.descriptor.block, self.descriptor.block_stride
             rows, columns = window_grid(replace(self.descriptor, window=block), pixels.shape[:2], step, (0, 0))
             window = (rows - 1) * step[0] + block[0], (columns - 1) * step[1] + block[1]
             whole = replace(self.descriptor, window=window)
-            features = backend.describe(pixels[None], plan_pyramid(whole, pixels.shape[:2], step))
-            return plots.draw_features(backend.to_host(features)[0, 0], whole)
+            features = backend.describe(pixels[None], plan_pyramid(whole, pixels.shape[:2], step), self.pixel_rule)
+            return plots.draw_features(backend.device.to_host(features)[0, 0], whole)
 
-    def prepare(self, image: Any, backend: Backend | None = None, channel_axis: int | None = -1) -> Array:
-        """One image as a back end takes it."""
+    def accept(self, image: Any, backend: Backend, channel_axis: int | None = -1) -> Array:
+        """One image as a back end takes it, together with `pixel_rule`. Call it while the device serves the image."""
         if channel_axis not in (0, 2, -1, -3, None):
             raise ValueError(f"channel_axis must be -1 for HWC or 0 for CHW, not {channel_axis!r}")
-        array = one_image(image, backend)
-        return self._converted(_channels_last(array[None], channel_axis in (0, -3)), backend)[0]
+        array = one_image(image, backend.device)
+        if array.ndim == 2:
+            array = array[..., None]
+        elif channel_axis in (0, -3):
+            array = array.transpose(1, 2, 0)
+        return self._accepted(array, backend)
+
+    def picture(self, image: Any) -> np.ndarray:
+        """An image whose second or fourth channel is alpha, as a file's is, in the form that `accept` takes.
+
+        A descriptor that takes any number of channels would count alpha as one more colour.
+        """
+        pixels = np.atleast_3d(one_image(image))
+        return pixels if self.descriptor.takes_bytes else flattened(pixels, self.value_range)
+
+    def prepare(self, image: Any) -> np.ndarray:
+        """One picture in main memory with all preprocessing done, shaped (height, width, channels)."""
+        pixels = self.accept(self.picture(image), ReferenceBackend())
+        return to_bytes(pixels, self.pixel_rule) if self.descriptor.takes_bytes else pixels
 
     def describe_prepared(self, crops: list[np.ndarray], backend: Backend) -> np.ndarray:
         """The features of window-sized results of `prepare`."""
@@ -210,20 +242,20 @@ class HOG:
         return self if value_range is None else replace(self, value_range=value_range)
 
     def to_data(self) -> dict[str, Any]:
-        variant = "skimage" if isinstance(self.descriptor, Skimage) else "dalal_triggs"
-        return {"variant": variant, **asdict(self.descriptor), "grey": self.grey, "value_range": self.value_range}
+        return {"variant": self.descriptor.name, **asdict(self.descriptor), **self.pixel_rule._asdict()}
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> "HOG":
         parameters = dict(data)
-        if (variant := parameters.pop("variant")) not in ("dalal_triggs", "skimage"):
+        if (variant := parameters.pop("variant")) not in DESCRIPTOR_NAMES:
             raise ValueError(f"the descriptor {variant!r} is unknown to this version of gpuhog")
         return getattr(cls, variant)(**parameters)
 
-    def _converted(self, images: Array, backend: Backend | None = None) -> Array:
-        if isinstance(self.descriptor, Skimage):
-            return to_reals(images, self.grey, self.value_range, self.descriptor.transform_sqrt, backend)
-        return to_bytes(images, self.grey, self.value_range)
+    def _accepted(self, images: Array, backend: Backend) -> Array:
+        """(..., channels). Bytes are made by the back end, in the pass that reads the pixels anyway."""
+        if self.descriptor.takes_bytes:
+            return checked_colours(images)
+        return to_reals(images, self.pixel_rule, getattr(self.descriptor, "transform_sqrt", False), backend)
 
     def _plan(self, size: Size, stride: Any, positions: Any, padding: Any) -> tuple[Plan, tuple[int, ...]]:
         """A plan for one level, and the shape that its windows are given in."""
@@ -250,16 +282,18 @@ class HOG:
                 f"{images.shape[1:3]}: resize them, put a single image in a list, or scan a larger one with `windows`"
             )
         plan = plan_pyramid(self.descriptor, self.window, self.descriptor.block_stride)
-        return backend.describe(self._converted(images, backend), plan).reshape(len(images), self.length)
+        return backend.describe(self._accepted(images, backend), plan, self.pixel_rule).reshape(
+            len(images), self.length
+        )
 
     def _describe_list(self, images: list[Any], channels_first: bool, backend: Backend) -> Array:
         """Images of one type and shape are stacked, some megabytes at a time."""
-        arrays, kinds = [one_image(image, backend) for image in images], defaultdict(list)
+        arrays, kinds = [one_image(image, backend.device) for image in images], defaultdict(list)
         for n, array in enumerate(arrays):
             kinds[array.shape, array.dtype].append(n)
         if len({gpu_of(array) for array in arrays}) > 1:
             raise ValueError("the images must all be in main memory, or all on one GPU")
-        step = max(max(backend.batch_pixels, 1 << 20) // math.prod(self.window), 1)
+        step = max(max(backend.device.batch_pixels, 1 << 20) // math.prod(self.window), 1)
         parts = [
             self._describe_batch(np.stack([arrays[n] for n in members[first : first + step]]), channels_first, backend)
             for members in kinds.values()
@@ -267,6 +301,11 @@ class HOG:
         ]
         features = np.concatenate(parts) if parts else np.empty((0, self.length), np.float32)
         return features[np.argsort(np.concatenate([*kinds.values()])).tolist()] if len(kinds) > 1 else features
+
+
+def pixel_count(image: Any) -> int:
+    """Of one image with its channels first or last, before it is checked."""
+    return math.prod(sorted(np.shape(image))[-2:])
 
 
 def _channels_last(images: Array, channels_first: bool) -> Array:

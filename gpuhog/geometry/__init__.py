@@ -2,24 +2,28 @@
 
 from gpuhog.errors import Size
 from gpuhog.geometry.dalal_triggs import DalalTriggs
-from gpuhog.geometry.lattice import Descriptor, Lattice
+from gpuhog.geometry.descriptors import DESCRIPTOR_NAMES, Descriptor, implementation
+from gpuhog.geometry.lattice import Lattice
 from gpuhog.geometry.plan import (
     MAX_LEVELS,
+    REDUCTIONS,
     SCAN,
     Plan,
     inside,
     level_size,
     plan_positions,
     plan_pyramid,
-    plan_regions,
     reduced,
     runs,
     window_grid,
 )
+from gpuhog.geometry.regions import plan_regions
 from gpuhog.geometry.skimage import Skimage
 
 __all__ = [
+    "DESCRIPTOR_NAMES",
     "MAX_LEVELS",
+    "REDUCTIONS",
     "SCAN",
     "DalalTriggs",
     "Descriptor",
@@ -27,6 +31,7 @@ __all__ = [
     "Plan",
     "Size",
     "Skimage",
+    "implementation",
     "inside",
     "level_size",
     "plan_positions",

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,11 @@ ARCTAN_TERMS = (0.9997878412794807, -0.3258083974640975, 0.1555786518463281, -0.
 @dataclass(frozen=True)
 class DalalTriggs:
     """A valid set of parameters. Sizes are (height, width) in pixels; `sigma=None` takes OpenCV's default."""
+
+    name: ClassVar[str] = "dalal_triggs"
+    takes_bytes: ClassVar[bool] = True
+    windows_are_crops: ClassVar[bool] = False
+    halo: ClassVar[Size] = (1, 1)  # a gradient reads one pixel further
 
     window: Size
     cell: Size

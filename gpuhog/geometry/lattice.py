@@ -6,10 +6,8 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from gpuhog.errors import Size
-from gpuhog.geometry.dalal_triggs import DalalTriggs
-from gpuhog.geometry.skimage import Skimage
+from gpuhog.geometry.descriptors import Descriptor
 
-Descriptor = DalalTriggs | Skimage
 Variant = TypeVar("Variant", bound=Descriptor)
 
 
@@ -50,7 +48,7 @@ class Lattice(Generic[Variant]):
     @property
     def saves_work(self) -> bool:
         """Whether filling the lattice is cheaper than computing each window alone. At a stride of 63 it is not."""
-        if isinstance(self.descriptor, Skimage):
+        if self.descriptor.windows_are_crops:
             return True  # its spans leave out the points that no window uses
         close = all(stride <= 2 * side for stride, side in zip(self.stride, self.descriptor.window, strict=True))
         return close and math.prod(self.window_step) <= math.prod(self.descriptor.blocks)
@@ -62,3 +60,7 @@ class Lattice(Generic[Variant]):
     def pixels(self, windows: Any, axis: int) -> Any:
         """The pixels under a run of windows."""
         return (windows - 1) * self.stride[axis] + self.descriptor.window[axis]
+
+    def taps(self, windows: Any, axis: int) -> Any:
+        """The pixels that a run of windows depends on, which include the halo on both sides."""
+        return self.pixels(windows, axis) + 2 * self.descriptor.halo[axis]

@@ -9,14 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhog.errors import Size
-from gpuhog.geometry.lattice import Descriptor, Lattice
+from gpuhog.geometry.descriptors import Descriptor
+from gpuhog.geometry.lattice import Lattice
 
 MAX_SIDE = 1 << 20
 MAX_IMAGE_PIXELS = 1 << 29
 MAX_LEVELS = 1000
 MAX_PYRAMID_PIXELS = 1 << 33
 MAX_WINDOWS = 1 << 28
-_MAX_REDUCTION = 64
+
+REDUCTIONS = (1, 2, 4, 8, 16, 32, 64)
+"""The sides of the squares that an image can be averaged over, before it is resampled."""
 
 SCAN = np.dtype(
     [
@@ -26,8 +29,8 @@ SCAN = np.dtype(
         ("x", "i4"),
         ("rows", "i4"),  # of windows
         ("columns", "i4"),
-        ("row_taps", "i4"),  # index in Plan.taps of the row above the first window
-        ("column_taps", "i4"),  # and of the column to its left
+        ("row_taps", "i4"),  # index in Plan.taps of the first row of the first window's halo
+        ("column_taps", "i4"),  # and of its first column
         ("tie_column", "i4"),  # from this pixel column on, counted from x, channel ties go the other way
         ("first_window", "i4"),  # a plan's windows are numbered scan by scan, row by row
     ]
@@ -45,6 +48,7 @@ class Plan:
     """
 
     lattice: Lattice
+    image_size: Size
     level_sizes: NDArray[np.int64]
     taps: NDArray[np.int32]
     scans: NDArray[np.void]
@@ -56,8 +60,14 @@ class Plan:
         return int(self.scans["rows"] @ self.scans["columns"])
 
     @cached_property
+    def pixels(self) -> int:
+        """How many its scans describe."""
+        rows, columns = self.scans["rows"].astype(np.int64), self.scans["columns"].astype(np.int64)
+        return int(self.lattice.pixels(rows, 0) @ self.lattice.pixels(columns, 1))
+
+    @cached_property
     def reductions(self) -> list[int]:
-        return np.unique(self.scans["reduction"]).tolist()
+        return sorted(set(self.scans["reduction"].tolist()))
 
     def locate(self, windows: NDArray[np.integer]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         """The level of each numbered window, and its corner (y, x) in that level."""
@@ -157,7 +167,7 @@ def level_size(image: Size, scale: float) -> Size:
     return round(image[0] / scale), round(image[1] / scale)
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=128)
 def plan_pyramid(
     descriptor: Descriptor,
     image: Size,
@@ -168,7 +178,7 @@ def plan_pyramid(
     smooth: bool = False,
 ) -> Plan:
     """Every window of the image shrunk by each of `scales` and padded on all sides. A level too small has none."""
-    sizes = _checked_sizes(image, [level_size(image, scale) for scale in scales], padding)
+    sizes = checked_sizes(image, [level_size(image, scale) for scale in scales], padding)
     stride = min(stride[0], 4 * MAX_SIDE), min(stride[1], 4 * MAX_SIDE)  # one window either way; this fits an int32
     counts = np.maximum((sizes + 2 * np.array(padding) - descriptor.window) // stride + 1, 0) * (sizes > 0)
     totals = counts.prod(axis=1)
@@ -185,13 +195,13 @@ def plan_pyramid(
         lattice, levels = Lattice.of_one_window(descriptor), np.repeat(np.arange(len(sizes)), totals)
         corners = np.column_stack(np.divmod(ranks(totals), counts[levels, 1])) * stride
         counts = np.ones_like(corners)
-    reductions = _reductions(scales if smooth else np.ones(len(scales)))
+    reductions = reductions_for(scales if smooth else np.ones(len(scales)))
     return _plan(lattice, image, sizes, reductions, padding, levels, corners - padding, counts, bgr)
 
 
 def plan_positions(descriptor: Descriptor, image: Size, corners: NDArray[np.int64], padding: Size, bgr: bool) -> Plan:
     """The windows with the given (y, x) corners, in that order. Each must lie inside the padded image."""
-    sizes = _checked_sizes(image, [image], padding)
+    sizes = checked_sizes(image, [image], padding)
     if not inside(descriptor, image, corners, padding).all():
         stray = corners[~inside(descriptor, image, corners, padding)][0].tolist()
         raise ValueError(
@@ -201,28 +211,9 @@ def plan_positions(descriptor: Descriptor, image: Size, corners: NDArray[np.int6
     return _plan(lattice, image, sizes, np.ones(1, np.int64), padding, levels, corners, np.ones_like(corners), bgr)
 
 
-def plan_regions(descriptor: Descriptor, image: Size, regions: NDArray[np.floating]) -> Plan:
-    """A window stretched over each (x1, y1, x2, y2), smoothly. With x2 < x1 it is flipped. The image mirrors itself."""
-    _checked_sizes(image, [], (0, 0))
-    (height, width), count = descriptor.window, len(regions)
-    origins, steps = regions[:, 1::-1], (regions[:, :1:-1] - regions[:, 1::-1]).astype(np.float64) / descriptor.window
-    reductions, taps = _reductions(np.abs(steps).min(axis=1)), []
-    for axis, side in enumerate(descriptor.window):
-        centres = origins[:, axis, None] + steps[:, axis, None] * np.arange(-0.5, side + 1)
-        fixed = np.rint(centres * (256 / reductions[:, None]) - 128).astype(np.int64)
-        last = 256 * (reduced(image[axis], reductions[:, None]) - 1)
-        taps.append(np.abs((fixed + last) % np.maximum(2 * last, 1) - last))
-    scans = np.zeros(count, SCAN)
-    scans["reduction"], scans["rows"], scans["columns"], scans["first_window"] = reductions, 1, 1, np.arange(count)
-    scans["row_taps"] = np.arange(count) * (height + width + 4)
-    scans["column_taps"], scans["tie_column"] = scans["row_taps"] + height + 2, width
-    lattice, all_taps = Lattice.of_one_window(descriptor), np.hstack(taps).astype(np.int32).ravel()
-    return Plan(lattice, np.array([image]), all_taps, scans, bgr=False, resamples=True)
-
-
-def _reductions(scales: Any) -> NDArray[np.int64]:
+def reductions_for(scales: Any) -> NDArray[np.int64]:
     """Resizing reads four pixels however far it shrinks, so averaging does all of it but a factor below 2."""
-    return 2 ** np.log2(np.clip(scales, 1, _MAX_REDUCTION)).astype(np.int64)
+    return 2 ** np.log2(np.clip(scales, 1, REDUCTIONS[-1])).astype(np.int64)
 
 
 def inside(descriptor: Descriptor, image: Size, corners: NDArray[np.int64], padding: Size) -> NDArray[np.bool_]:
@@ -231,7 +222,7 @@ def inside(descriptor: Descriptor, image: Size, corners: NDArray[np.int64], padd
     return np.all((corners >= np.negative(padding)) & (corners <= last), axis=1)
 
 
-def _checked_sizes(image: Size, sizes: Sequence[Size], padding: Size) -> NDArray[np.int64]:
+def checked_sizes(image: Size, sizes: Sequence[Size], padding: Size) -> NDArray[np.int64]:
     if max(image) > MAX_SIDE or image[0] * image[1] > MAX_IMAGE_PIXELS:
         raise ValueError(
             f"an image of {image[0]}x{image[1]} pixels is past the limit of {MAX_SIDE:,} a side and "
@@ -258,9 +249,9 @@ def _plan(
     counts: NDArray[np.int64],
     bgr: bool,
 ) -> Plan:
-    border = np.add(padding, 1)  # a gradient reads one pixel further
-    taps = [_taps(image[axis], np.maximum(sizes[:, axis], 1), reductions, border[axis]) for axis in (0, 1)]
-    lengths = np.array([len(level) for axis in taps for level in axis], np.int64)
+    border, targets = np.add(padding, lattice.descriptor.halo), np.maximum(sizes, 1)
+    taps = np.concatenate([_taps(image[axis], targets[:, axis], reductions, border[axis]) for axis in (0, 1)])
+    lengths = (targets + 2 * border).T.ravel()  # the rows of every level, and then the columns
     starts = (np.cumsum(lengths) - lengths).reshape(2, -1).T
     padded_widths = sizes[levels, 1] + 2 * padding[1]
     totals = counts.prod(axis=1)
@@ -273,17 +264,19 @@ def _plan(
     scans["tie_column"] = tie_column(padded_widths) - padding[1] - corners[:, 1]
     scans["first_window"] = np.cumsum(totals) - totals
     resamples = any(padding) or sizes.tolist() != [list(image)] or bool((reductions > 1).any())
-    return Plan(lattice, sizes, np.concatenate([np.empty(0, np.int32), *taps[0], *taps[1]]), scans, bgr, resamples)
+    return Plan(lattice, image, sizes, taps, scans, bgr, resamples)
 
 
-def _taps(
-    source: int, targets: NDArray[np.int64], reductions: NDArray[np.int64], border: int
-) -> list[NDArray[np.int32]]:
-    """For each target length, the taps of OpenCV's INTER_LINEAR_EXACT with a mirrored border: c b | a b c."""
-    tables = []
-    for target, reduction in zip(targets.tolist(), reductions.tolist(), strict=True):
-        centre = (1 / (target / source) / reduction) * np.arange(0.5, target) - 0.5
-        taps = np.rint(256 * centre).astype(np.int32).clip(0, 256 * (reduced(source, reduction) - 1))
-        there_and_back = np.concatenate([taps, taps[-2:0:-1]])
-        tables.append(there_and_back.take(np.arange(-border, target + border), mode="wrap"))
-    return tables
+def _taps(source: int, targets: NDArray[np.int64], reductions: NDArray[np.int64], border: int) -> NDArray[np.int32]:
+    """For each target length in turn, the taps of OpenCV's INTER_LINEAR_EXACT with a mirrored border: c b | a b c."""
+    lengths = targets + 2 * border
+    steps = 1 / (targets / source) / reductions  # rounded as OpenCV rounds it
+    last_taps = 256 * (reduced(source, reductions) - 1)
+    pixels = mirrored(ranks(lengths) - border, np.repeat(targets - 1, lengths))
+    centres = np.repeat(steps, lengths) * (pixels + 0.5) - 0.5
+    return np.rint(256 * centres).clip(0, np.repeat(last_taps, lengths)).astype(np.int32)
+
+
+def mirrored(places: NDArray[np.int64], last: Any) -> NDArray[np.int64]:
+    """Places folded into 0..last, as by mirrors at both ends."""
+    return np.abs((places + last) % np.maximum(2 * last, 1) - last)

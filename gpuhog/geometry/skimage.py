@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,11 @@ MAX_LENGTH = 1 << 31
 @dataclass(frozen=True)
 class Skimage:
     """A valid set of parameters, with scikit-image's names. Sizes are (rows, columns)."""
+
+    name: ClassVar[str] = "skimage"
+    takes_bytes: ClassVar[bool] = False
+    windows_are_crops: ClassVar[bool] = True
+    halo: ClassVar[Size] = (0, 0)
 
     window: Size
     orientations: int
@@ -47,7 +52,7 @@ class Skimage:
                 f"the limits of {MAX_BINS}, {MAX_BLOCK_LENGTH:,} and {MAX_LENGTH:,}: use larger cells or smaller blocks"
             )
 
-    # The terms that both variants have.
+    # The terms that every descriptor has.
 
     @property
     def bins(self) -> int:

@@ -13,7 +13,7 @@ from gpuhog import plots
 from gpuhog.backends import Job
 from gpuhog.boxes import Boxes, centres, iou
 from gpuhog.detection import Detector
-from gpuhog.detection.search import MARGIN
+from gpuhog.detection.model import MARGIN
 from gpuhog.errors import Size, real_number, whole_number, whole_pair
 from gpuhog.features.pixels import ValueRange, checked_range, displayable, one_image
 from gpuhog.heatmaps import tiles
@@ -150,13 +150,17 @@ def _tile_scores(
 
 
 def _window_scores(detector: Detector, pixels: np.ndarray, down: Axis, across: Axis) -> np.ndarray:
-    search = detector.search(small_job=True)
-    image, plan = search.prepare(pixels)
+    search = detector.search(pixels=0)
+    job = search.planned(detector.hog.prepare(pixels))
+    plan = job.plan
     if not plan.window_count:
         raise ValueError(
             f"the image is too small for objects {detector.settings.min_size:g} pixels high: lower min_size"
         )
-    image, best = search.backend.to_device(image), np.full((len(down.edges) - 1, len(across.edges) - 1), -np.inf)
+    image, best = (
+        search.backend.device.to_device(job.image),
+        np.full((len(down.edges) - 1, len(across.edges) - 1), -np.inf),
+    )
     for _, chunk in plan.chunks(_WINDOWS_AT_ONCE):
         [found] = search.scan([Job(image, chunk)], -np.inf)
         x, y = centres(found.boxes).T

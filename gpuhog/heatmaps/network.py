@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from gpuhog.backends import PixelRule
+from gpuhog.backends.reference.levels import to_bytes
 from gpuhog.errors import DeviceError, MissingDependencyError, optional
-from gpuhog.features.pixels import to_bytes
+from gpuhog.features.pixels import checked_colours
 
 _GROUPS = {"cat": range(281, 294), "dog": range(151, 269)}
 """Of ImageNet's 1,000 classes. The cats include the big ones."""
@@ -45,7 +47,7 @@ class ImageNetScorer:
 
     def __call__(self, tiles: Any) -> np.ndarray:
         tiles = np.asarray(tiles)
-        pixels = to_bytes(tiles if tiles.ndim == 4 else tiles[..., None], False, None)
+        pixels = to_bytes(checked_colours(tiles if tiles.ndim == 4 else tiles[..., None]), PixelRule())
         pictures = (Image.fromarray(np.broadcast_to(tile, (*tile.shape[:2], 3))) for tile in pixels)
         values = np.stack([np.asarray(each.resize(self._size, Image.Resampling.BICUBIC)) for each in pictures])
         inputs = self._torch.from_numpy(((values / 255 - self._mean) / self._deviation).transpose(0, 3, 1, 2))

@@ -20,9 +20,6 @@ from gpuhog.opencv.grouping import group_by_mean_shift, group_similar
 Found = tuple[np.ndarray, np.ndarray] | tuple[tuple[()], tuple[()]]
 """OpenCV gives two empty tuples where there is nothing."""
 
-_SMALL_IMAGE = 1 << 16
-"""Pixels for which a trip to a GPU takes longer than the work."""
-
 
 def _parameter(name: str) -> Any:
     return property(lambda self: getattr(self._parameters, name))
@@ -108,7 +105,7 @@ class HOGDescriptor:
         plan, usable = self._plan(image, winStride, padding, locations)
         if usable is None:
             window_grid(self._parameters.descriptor(), image.shape[:2], *self._steps(winStride, padding, self.cellSize))
-        backend = choose(self.device, self.threads, small_job=Job(image, plan).area() < _SMALL_IMAGE)
+        backend = choose(self.device, self.threads, pixels=plan.pixels)
         features = backend.describe(image[None], plan)[0]
         if usable is None or usable.all():
             return features.ravel()
@@ -196,9 +193,9 @@ class HOGDescriptor:
         threshold, job = real_number("hitThreshold", threshold), Job(image, plan)
         if not len(self._parameters.svm_detector):
             return np.empty(0, int), np.empty((0, 2), int), np.empty(0)
-        backend = choose(self.device, self.threads, small_job=job.area() < _SMALL_IMAGE)
+        backend = choose(self.device, self.threads, pixels=plan.pixels)
         template = Templates.checked(*self._parameters.weights_and_bias(), self.getDescriptorSize())
-        windows, _, scores = backend.detect([job], template, threshold)[0]
+        windows, _, scores = backend.scan([job], template, threshold)[0]
         levels, corners = plan.locate(windows)
         return levels, corners[:, ::-1], scores.astype(np.float64)
 

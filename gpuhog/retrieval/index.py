@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuhog.backends import Backend, check_device, choose, distances
+from gpuhog.backends import SMALL_JOB, Backend, check_device, choose, distances
 from gpuhog.batch.files import Source, all_frames
 from gpuhog.batch.summary import Summary
 from gpuhog.errors import real_number, whole_number
@@ -28,8 +28,8 @@ from gpuhog.retrieval.signature import Signature
 from gpuhog.retrieval.store import Store
 from gpuhog.streaming import Hardware, Progress, silent
 
-_SMALL_SEARCH = 1e11
-"""Multiplications that a CPU does in the time that a GPU takes to start."""
+_PRODUCTS_PER_PIXEL = 50_000
+"""Weighs a search against describing. Its vectors must travel to a GPU first, so only a large one gains."""
 
 _PARTLY = Stamp(-1, 0)
 """No file's stamp. The last frame before a disk failed gets it, so that the file is described again next time."""
@@ -183,8 +183,9 @@ class Index:
         radius = _radius(max_distance)
         by_default = 10 if max_distance is None else len(collection)
         wanted = min(by_default if k is None else whole_number("k", k), len(collection))
-        small = vectors.size * len(self) < _SMALL_SEARCH
-        backend = choose("numpy" if small and self.device in ("auto", "cpu") else self.device, self.threads)
+        work = vectors.size * len(self) / _PRODUCTS_PER_PIXEL
+        on_host = self.device == "cpu" or (self.device == "auto" and work < SMALL_JOB)
+        backend = choose("numpy" if on_host else self.device, self.threads)  # on the host, BLAS does it without Numba
         with self._own_threads():
             found = distances.nearest(backend, vectors, collection.chunks(), max(wanted, 1), radius)
             if rerank:
@@ -231,7 +232,7 @@ class Index:
         return nullcontext() if self.threads is None else threadpool_limits(self.threads, "blas")
 
     def _hardware(self) -> Hardware:
-        return Hardware.of(self.device, self.threads, small_job=True)  # decoding sets the pace
+        return Hardware.of(self.device, self.threads, pixels=0)  # decoding sets the pace
 
     def __repr__(self) -> str:
         return f"<Index of {len(self):,} images, {self.signature.length:,} values each>"

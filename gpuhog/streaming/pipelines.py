@@ -1,12 +1,13 @@
 """Bounded, ordered pipelines over iterables of any length."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, cycle
 from typing import NamedTuple, TypeVar
 
-from gpuhog.backends import Array, Backend, choose_all, usable_threads
+from gpuhog.backends import Array, Backend, choose_all, shared, usable_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -14,8 +15,8 @@ Result = TypeVar("Result")
 Progress = Callable[[str, int, int], object]
 """Told the name of a step, how many of its items are done, and how many it has."""
 
-_PIXELS_IN_FLIGHT = 1 << 26
-_PIXELS_PER_THREAD = 1 << 24
+_PIXELS_IN_FLIGHT, _PIXELS_PER_THREAD = 1 << 26, 1 << 24
+"""Reading ahead stops at the larger: 32 frames of 1080p in all, or 8 for each thread."""
 
 
 def silent(step: str, done: int, total: int) -> None:
@@ -29,8 +30,8 @@ class Hardware(NamedTuple):
     threads: int
 
     @classmethod
-    def of(cls, device: str, threads: int | None, array: Array = None, small_job: bool = False) -> "Hardware":
-        return cls(choose_all(device, threads, array, small_job), usable_threads(threads))
+    def of(cls, device: str, threads: int | None, array: Array = None, pixels: float = math.inf) -> "Hardware":
+        return cls(choose_all(device, threads, array, pixels), usable_threads(threads))
 
     @property
     def name(self) -> str:
@@ -50,16 +51,16 @@ def pipeline(
     and on a GPU one thread's upload overlaps another's kernels. Only if the batches are few do they share a CPU's
     threads within an image.
     """
-    first = hardware.backends[0]
-    threads = max(hardware.threads, first.concurrency * len(hardware.backends))
+    device = hardware.backends[0].device
+    threads = max(hardware.threads, device.concurrency * len(hardware.backends))
     limit = max(_PIXELS_IN_FLIGHT, threads * _PIXELS_PER_THREAD)
-    stream = _Guarded(batches(items, pixels, lambda: first.batch_pixels, max(most, first.batch_images)))
+    stream = _Guarded(batches(items, pixels, lambda: device.batch_pixels, max(most, device.batch_images)))
 
     def size(batch: list[Item]) -> int:
         return sum(map(pixels, batch))
 
     head = next(batches(stream, size, lambda: limit, threads), [])
-    backends = cycle([backend.shared_by(len(head)) for backend in hardware.backends])
+    backends = cycle([shared(backend, len(head)) for backend in hardware.backends])
     tasks = zip(chain(_drained(head), stream), backends, strict=False)
     for results in ordered_map(lambda task: work(*task), tasks, threads, lambda task: size(task[0]), limit):
         yield from results

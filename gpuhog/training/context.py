@@ -59,5 +59,5 @@ class TrainingContext:
             self.progress(step, done, len(numbers))
 
     def describe(self, descriptor: Descriptor, pixels: np.ndarray, regions: Boxes, for_svm: bool = False) -> Array:
-        source = self.backend.to_device(pixels) if for_svm and self.on_device else pixels
+        source = self.backend.device.to_device(pixels) if for_svm and self.on_device else pixels
         return self.backend.describe(source[None], plan_regions(descriptor, pixels.shape[:2], regions))[0]

@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuhog.backends import Array
+from gpuhog.backends import Array, Candidates
+from gpuhog.backends.reference.search import align
 from gpuhog.boxes import Boxes, around, coverage, iou, sides, suppress
 from gpuhog.detection import Search
-from gpuhog.detection.model import Model
-from gpuhog.detection.refiner import Candidates
-from gpuhog.detection.search import MARGIN
+from gpuhog.detection.model import MARGIN, Model
 from gpuhog.geometry import Descriptor
 from gpuhog.io.annotations import Example
 from gpuhog.training.context import TrainingContext
@@ -103,7 +102,7 @@ def add_mistakes(context: TrainingContext, step: str, model: Model, pool: Pool, 
         found = found.take(np.argsort(-found.scores, kind="stable")[: 20 * share])
         found = found.take(suppress(found.boxes, found.scores, 0.4, iou)[:share])
         if refiner and len(found.scores):
-            [found] = refiner.align([pixels], [found], context.backend)
+            found = align(context.backend, pixels, found, refiner)
         descriptor = refiner.descriptor if refiner else model.hog.descriptor
         negatives = _described(context, number, pixels, found, descriptor, refiner is None, example)
         return negatives._replace(regions=_flipped(negatives.regions, pixels)) if mirrored else negatives

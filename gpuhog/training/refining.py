@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuhog.backends import Templates
+from gpuhog.backends import Layer, Refiner
 from gpuhog.detection.model import Model
-from gpuhog.detection.refiner import Refiner
 from gpuhog.geometry import DalalTriggs, Descriptor
 from gpuhog.training import negatives
 from gpuhog.training.context import TrainingContext
@@ -34,7 +33,7 @@ def train_refiner(context: TrainingContext, first: FirstStage, rescoring: bool) 
     return replace(first.model, refiner=refiner)
 
 
-def _regression(context: TrainingContext, descriptor: Descriptor, count: int) -> Templates:
+def _regression(context: TrainingContext, descriptor: Descriptor, count: int) -> Layer:
     from sklearn.linear_model import Ridge
 
     views = sample_views(context, "boxes", descriptor, count, Jitter(0.9, 0.14))
@@ -43,12 +42,12 @@ def _regression(context: TrainingContext, descriptor: Descriptor, count: int) ->
         own = views.poses == pose
         fitted.append(BoxRegressor(ridge).fit(views.features[own], views.offsets[own]).regressor_)
     weights, biases = np.vstack([each.coef_ for each in fitted]), np.hstack([each.intercept_ for each in fitted])
-    return Templates.checked(weights, biases, descriptor.length)
+    return Layer.checked(weights, biases, descriptor.length)
 
 
 def _network(
     context: TrainingContext, first: FirstStage, refiner: Refiner, rows: int
-) -> tuple[Templates, Templates] | tuple[None, None]:
+) -> tuple[Layer, Layer] | tuple[None, None]:
     """One network tells the labels from each other and from the scan's mistakes. Class 0 is the background."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.neural_network import MLPClassifier
@@ -89,5 +88,5 @@ def _network(
     scale = (first.object_score - first.background_score) / max(high - low, 1)
     biases = (outer_biases - low) * scale + first.background_score
     context.progress("fitting the second stage", 1, 1)
-    hidden = Templates.checked(inner.T, inner_biases - mean @ inner, length)
-    return hidden, Templates.checked(outer.T[pose_classes - 1] * scale, biases[pose_classes - 1], _UNITS)
+    hidden = Layer.checked(inner.T, inner_biases - mean @ inner, length)
+    return hidden, Layer.checked(outer.T[pose_classes - 1] * scale, biases[pose_classes - 1], _UNITS)

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuhog.backends import Array, svm, to_numpy
-from gpuhog.detection.model import Model
-from gpuhog.detection.search import MARGIN
+from gpuhog.detection.model import MARGIN, Model
 from gpuhog.training import negatives
 from gpuhog.training.context import TrainingContext
 from gpuhog.training.negatives import Negatives, Pool

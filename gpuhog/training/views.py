@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 
 from gpuhog.backends import Array
+from gpuhog.backends.reference.search import offsets
 from gpuhog.boxes import Boxes, around, centres, sides
-from gpuhog.detection.refiner import offsets
 from gpuhog.features.patches import resize
 from gpuhog.geometry import Descriptor
 from gpuhog.training.context import TrainingContext

@@ -30,6 +30,10 @@ T __shfl_xor_sync(unsigned mask, T value, int distance, int line = __builtin_LIN
 }
 
 inline int atomicAdd(int* address, int value) { return __atomic_fetch_add(address, value, __ATOMIC_RELAXED); }
+inline void atomicMin(int* address, int value) {
+  int seen = __atomic_load_n(address, __ATOMIC_RELAXED);
+  while (value < seen && !__atomic_compare_exchange_n(address, &seen, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {}
+}
 template <class T> T __ldg(const T* address) { return *address; }
 template <class T> T min(T a, T b) { return a < b ? a : b; }
 template <class T> T max(T a, T b) { return a > b ? a : b; }
@@ -38,6 +42,7 @@ template <class T> T max(T a, T b) { return a > b ? a : b; }
 inline float __fmul_rn(float a, float b) { volatile float product = a * b; return product; }
 inline double __dmul_rn(double a, double b) { volatile double product = a * b; return product; }
 inline float __fadd_rn(float a, float b) { volatile float sum = a + b; return sum; }
+inline float __fdiv_rn(float a, float b) { return a / b; }
 inline float __fsqrt_rn(float x) { return sqrtf(x); }
 inline float __saturatef(float x) { return x > 0 ? min(x, 1.f) : 0; }
 
@@ -51,6 +56,12 @@ inline int __float_as_int(float x) {
   int bits;
   memcpy(&bits, &x, sizeof bits);
   return bits;
+}
+
+inline float __int_as_float(int bits) {
+  float x;
+  memcpy(&x, &bits, sizeof x);
+  return x;
 }
 
 // Nibble n of the selector picks byte n of the result from the eight bytes of high:low.

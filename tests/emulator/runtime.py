@@ -5,6 +5,8 @@ import ctypes
 import threading
 import time
 import weakref
+from collections import deque
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -45,8 +47,15 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         return DeviceArray(self._memory.transpose(*axes), self._runtime)
 
     def copy(self):
+        """Queued, as a copy on the device is."""
+        self._runtime.check_current()
         with self._runtime.active():
-            return self._runtime.upload(self._memory)
+            target = self._runtime.empty(self.shape, self.dtype)
+        self._runtime._stream.append(partial(np.copyto, target._memory, self._memory))
+        return target
+
+    def view(self, dtype):
+        return DeviceArray(self._memory.view(dtype), self._runtime)
 
     def astype(self, dtype, copy=True):
         return self if dtype == self.dtype and not copy else self._apply(np.astype, (self, dtype), {})
@@ -70,12 +79,26 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
             assert not isinstance(argument, np.ndarray), "CuPy does not mix its arrays with NumPy's"
             return argument._memory if isinstance(argument, DeviceArray) else argument
 
+        self._runtime.check_current()
         self._runtime.wait()
         result = function(*values(args), **{name: values(value) for name, value in kwargs.items()})
         if not isinstance(result, np.ndarray):
             return result
         with self._runtime.active():
             return self._runtime.upload(result.copy())
+
+
+class _Thread(threading.local):
+    """As in CUDA, each thread has a current GPU, which is 0 at first, and on each GPU a current stream."""
+
+    gpu = 0
+    depth = 0
+
+    def __init__(self):
+        self.streams = {}
+
+
+_thread = _Thread()
 
 
 class EmulatedRuntime:
@@ -88,32 +111,50 @@ class EmulatedRuntime:
         self.number, self.count, self.name = number, count, f"cuda:{number} (emulator)"
         self.build, self.order, self.capacity = build, order, capacity
         self.used = self.peak = 0
-        self.launches, self.downloads = [], 0
-        self._streams, self._current = [[]], 0
-        self._depth = 0
+        self.launches, self.uploads, self.downloads, self.waits = [], [], 0, 0
+        self._streams = [deque()]
 
     @contextlib.contextmanager
     def active(self, stream=None):
-        with self._lock:
-            before, self._current = self._current, self._current if stream is None else stream
-            self._depth += 1
-            try:
-                yield
-            finally:
-                self._depth -= 1
-                self._current = before
+        before = _thread.gpu, self.stream()
+        _thread.gpu, _thread.streams[self] = self.number, self.stream() if stream is None else stream
+        _thread.depth += 1
+        try:
+            yield
+        finally:
+            _thread.depth -= 1
+            _thread.gpu, _thread.streams[self] = before
+
+    def check_current(self):
+        assert _thread.gpu == self.number, f"GPU {_thread.gpu} is current, and this is for GPU {self.number}"
+
+    def _check_active(self):
+        assert _thread.depth, "the device is not active"
+        self.check_current()
 
     def stream(self):
-        return self._current
+        return _thread.streams.get(self, 0)
 
     def new_stream(self):
         """Each has a queue of its own, which runs only when that stream is waited for."""
-        self._streams.append([])
-        return len(self._streams) - 1
+        self._check_active()
+        with self._lock:
+            self._streams.append(deque())
+            return len(self._streams) - 1
+
+    def follow(self, stream):
+        other, reached = self._streams[stream], []
+        other.append(lambda: reached.append(True))
+
+        def catch_up():
+            while not reached:
+                other.popleft()()
+
+        self._stream.append(catch_up)
 
     @property
     def _stream(self):
-        return self._streams[self._current]
+        return self._streams[self.stream()]
 
     def pinned(self, size):
         return np.empty(size, np.uint8)
@@ -122,7 +163,7 @@ class EmulatedRuntime:
         return self.capacity - self.used
 
     def empty(self, shape, dtype):
-        assert self._depth, "the device is not active"
+        self._check_active()
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
         if size > self.capacity - self.used:
             raise MemoryError(f"{size} bytes are wanted and {self.free_bytes()} are free")
@@ -143,22 +184,36 @@ class EmulatedRuntime:
 
     def upload(self, array):
         target = self.empty(array.shape, array.dtype)
-        address, size = target.data.ptr, array.nbytes
-        self._stream.append(lambda: ctypes.memmove(address, array.tobytes(), size))
+        self.copy_in(target, array)
         return target
 
     def download(self, array, out=None):
-        self.wait()
-        self.downloads += 1
         out = np.empty(array.shape, array.dtype) if out is None else out
         assert (out.shape, out.dtype, out.flags.c_contiguous) == (array.shape, array.dtype, True)
-        np.copyto(out, array._memory)
+        self.copy_out(out, array)
+        self.wait()
         return out
 
+    def copy_in(self, target, source):
+        self._check_active()
+        assert target._memory.nbytes == source.nbytes
+        assert source.flags.c_contiguous
+        self.uploads.append(source.nbytes)
+        address = target.data.ptr
+        self._stream.append(lambda: ctypes.memmove(address, source.ctypes.data, source.nbytes))
+
+    def copy_out(self, target, source):
+        self.downloads += 1
+        self._stream.append(lambda: np.copyto(target, source._memory))
+
     def wait(self):
+        self.waits += 1
+        self.drain()
+
+    def drain(self):
         with self._lock:
             while self._stream:
-                self._stream.pop(0)()
+                self._stream.popleft()()
 
     def elapsed(self, work):
         self.wait()
@@ -172,7 +227,7 @@ class EmulatedRuntime:
         launch.restype = ctypes.c_char_p
 
         def function(grid, block, arguments):
-            assert self._depth, "the device is not active"
+            self._check_active()
             values = [np.array(np.uintp(a.data.ptr) if isinstance(a, DeviceArray) else a) for a in arguments]
 
             def run():

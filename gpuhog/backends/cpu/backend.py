@@ -1,29 +1,35 @@
 """The `cpu` back end: vector kernels compiled by Numba, on a pool of threads."""
 
 from collections.abc import Sequence
-from types import ModuleType
 
 import numpy as np
 
-from gpuhog.backends.cpu import dalal_triggs, opencv_resize, skimage
+from gpuhog.backends.cpu import lattice, opencv_resize, skimage
 from gpuhog.backends.cpu.extremes import candidates
+from gpuhog.backends.cpu.grey import to_grey
+from gpuhog.backends.cpu.lattice.variants import VARIANTS as LATTICE_VARIANTS
 from gpuhog.backends.cpu.pool import Pool
-from gpuhog.backends.host import HostBackend
+from gpuhog.backends.cpu.search import boxes_of_hits
+from gpuhog.backends.cpu.sources import Source
+from gpuhog.backends.device import Host
 from gpuhog.backends.opencv_resize import taps
-from gpuhog.backends.protocol import Hits, Job, Templates
-from gpuhog.geometry import Plan, Size, Skimage
+from gpuhog.backends.protocol import Hits, Job, PixelRule
+from gpuhog.backends.query import Found, Layer, Query
+from gpuhog.backends.reference import ReferenceBackend
+from gpuhog.backends.reference.levels import to_bytes
+from gpuhog.geometry import Plan, Size, implementation
+
+_VARIANTS = {"skimage": skimage} | dict.fromkeys(LATTICE_VARIANTS, lattice)
+"""Each has `describe`, `scan` and `score_regions`."""
 
 _MANY_VALUES = 1 << 18
+"""Below this, NumPy's two passes over floats take less time than handing them to threads."""
 
 
-class CpuBackend(HostBackend):
+class CpuBackend(ReferenceBackend):
     def __init__(self, threads: int) -> None:
-        self.pool = Pool(threads)
+        self.pool, self.device = Pool(threads), Host(threads)
         self.name = f"cpu ({threads} thread{'s' if threads > 1 else ''})"
-
-    def shared_by(self, workers: int) -> "CpuBackend":
-        """With its share of the threads, for one of so many callers."""
-        return CpuBackend(max(self.pool.threads // max(workers, 1), 1))
 
     def extremes(self, images: np.ndarray) -> tuple[float, float]:
         if images.size < _MANY_VALUES or not (images.flags.forc and images.flags.aligned):
@@ -34,12 +40,30 @@ class CpuBackend(HostBackend):
     def resize_as_opencv(self, grey: np.ndarray, size: Size) -> np.ndarray:
         return opencv_resize.kernel()(np.ascontiguousarray(grey), *(taps(grey.shape[a], size[a], a) for a in (0, 1)))
 
-    def describe(self, images: np.ndarray, plan: Plan) -> np.ndarray:
-        return _variant(plan).describe(self.pool, images, plan)
+    def _to_bytes(self, image: np.ndarray, rule: PixelRule) -> np.ndarray:
+        return to_bytes(image, rule, to_grey)
 
-    def detect(self, jobs: Sequence[Job], templates: Templates, threshold: float) -> list[Hits]:
-        return _variant(jobs[0].plan).detect(self.pool, jobs, templates, threshold)
+    def _describe(self, images: np.ndarray, plan: Plan) -> np.ndarray:
+        return implementation(_VARIANTS, plan.lattice.descriptor).describe(self.pool, images, plan)
 
+    def _scan(self, jobs: Sequence[Job], templates: Layer, threshold: float) -> list[Hits]:
+        return self._scan_sources([Source(job.image) for job in jobs], jobs, templates, threshold)
 
-def _variant(plan: Plan) -> ModuleType:
-    return skimage if isinstance(plan.lattice.descriptor, Skimage) else dalal_triggs
+    def _search(self, jobs: Sequence[Job], query: Query) -> list[Found]:
+        sources = [Source(job.image) for job in jobs]
+        scanned = self._scan_sources(sources, jobs, query.templates, query.scan_threshold)
+        score = implementation(_VARIANTS, query.refiner.descriptor).score_regions if query.refiner else None
+        return [
+            boxes_of_hits(self.pool, source, job.plan, hits, query, score)
+            for source, job, hits in zip(sources, jobs, scanned, strict=True)
+        ]
+
+    def _scan_sources(
+        self, sources: list[Source], jobs: Sequence[Job], templates: Layer, threshold: float
+    ) -> list[Hits]:
+        if not jobs:
+            return []
+        plans = [job.plan for job in jobs]
+        return implementation(_VARIANTS, plans[0].lattice.descriptor).scan(
+            self.pool, sources, plans, templates, threshold
+        )

@@ -1,141 +1,83 @@
-"""The Dalal-Triggs descriptor on the device: from images to blocks, in pieces that fit its memory."""
+"""The Dalal-Triggs descriptor on the device, from packed pixels to blocks. Each .cu file explains its own tiles."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
-from gpuhog.backends.cuda import shapes, sources
-from gpuhog.backends.cuda.engine import (
-    Columns,
-    Piece,
-    Stack,
-    check_index,
-    groups,
-    on_device,
-    row_runs,
-    stack_groups,
-    starts,
-)
-from gpuhog.backends.cuda.launch import THREADS, Launcher
-from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
-from gpuhog.geometry import DalalTriggs, Lattice, reduced
+from gpuhog.backends.cuda.commands import Buffer, Commands
+from gpuhog.backends.cuda.engine import Piece
+from gpuhog.backends.cuda.lattice import LatticeEngine
+from gpuhog.backends.cuda.launch import THREADS
+from gpuhog.backends.cuda.runtime import Runtime
+from gpuhog.backends.cuda.tables import groups, per_axis
+from gpuhog.geometry import Lattice
 
-_PIXEL_COPIES = 3
-"""The bytes that a value takes when uploaded, packed and reduced."""
+_FUSED_TILE_ROWS = 32
+_VOTE_BYTES = 8
+
+_MOST_PLANES, _MOST_SUMS = 36, 116
+"""Past these, the fused kernel's tile outgrows 48 KiB of shared memory, or NVRTC spills its sums for sm_90."""
 
 
-class DalalTriggsEngine:
-    def __init__(self, runtime: Runtime, lattice: Lattice[DalalTriggs], channels: int) -> None:
-        self.runtime, self.lattice, self.descriptor, self.channels = runtime, lattice, lattice.descriptor, channels
-        self.launcher = Launcher(runtime, shapes.macros(lattice, channels))
-        self.fused = shapes.can_fuse(lattice)
+class DalalTriggsEngine(LatticeEngine):
+    may_fuse = True
 
-    def pieces(self, stacks: Sequence[Stack], budget: int, window_bytes: int) -> Iterator[Piece]:
-        lattice, first_window = self.lattice, 0
-        block_bytes, pixel_bytes = 4 * self.descriptor.block_length, 0 if self.fused else 8 + self.channels
-        point_bytes = block_bytes + pixel_bytes * math.prod(lattice.pitch)
-        band_points = budget // 2 // (point_bytes + window_bytes // math.prod(lattice.window_step)) + 1
-        for group in stack_groups(stacks, budget // 2 // _PIXEL_COPIES):
-            pixels, packed = self._pack(group)
-            scans, host_taps = _scans(group, packed, band_points, first_window)
-            taps = self.runtime.upload(host_taps)
-            sizes = block_bytes * scans["points"] + pixel_bytes * scans["area"] + window_bytes * scans["windows"]
-            for part in row_runs(scans, sizes, budget // 2):
-                yield self._piece(pixels, taps, part)
-            first_window += int(scans["windows"].sum())
+    def __init__(self, runtime: Runtime, lattice: Lattice, channels: int, dtype: np.dtype) -> None:
+        super().__init__(runtime, lattice, channels, dtype)
+        self.fused = self.may_fuse and can_fuse(lattice)
+        self.pixel_bytes = 0 if self.fused else _VOTE_BYTES + channels
 
-    def copy(self, piece: Piece, features: DeviceArray) -> None:
-        self.launcher.launch("copy_descriptors", piece.table["windows"], features=features, **piece.arguments)
+    @classmethod
+    def macros(cls, lattice: Lattice, channels: int) -> dict[str, int]:
+        descriptor = lattice.descriptor
+        choices = {"BINS": descriptor.bins, "SIGNED": int(descriptor.signed), "GAMMA": int(descriptor.gamma)}
+        return super().macros(lattice, channels) | per_axis(CELL=descriptor.cell, CELLS=descriptor.cells) | choices
 
-    def arrange(self, weights: np.ndarray) -> np.ndarray:
-        return shapes.arrange_weights(weights, self.descriptor)
-
-    def score(self, piece: Piece, **arguments: Any) -> None:
-        if self.lattice.lone:
-            kernel, tiles = "score_lone_windows", piece.table["windows"]
-        else:
-            kernel, tiles = (
-                "score_windows",
-                shapes.score_tiles(self.lattice, piece.table["rows"], piece.table["columns"]),
-            )
-        self.launcher.launch(kernel, tiles * arguments["templates"], **piece.arguments, **arguments)
-
-    def _pack(self, stacks: Sequence[Stack]) -> tuple[DeviceArray, Columns]:
-        """The packed pixels, and a table with a row for each reduction of each image."""
-        runtime, rows = self.runtime, []
-        arrays = [on_device(runtime, images)[..., :: 1 if plan.bgr else -1] for images, plan in stacks]
-        for array, (_, plan) in zip(arrays, stacks, strict=True):
-            layout = [(array.data.ptr, *array.strides[1:], *array.shape[1:3], side) for side in plan.reductions]
-            rows.append(np.tile(layout, (array.shape[0], 1)))
-            rows[-1][:, 0] += np.arange(array.shape[0]).repeat(len(layout)) * array.strides[0]
-        names = ("address", "row_stride", "column_stride", "channel_stride", "height", "width", "reduction")
-        images = dict(zip(names, np.concatenate(rows).T, strict=True))
-        areas = reduced(images["height"], images["reduction"]) * reduced(images["width"], images["reduction"])
-        images["pixels"] = starts(areas + 1)
-        pixels = runtime.empty((int(areas.sum()) + len(areas),), self.launcher.element("Pixel")[0])
-        table = runtime.upload(sources.table("Image", images))
-        self.launcher.launch("pack_pixels", groups(areas, shapes.PACK_TILE), pixels=pixels, images=table)
-        return pixels, images
-
-    def _piece(self, pixels: DeviceArray, taps: DeviceArray, scans: Columns) -> Piece:
-        runtime, descriptor = self.runtime, self.descriptor
-        values, bordered = scans["points"] * descriptor.block_length, (scans["height"] + 2) * (scans["width"] + 2)
-        check_index(np.maximum(values, bordered))
-        scans = scans | {"blocks": starts(values), "levels": starts(bordered), "votes": starts(scans["area"])}
-        blocks = runtime.empty((int(values.sum()),), np.float32)
-        piece = Piece(scans, {"blocks": blocks, "scans": runtime.upload(sources.table("Scan", scans))})
-        source = {"pixels": pixels, "taps": taps}
+    def fill_blocks(self, commands: Commands, piece: Piece, pixels: Buffer, taps: Buffer) -> None:
+        table, launch, clip = piece.table, self.launcher.launch_tiles, min(self.descriptor.clip, 1.0)
+        source = {"pixels": pixels, "taps": taps, "origins": piece.origins, "count": piece.in_use}
         weights = {
-            "row_weights": runtime.upload(descriptor.cell_weights(0)),
-            "column_weights": runtime.upload(descriptor.cell_weights(1)),
+            "row_weights": commands.table(self.descriptor.cell_weights(0)),
+            "column_weights": commands.table(self.descriptor.cell_weights(1)),
         }
-        clip = min(descriptor.clip, 1.0)
         if self.fused:
-            tiles = shapes.fused_tiles(self.lattice, scans["lattice_rows"], scans["lattice_columns"])
-            self.launcher.launch("fused_blocks", tiles, clip=clip, **piece.arguments, **source, **weights)
-        else:
-            levels, table = runtime.empty((int(bordered.sum()), self.channels), np.uint8), piece.arguments["scans"]
-            self.launcher.launch("resize_levels", groups(bordered, THREADS), levels=levels, scans=table, **source)
-            self.run_stages(piece, levels, weights, clip)
-        return piece
+            tiles_down = groups(table["lattice_rows"], _FUSED_TILE_ROWS)
+            tiles_across = groups(table["lattice_columns"], _fused_tile_columns(self.lattice))
+            launch(
+                commands, "fused_blocks", tiles_down * tiles_across, clip=clip, **piece.arguments, **source, **weights
+            )
+            return
+        levels = commands.scratch("levels", (int(table["area_with_halo"].sum()), self.channels), np.uint8)
+        tiles = groups(table["area_with_halo"], THREADS)
+        launch(commands, "resize_levels", tiles, levels=levels, scans=piece.arguments["scans"], **source)
+        self.run_stages(commands, piece, levels, weights, clip)
 
-    def run_stages(self, piece: Piece, levels: DeviceArray, weights: dict[str, DeviceArray], clip: float) -> None:
+    def run_stages(
+        self, commands: Commands, piece: Piece, levels: Buffer, weights: dict[str, Buffer], clip: float
+    ) -> None:
         """From resized pixels to blocks."""
-        launch, areas, points = self.launcher.launch, piece.table["area"], piece.table["points"]
-        votes = self.runtime.empty((int(areas.sum()), 2), np.float32)
-        launch("store_votes", groups(areas, THREADS), votes=votes, levels=levels, scans=piece.arguments["scans"])
+        launch, areas, points = self.launcher.launch_tiles, piece.table["area"], piece.table["points"]
         cells = points * math.prod(self.descriptor.cells)
-        launch("sum_cells", groups(cells, THREADS), votes=votes, **piece.arguments, **weights)
-        launch("normalise_blocks", groups(points, THREADS), clip=clip, **piece.arguments)
+        votes = commands.scratch("votes", (int(areas.sum()), 2), np.float32)
+        blocks, rows = piece.arguments["blocks"], {"scans": piece.arguments["scans"], "count": piece.in_use}
+        launch(commands, "store_votes", groups(areas, THREADS), votes=votes, levels=levels, **rows)
+        launch(commands, "sum_cells", groups(cells, THREADS), blocks=blocks, votes=votes, **rows, **weights)
+        launch(commands, "normalise_blocks", groups(points, THREADS), blocks=blocks, clip=clip, **rows)
 
 
-def _scans(stacks: Sequence[Stack], packed: Columns, band_points: int, first_window: int) -> tuple[Columns, np.ndarray]:
-    """Every scan of every image, and the taps that they point into. Images with one plan share its taps."""
-    plans = list(dict.fromkeys(stack.plan for stack in stacks))
-    bands = {plan: plan.bands(band_points, strict=True) for plan in plans}
-    tap_starts = dict(zip(plans, starts(np.array([len(plan.taps) for plan in plans])), strict=True))
-    layouts = [(len(bands[plan]), tap_starts[plan], len(plan.reductions)) for _, plan in stacks]
-    scan_counts, first_taps, source_counts = np.repeat(layouts, [len(stack.images) for stack in stacks], axis=0).T
+def can_fuse(lattice: Lattice) -> bool:
+    """Whether the fused kernel's sums fit a thread's registers, and its tile the shared memory."""
+    descriptor = lattice.descriptor
+    if descriptor.block[1] > THREADS // 2 or lattice.pitch[0] > 16 or math.prod(descriptor.cells) > 16:
+        return False
+    planes = descriptor.cells[0] * descriptor.bins
+    open_rows = groups(descriptor.block[0], lattice.pitch[0])
+    column_sums = open_rows * (planes + descriptor.cells[0])
+    threads_per_block = min(THREADS // _fused_tile_columns(lattice), 32)
+    team = 1 << (threads_per_block.bit_length() - 1)
+    block_part = groups(planes, team) * descriptor.cells[1]
+    return planes <= _MOST_PLANES and column_sums + block_part <= _MOST_SUMS
 
-    planned = np.concatenate([np.tile(bands[plan], len(images)) for images, plan in stacks])
-    ranks = {plan: np.searchsorted(plan.reductions, bands[plan]["reduction"]) for plan in plans}
-    source = np.concatenate([np.tile(ranks[plan], len(images)) for images, plan in stacks])
-    source += np.repeat(starts(source_counts), scan_counts)  # each scan's row in `packed`
 
-    lattice = plans[0].lattice
-    scans = {name: planned[name].astype(np.int64) for name in ("rows", "columns", "tie_column")}
-    scans |= {name: planned[name] + np.repeat(first_taps, scan_counts) for name in ("row_taps", "column_taps")}
-    scans |= {
-        "pixels": packed["pixels"][source],
-        "source_width": reduced(packed["width"], packed["reduction"])[source],
-        "height": lattice.pixels(scans["rows"], 0),
-        "width": lattice.pixels(scans["columns"], 1),
-        "lattice_rows": lattice.points(scans["rows"], 0),
-        "lattice_columns": lattice.points(scans["columns"], 1),
-        "windows": scans["rows"] * scans["columns"],
-    }
-    scans["area"], scans["points"] = scans["height"] * scans["width"], scans["lattice_rows"] * scans["lattice_columns"]
-    scans["first_window"] = first_window + starts(scans["windows"])
-    return scans, np.concatenate([plan.taps for plan in plans])
+def _fused_tile_columns(lattice: Lattice) -> int:
+    return (THREADS - 2 - lattice.descriptor.block[1]) // lattice.pitch[1] + 1

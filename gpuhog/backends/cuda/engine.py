@@ -1,87 +1,69 @@
-"""What each variant of the descriptor provides on the device, and the parts that they share."""
+"""What each descriptor provides on the device."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from gpuhog.backends.cuda.commands import Buffer, Commands
+from gpuhog.backends.cuda.images import Images, Stack
 from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
-from gpuhog.backends.protocol import Array
-from gpuhog.geometry import Plan, runs
-
-Columns = dict[str, np.ndarray]
-"""A table, by the names of its fields."""
-
-
-class Stack(NamedTuple):
-    """Images of one size, shaped (image, height, width, channels), and their plan, which has windows."""
-
-    images: Array
-    plan: Plan
+from gpuhog.backends.cuda.tables import Columns, starts
+from gpuhog.geometry import Lattice, Plan
 
 
 class Piece(NamedTuple):
-    """Consecutive windows whose blocks are on the device. Windows are numbered through all the stacks, in order."""
+    """Consecutive windows whose blocks are on the device."""
 
-    table: Columns  # has "first_window" and "windows"
-    arguments: dict[str, DeviceArray]  # what the kernels that read the blocks take
+    table: Columns  # has "windows", a count for each row
+    origins: Buffer
+    arguments: dict[str, Buffer]  # what the kernels that read the blocks take
+    in_use: Buffer | None = None  # how many of the rows are in use, if only the device knows
 
 
-class Engine(Protocol):
-    """The kernels for one lattice and one kind of pixel."""
+class Slots(NamedTuple):
+    """Room for the regions of a second stage. A kernel fills in what the blank plan leaves open."""
 
-    def pieces(self, stacks: Sequence[Stack], budget: int, window_bytes: int) -> Iterator[Piece]:
-        """The blocks of all the stacks.
+    plan: Plan
+    taps: Buffer
+    origins: Buffer
+    in_use: Buffer  # how many slots are
 
-        Half of `budget` bytes is for pixels. The other half is for a piece's blocks and what is made of them, which
-        the caller gives as `window_bytes` a window.
+
+class Engine(Hashable, Protocol):
+    """The kernels for one lattice and one kind of pixel. Its methods write commands down."""
+
+    def pieces(
+        self, commands: Commands, images: Images, limit: int, window_bytes: int, only: DeviceArray = None
+    ) -> Iterator[Piece]:
+        """The blocks of all the images, in order. A piece's blocks are gone once the next is asked for.
+
+        A piece takes about `limit` bytes at most, with `window_bytes` a window for what the caller makes of it.
+        If the images are one array that stays where it is, `only` is that array.
         """
 
-    def copy(self, piece: Piece, features: DeviceArray) -> None:
+    def copy(self, commands: Commands, piece: Piece, features: Buffer | DeviceArray) -> None:
         """Fill a row of `features` for each window."""
 
     def arrange(self, weights: np.ndarray) -> np.ndarray:
-        """A template in the order that `score` reads it."""
+        """Templates in the order that `score` reads them."""
 
-    def score(self, piece: Piece, **arguments: Any) -> None:
-        """Add the windows that reach a threshold to a list of hits."""
+    def score(self, commands: Commands, piece: Piece, **arguments: Any) -> None:
+        """Add the windows that reach a threshold to the lists of hits."""
 
+    def describe_slots(self, commands: Commands, images: Images, slots: Slots) -> Buffer:
+        """[slot, value], with the values in the order of `slot_order`."""
 
-def groups(count: Any, size: int) -> Any:
-    return -(-count // size)
-
-
-def starts(sizes: np.ndarray) -> np.ndarray:
-    return np.cumsum(sizes) - sizes
+    def slot_order(self) -> np.ndarray:
+        """Where each of a slot's values stands in the descriptor."""
 
 
-def on_device(runtime: Runtime, array: Array) -> DeviceArray:
-    return runtime.upload(np.ascontiguousarray(array)) if isinstance(array, np.ndarray) else array
+EngineType = Callable[[Runtime, Lattice, int, np.dtype], Engine]
+"""Takes the number of channels and the type of the pixels, which are those after packing if there is any."""
 
 
-def stack_groups(stacks: Sequence[Stack], limit: int) -> Iterator[list[Stack]]:
-    """The stacks cut and joined so that a group's values take about `limit` bytes at most."""
-    parts, sizes = [], []
-    for images, plan in stacks:
-        size = images.shape[1] * images.shape[2] * images.shape[3] * images.dtype.itemsize
-        step = max(limit // size, 1)
-        for start in range(0, images.shape[0], step):
-            parts.append(Stack(images[start : start + step], plan))
-            sizes.append(size * parts[-1].images.shape[0])
-    return (parts[run] for run in runs(np.array(sizes), limit))
-
-
-def row_runs(table: Columns, sizes: np.ndarray, limit: int) -> Iterator[Columns]:
-    """The table in parts whose rows' sizes add up to `limit` at most."""
-    return ({name: column[run] for name, column in table.items()} for run in runs(sizes, limit))
-
-
-def per_axis(**pairs: tuple[int, int]) -> dict[str, int]:
-    """Macros: CELL=(8, 4) gives CELL_Y and CELL_X."""
-    return {f"{name}_{axis}": value for name, pair in pairs.items() for axis, value in zip("YX", pair, strict=True)}
-
-
-def check_index(counts: np.ndarray) -> None:
-    """Kernels number the items of a table's row by int."""
-    if counts.max() >= 2**31 - 1024:
-        raise ValueError("one row of windows holds too many blocks for a GPU: use a larger stride or a narrower image")
+def joined_taps(stacks: Sequence[Stack]) -> tuple[np.ndarray, dict[Plan, int]]:
+    """The taps of all the plans, and where each plan's begin. Images with one plan share them."""
+    plans = list(dict.fromkeys(stack.plan for stack in stacks))
+    firsts = starts(np.array([len(plan.taps) for plan in plans]))
+    return np.concatenate([plan.taps for plan in plans]), dict(zip(plans, firsts.tolist(), strict=True))

@@ -6,20 +6,32 @@ It is for people who want to alter those steps: edit dalal_triggs.py or skimage.
 import math
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda
 
 from gpuhog.backends.cuda import CudaBackend
+from gpuhog.backends.cuda.commands import Buffer, Commands
 from gpuhog.backends.cuda.dalal_triggs import DalalTriggsEngine
-from gpuhog.backends.cuda.engine import Piece, groups
-from gpuhog.backends.cuda.launch import THREADS
-from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
-from gpuhog.backends.cuda.skimage import SkimageEngine
+from gpuhog.backends.cuda.engine import Piece
+from gpuhog.backends.cuda.launch import THREADS, Launcher
+from gpuhog.backends.cuda.runtime import Runtime
+from gpuhog.backends.cuda.skimage import SkimageEngine, SpanTables
+from gpuhog.backends.cuda.tables import groups
 from gpuhog.backends.numba_cuda import dalal_triggs, skimage
-from gpuhog.geometry import Lattice
-from gpuhog.geometry.skimage import NORMS, Spans
+from gpuhog.geometry.skimage import NORMS
+
+
+class Part(NamedTuple):
+    """Some of a buffer's values as an array, once the buffer has its memory."""
+
+    buffer: Buffer
+    start: int
+    shape: tuple[int, ...]
+
+    def array(self) -> Any:
+        return self.buffer.array.reshape(-1)[self.start : self.start + math.prod(self.shape)].reshape(*self.shape)
 
 
 def launch(runtime: Runtime, kernel: Any, items: int, *arguments: Any) -> None:
@@ -29,64 +41,78 @@ def launch(runtime: Runtime, kernel: Any, items: int, *arguments: Any) -> None:
         kernel[groups(items, THREADS), THREADS, cuda.external_stream(runtime.stream())](*shared)
 
 
+def _write(commands: Commands, kernel: Any, grid: tuple[int, ...], *arguments: Any) -> None:
+    def run(*values: Any) -> None:
+        arrays = [value.array() if isinstance(value, Part) else value for value in values]
+        launch(runtime, kernel, math.prod(grid), *arrays)
+
+    runtime = commands.runtime
+    commands.call(run, *arguments)
+
+
 def _alike(piece: Piece) -> Iterator[tuple[dict[str, int], slice]]:
     """The runs of the table's rows that have one shape, and so make one array. Each comes with its first row."""
     shapes = np.column_stack([piece.table["rows"], piece.table["columns"]])
-    for start, stop in pairwise([0, *np.flatnonzero(np.diff(shapes, axis=0).any(axis=1)) + 1, len(shapes)]):
+    changes = np.flatnonzero(np.diff(shapes, axis=0).any(axis=1)) + 1
+    for start, stop in pairwise([0, *changes.tolist(), len(shapes)]):
         yield {name: int(column[start]) for name, column in piece.table.items()}, slice(start, stop)
 
 
-def _view(buffer: DeviceArray, start: int, *shape: int) -> DeviceArray:
-    return buffer.reshape(-1)[start : start + math.prod(shape)].reshape(*shape)
+def _count(commands: Commands, piece: Piece, images: int) -> Buffer:
+    """The slots of a second stage are all alike, so they make a single run."""
+    return piece.in_use or commands.table(np.array([images], np.int32))
 
 
 class _DalalTriggs(DalalTriggsEngine):
-    def __init__(self, runtime: Runtime, lattice: Lattice, channels: int) -> None:
-        super().__init__(runtime, lattice, channels)
-        self.fused = False
+    may_fuse = False
 
-    def run_stages(self, piece: Piece, levels: DeviceArray, weights: dict[str, DeviceArray], clip: float) -> None:
-        runtime, descriptor, channels = self.runtime, self.descriptor, self.channels
+    def run_stages(
+        self, commands: Commands, piece: Piece, levels: Buffer, weights: dict[str, Buffer], clip: float
+    ) -> None:
+        descriptor, channels = self.descriptor, self.channels
         for scan, run in _alike(piece):
-            count, height, width = run.stop - run.start, scan["height"], scan["width"]
-            rows, columns = scan["lattice_rows"], scan["lattice_columns"]
-            pixels = _view(levels, scan["levels"] * channels, count, height + 2, width + 2, channels)
-            blocks = _view(piece.arguments["blocks"], scan["blocks"], count, rows, descriptor.block_length, columns)
-            votes = runtime.empty((count, height, width, 2), np.float32)
-            choices = runtime.upload(piece.table["tie_column"][run]), descriptor.gamma, descriptor.signed
-            launch(runtime, dalal_triggs.gradients, count * height * width, pixels, *choices, descriptor.bins, votes)
+            images, height, width = run.stop - run.start, scan["height"], scan["width"]
+            rows, columns, count = scan["lattice_rows"], scan["lattice_columns"], _count(commands, piece, images)
+            pixels = Part(levels, scan["levels"] * channels, (images, height + 2, width + 2, channels))
+            blocks = Part(piece.arguments["blocks"], scan["blocks"], (images, rows, descriptor.block_length, columns))
+            votes = commands.scratch("votes", (images, height, width, 2), np.float32)
+            choices = (
+                commands.table(piece.table["tie_column"][run]),
+                descriptor.gamma,
+                descriptor.signed,
+                descriptor.bins,
+            )
             layout = *weights.values(), *self.lattice.pitch
-            launch(runtime, dalal_triggs.histograms, count * rows * columns, votes, *layout, blocks)
-            launch(runtime, dalal_triggs.normalise, count * rows * columns, blocks, np.float32(clip))
+            _write(commands, dalal_triggs.gradients, (images, height, width), count, pixels, *choices, votes)
+            _write(commands, dalal_triggs.histograms, (images, rows, columns), count, votes, *layout, blocks)
+            _write(commands, dalal_triggs.normalise, (images, rows, columns), count, blocks, np.float32(clip))
 
 
 class _Skimage(SkimageEngine):
-    def __init__(self, runtime: Runtime, lattice: Lattice, channels: int, dtype: Any, resamples: bool) -> None:
-        super().__init__(runtime, lattice, channels, dtype, resamples=True)  # which gives plain arrays of patches
+    reads_in_place = False  # resampling gives plain arrays of patches
 
-    def run_stages(self, piece: Piece, resampled: DeviceArray, down: Spans, across: Spans) -> None:
-        runtime, descriptor = self.runtime, self.descriptor
+    def run_stages(
+        self, commands: Commands, launcher: Launcher, piece: Piece, pixels: Any, down: SpanTables, across: SpanTables
+    ) -> None:
+        descriptor, norm = self.descriptor, NORMS.index(self.descriptor.block_norm)
         for patch, run in _alike(piece):
-            count = int(piece.table["images"][run].sum())
-            pixel_grid = count, patch["height"], patch["width"]
-            cell_grid = count, patch["cell_rows"], patch["cell_columns"]
-            block_grid = count, patch["block_rows"], patch["block_columns"]
-            pixels = _view(resampled, patch["patches"], *pixel_grid, self.channels)
-            blocks = _view(piece.arguments["blocks"], patch["blocks"], *block_grid, descriptor.block_length)
-            votes = runtime.empty((*pixel_grid, 4), np.float32)
-            cells = runtime.empty((*cell_grid, descriptor.bins), np.float32)
+            images = int(piece.table["images"][run].sum())
+            count, pixel_grid = _count(commands, piece, images), (images, patch["height"], patch["width"])
+            cell_grid = images, patch["cell_rows"], patch["cell_columns"]
+            block_grid = images, patch["block_rows"], patch["block_columns"]
+            patches = Part(pixels, patch["patches"], (*pixel_grid, self.channels))
+            blocks = Part(piece.arguments["blocks"], patch["blocks"], (*block_grid, descriptor.block_length))
+            votes = commands.scratch("gradients", (*pixel_grid, 4), np.float32)
+            cells = commands.scratch("cells", (*cell_grid, descriptor.bins), np.float32)
             choices = self.hypots, descriptor.transform_sqrt, descriptor.bins
-            launch(runtime, skimage.gradients, math.prod(pixel_grid), pixels, *choices, votes)
-            layout = down.cells, across.cells, *descriptor.cell
-            launch(runtime, skimage.histograms, math.prod(cell_grid), votes, *layout, cells)
-            norm = NORMS.index(descriptor.block_norm)
-            launch(runtime, skimage.normalise, math.prod(block_grid), cells, down.blocks, across.blocks, norm, blocks)
+            _write(commands, skimage.gradients, pixel_grid, count, patches, *choices, votes)
+            _write(
+                commands, skimage.histograms, cell_grid, count, votes, down.cells, across.cells, *descriptor.cell, cells
+            )
+            _write(commands, skimage.normalise, block_grid, count, cells, down.blocks, across.blocks, norm, blocks)
 
 
 class NumbaCudaBackend(CudaBackend):
-    dalal_triggs_engine = _DalalTriggs
-    skimage_engine = _Skimage
-
     def __init__(self, runtime: Runtime) -> None:
-        super().__init__(runtime)
+        super().__init__(runtime, {"dalal_triggs": _DalalTriggs, "skimage": _Skimage})
         self.name = f"numba-{runtime.name}"

@@ -1,4 +1,7 @@
-"""The Dalal-Triggs descriptor in three kernels. docs/descriptor.md has the formulas."""
+"""The Dalal-Triggs descriptor in three kernels. docs/descriptor.md has the formulas.
+
+Each kernel takes the first `count[0]` images. In a second stage, only the device knows how many there are.
+"""
 
 import math
 
@@ -29,11 +32,17 @@ def half_turns(dx: float, dy: float) -> float:
 
 @cuda.jit
 def gradients(
-    pixels: DeviceArray, tie_columns: DeviceArray, gamma: bool, signed: bool, bins: int, votes: DeviceArray
+    count: DeviceArray,
+    pixels: DeviceArray,
+    tie_columns: DeviceArray,
+    gamma: bool,
+    signed: bool,
+    bins: int,
+    votes: DeviceArray,
 ) -> None:
     """`pixels[image, y, x, channel]`, blue first and with a border, to `votes[image, y, x] = position, magnitude`."""
     n, y, x = own_item(votes.shape[1], votes.shape[2])
-    if n >= votes.shape[0]:
+    if n >= count[0]:
         return
     dx = dy = strongest = float32(0)
     for c in range(pixels.shape[3]):
@@ -48,6 +57,7 @@ def gradients(
 
 @cuda.jit
 def histograms(
+    count: DeviceArray,
     votes: DeviceArray,
     row_weights: DeviceArray,
     column_weights: DeviceArray,
@@ -57,7 +67,7 @@ def histograms(
 ) -> None:
     """Fill `blocks[image, y, value, x]`, a thread for each block. The weights are [cell, pixel of the block]."""
     n, y, x = own_item(blocks.shape[1], blocks.shape[3])
-    if n >= blocks.shape[0]:
+    if n >= count[0]:
         return
     cells_y, cells_x = row_weights.shape[0], column_weights.shape[0]
     bins = blocks.shape[2] // (cells_y * cells_x)
@@ -86,9 +96,9 @@ def divide_by_norm(block: DeviceArray, addend: float, cap: float) -> None:
 
 
 @cuda.jit
-def normalise(blocks: DeviceArray, clip: float) -> None:
+def normalise(count: DeviceArray, blocks: DeviceArray, clip: float) -> None:
     """L2-Hys in place, a thread for each block."""
     n, y, x = own_item(blocks.shape[1], blocks.shape[3])
-    if n < blocks.shape[0]:
+    if n < count[0]:
         divide_by_norm(blocks[n, y, :, x], float32(0.1) * float32(blocks.shape[2]), clip)
         divide_by_norm(blocks[n, y, :, x], float32(0.001), float32(1))

@@ -1,4 +1,7 @@
-"""scikit-image's descriptor in three kernels. docs/skimage.md has the formulas, and `Spans` explains the tables."""
+"""scikit-image's descriptor in three kernels. docs/skimage.md has the formulas, and `Spans` explains the tables.
+
+Each kernel takes the first `count[0]` images. In a second stage, only the device knows how many there are.
+"""
 
 import math
 
@@ -49,10 +52,12 @@ def bin_of(down: float, across: float, bins: int) -> int:
 
 
 @cuda.jit
-def gradients(pixels: DeviceArray, hypots: DeviceArray, root: bool, bins: int, votes: DeviceArray) -> None:
+def gradients(
+    count: DeviceArray, pixels: DeviceArray, hypots: DeviceArray, root: bool, bins: int, votes: DeviceArray
+) -> None:
     """`pixels[image, y, x, channel]` to `votes[image, y, x]`."""
     n, y, x = own_item(pixels.shape[1], pixels.shape[2])
-    if n >= pixels.shape[0]:
+    if n >= count[0]:
         return
     i, j, single = int(0 < y < pixels.shape[1] - 1), int(0 < x < pixels.shape[2] - 1), pixels.itemsize == 4
     best_down = best_across = strongest = most_down = most_across = 0.0
@@ -75,11 +80,17 @@ def on_edge(span: int, line: int, side: int) -> bool:
 
 @cuda.jit
 def histograms(
-    votes: DeviceArray, row_spans: DeviceArray, column_spans: DeviceArray, height: int, width: int, cells: DeviceArray
+    count: DeviceArray,
+    votes: DeviceArray,
+    row_spans: DeviceArray,
+    column_spans: DeviceArray,
+    height: int,
+    width: int,
+    cells: DeviceArray,
 ) -> None:
     """Fill `cells[image, y, x, bin]`, a thread for each cell."""
     n, y, x = own_item(cells.shape[1], cells.shape[2])
-    if n >= cells.shape[0]:
+    if n >= count[0]:
         return
     cell, share = cells[n, y, x], float32(1) / float32(height * width)
     for k in range(len(cell)):
@@ -109,11 +120,16 @@ def divide_by_norm(block: DeviceArray, squares: bool, cap: float) -> None:
 
 @cuda.jit
 def normalise(
-    cells: DeviceArray, row_cells: DeviceArray, column_cells: DeviceArray, norm: int, blocks: DeviceArray
+    count: DeviceArray,
+    cells: DeviceArray,
+    row_cells: DeviceArray,
+    column_cells: DeviceArray,
+    norm: int,
+    blocks: DeviceArray,
 ) -> None:
     """Fill `blocks[image, y, x, value]`, a thread for each block."""
     n, y, x = own_item(blocks.shape[1], blocks.shape[2])
-    if n >= blocks.shape[0]:
+    if n >= count[0]:
         return
     block, k = blocks[n, y, x], 0
     for row in row_cells[y]:

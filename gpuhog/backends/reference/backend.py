@@ -1,39 +1,93 @@
 """The `numpy` back end: slow, plain, and the measure of the others."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from gpuhog.backends.host import HostBackend
-from gpuhog.backends.protocol import Hits, Job, Templates
+from gpuhog.backends import opencv_resize
+from gpuhog.backends.device import HOST
+from gpuhog.backends.protocol import DEFAULT_RULE, Hits, Job, PixelRule
+from gpuhog.backends.query import Found, Layer, Query
 from gpuhog.backends.reference import dalal_triggs, skimage
-from gpuhog.geometry import Plan, Skimage
+from gpuhog.backends.reference.lattice import LatticeVariant
+from gpuhog.backends.reference.levels import to_bytes
+from gpuhog.backends.reference.search import boxes_of_hits
+from gpuhog.geometry import Plan, Size, implementation
+
+_VARIANTS: dict[str, Any] = {"dalal_triggs": LatticeVariant(dalal_triggs.blocks), "skimage": skimage}
+"""Each has `reduce(image, side)` and `windows(image, plan, scan)`."""
 
 _BAND_PIXELS = 1 << 20
+"""A band's float64 temporaries take about 200 bytes a pixel."""
 
 
-class ReferenceBackend(HostBackend):
+class ReferenceBackend:
+    """The `cpu` back end is this one with its slow steps replaced."""
+
     name = "numpy"
+    device = HOST
 
-    def describe(self, images: np.ndarray, plan: Plan) -> np.ndarray:
+    def describe(self, images: np.ndarray, plan: Plan, rule: PixelRule = DEFAULT_RULE) -> np.ndarray:
+        if plan.lattice.descriptor.takes_bytes:
+            images = self._to_bytes(images, rule)
+        return self._describe(images, plan)
+
+    def scan(self, jobs: Sequence[Job], templates: Layer, threshold: float) -> list[Hits]:
+        return self._scan([self._converted(job) for job in jobs], templates, threshold)
+
+    def search(self, jobs: Sequence[Job], query: Query) -> list[Found | ValueError]:
+        return around_faults(jobs, self._converted, lambda sound: self._search(sound, query))
+
+    def extremes(self, images: np.ndarray) -> tuple[float, float]:
+        return float(images.min()), float(images.max())
+
+    def resize_as_opencv(self, grey: np.ndarray, size: Size) -> np.ndarray:
+        return opencv_resize.resize(grey, size)
+
+    def _to_bytes(self, image: np.ndarray, rule: PixelRule) -> np.ndarray:
+        return to_bytes(image, rule)
+
+    def _converted(self, job: Job) -> Job:
+        return Job(self._to_bytes(job.image, job.rule), job.plan) if job.plan.lattice.descriptor.takes_bytes else job
+
+    def _describe(self, images: np.ndarray, plan: Plan) -> np.ndarray:
         features = np.empty((len(images), plan.window_count, plan.lattice.descriptor.length), np.float32)
         for image, windows in zip(images, features, strict=True):
             for first, row in _rows_of_windows(image, plan):
                 windows[first : first + len(row)] = row
         return features
 
-    def detect(self, jobs: Sequence[Job], templates: Templates, threshold: float) -> list[Hits]:
+    def _scan(self, jobs: Sequence[Job], templates: Layer, threshold: float) -> list[Hits]:
         def hits(first: int, row: np.ndarray) -> Hits:
             scores = np.einsum("nd,td->nt", row, templates.weights.astype(np.float64)) + templates.biases
             return Hits.above(threshold, scores.astype(np.float32), first)
 
-        return [Hits.joined([hits(*row) for row in _rows_of_windows(*job)]) for job in jobs]
+        return [Hits.joined([hits(*row) for row in _rows_of_windows(job.image, job.plan)]) for job in jobs]
+
+    def _search(self, jobs: Sequence[Job], query: Query) -> list[Found]:
+        scanned = self._scan(jobs, query.templates, query.scan_threshold)
+        return [boxes_of_hits(self, job, hits, query) for job, hits in zip(jobs, scanned, strict=True)]
+
+
+def around_faults(
+    jobs: Sequence[Job], convert: Callable[[Job], Job], search: Callable[[list[Job]], list[Found]]
+) -> list[Found | ValueError]:
+    """Search the jobs that can be converted. The others get their errors."""
+    converted: list[Job | ValueError] = []
+    for job in jobs:
+        try:
+            converted.append(convert(job))
+        except ValueError as error:
+            converted.append(error)
+    found = iter(search([job for job in converted if isinstance(job, Job)]))
+    return [next(found) if isinstance(job, Job) else job for job in converted]
 
 
 def _rows_of_windows(image: np.ndarray, plan: Plan) -> Iterator[tuple[int, np.ndarray]]:
     """For each row of each scan, the number of its first window and its descriptors."""
-    variant = skimage if isinstance(plan.lattice.descriptor, Skimage) else dalal_triggs
+    variant = implementation(_VARIANTS, plan.lattice.descriptor)
     sources = {side: variant.reduce(image, side) for side in plan.reductions}
     for scan in plan.bands(_BAND_PIXELS // math.prod(plan.lattice.pitch)):
         for n, row in enumerate(variant.windows(sources[scan["reduction"]], plan, scan)):

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from gpuhog.geometry import DalalTriggs, Lattice, Plan, Size
+from gpuhog.geometry import DalalTriggs, Lattice, Size
 from gpuhog.geometry.dalal_triggs import ARCTAN_TERMS
 from gpuhog.geometry.plan import tie_column
 
@@ -11,30 +11,10 @@ Votes = tuple[np.ndarray, np.ndarray, np.ndarray]
 """For each pixel: a bin, its share of the gradient's magnitude, and the next bin's share."""
 
 
-def windows(image: np.ndarray, plan: Plan, scan: np.void) -> np.ndarray:
-    """A scan's descriptors, as a view shaped (row, column, ...). `image` has the scan's reduction."""
-    lattice, descriptor = plan.lattice, plan.lattice.descriptor
-    row_taps = plan.taps[scan["row_taps"] :][: lattice.pixels(scan["rows"], 0) + 2]
-    column_taps = plan.taps[scan["column_taps"] :][: lattice.pixels(scan["columns"], 1) + 2]
-    pixels = resample(image if plan.bgr else image[..., ::-1], row_taps, column_taps)
-    dx, dy = gradients(pixels, descriptor.gamma, scan["tie_column"])
-    return as_windows(normalise(histograms(votes(dx, dy, descriptor), lattice), descriptor.clip), lattice)
-
-
-def reduce(image: np.ndarray, side: int) -> np.ndarray:
-    """The rounded means of squares."""
-    height, width, channels = image.shape
-    padded = np.pad(image, [(0, -height % side), (0, -width % side), (0, 0)], mode="edge")
-    sums = padded.reshape(len(padded) // side, side, -1, side, channels).sum(axis=(1, 3), dtype=np.int32)
-    return ((sums + side * side // 2) // (side * side)).astype(np.uint8)
-
-
-def resample(image: np.ndarray, row_taps: np.ndarray, column_taps: np.ndarray) -> np.ndarray:
-    """Bilinear resizing in integers, rounded once."""
-    for axis, taps in enumerate([row_taps[:, None, None], column_taps[None, :, None]]):
-        index, weight = taps.ravel() >> 8, taps & 255
-        image = image.take(index, axis) * (256 - weight) + image.take(index + 1, axis, mode="clip") * weight
-    return (image + 32768) >> 16
+def blocks(bgr: np.ndarray, lattice: Lattice, last_wins_from: int) -> np.ndarray:
+    descriptor = lattice.descriptor
+    dx, dy = gradients(bgr, descriptor.gamma, last_wins_from)
+    return normalise(histograms(votes(dx, dy, descriptor), lattice), descriptor.clip)
 
 
 def gradients(bgr: np.ndarray, gamma: bool, last_wins_from: int) -> tuple[np.ndarray, np.ndarray]:
@@ -81,13 +61,6 @@ def normalise(blocks: np.ndarray, clip: float) -> np.ndarray:
     """L2-Hys, with OpenCV's constants."""
     clipped = np.minimum(blocks / (np.linalg.norm(blocks, axis=-1, keepdims=True) + 0.1 * blocks.shape[-1]), clip)
     return clipped / (np.linalg.norm(clipped, axis=-1, keepdims=True) + 0.001)
-
-
-def as_windows(blocks: np.ndarray, lattice: Lattice) -> np.ndarray:
-    """A view shaped (window row, window column, block column, block row, value)."""
-    spans = sliding_window_view(blocks, (lattice.points(1, 0), lattice.points(1, 1)), axis=(0, 1))
-    (window_y, window_x), (block_y, block_x) = lattice.window_step, lattice.block_step
-    return spans[::window_y, ::window_x, :, ::block_y, ::block_x].transpose(0, 1, 4, 3, 2)
 
 
 def pixel_votes(bgr: np.ndarray, descriptor: DalalTriggs, before: Size, after: Size) -> tuple[np.ndarray, np.ndarray]:

@@ -18,8 +18,8 @@ def working_type(dtype: np.dtype) -> type:
 def windows(image: np.ndarray, plan: Plan, scan: np.void) -> Iterator[np.ndarray]:
     """A scan's descriptors, a row of windows at a time. `image` has the scan's reduction."""
     lattice, descriptor = plan.lattice, plan.lattice.descriptor
-    row_taps = plan.taps[scan["row_taps"] + 1 :][: lattice.pixels(scan["rows"], 0)]
-    column_taps = plan.taps[scan["column_taps"] + 1 :][: lattice.pixels(scan["columns"], 1)]
+    row_taps = plan.taps[scan["row_taps"] :][: lattice.pixels(scan["rows"], 0)]
+    column_taps = plan.taps[scan["column_taps"] :][: lattice.pixels(scan["columns"], 1)]
     pixels = resample(image, row_taps, column_taps)
     pixels = np.sqrt(pixels) if descriptor.transform_sqrt else pixels
     for crops in sliding_window_view(pixels, descriptor.window, (0, 1))[:: lattice.stride[0], :: lattice.stride[1]]:

@@ -17,7 +17,7 @@ from gpuhog.backends.cpu.dalal_triggs.pixels import (
     resize_row,
     vote_row,
 )
-from gpuhog.backends.cpu.jit import aligned, groups, inlined, inner, outer
+from gpuhog.backends.cpu.jit import aligned, groups, inlined, inner
 from gpuhog.backends.cpu.simd import HAS_MASKS, LANES, Vector, fma, load, registers, sqrt, store, where, zeros
 
 TILE_PIXELS = 256
@@ -155,7 +155,6 @@ def _fill_tile(
             finished += 1
 
 
-@outer
 def compute_blocks(
     image: np.ndarray, channels: int, taps: np.ndarray, scan: np.void, constants: Constants
 ) -> np.ndarray:

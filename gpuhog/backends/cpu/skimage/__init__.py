@@ -1,5 +1,5 @@
-"""scikit-image's descriptor on the CPU: its work as tasks for a pool."""
+"""scikit-image's descriptor on the CPU."""
 
-from gpuhog.backends.cpu.skimage.tasks import describe, detect
+from gpuhog.backends.cpu.skimage.tasks import describe, scan, score_regions
 
-__all__ = ["describe", "detect"]
+__all__ = ["describe", "scan", "score_regions"]

@@ -9,10 +9,10 @@ def resample(image: np.ndarray, taps: np.ndarray, scans: np.ndarray, patches: np
     pixels = image.reshape(len(image), image.shape[1] * channels)
     blended = np.empty(pixels.shape[1], patches.dtype)
     for n, scan in enumerate(scans):
-        across = taps[scan["column_taps"] + 1 :][:width]
+        across = taps[scan["column_taps"] :][:width]
         start, stop = (across.min() >> 8) * channels, (((across.max() + 255) >> 8) + 1) * channels
         for y in range(height):
-            tap = taps[scan["row_taps"] + 1 + y]
+            tap = taps[scan["row_taps"] + y]
             upper, lower, line = pixels[tap >> 8, start:stop], pixels[(tap + 255) >> 8, start:stop], blended[start:]
             weight = real((tap & 255) / 256)
             for i in range(len(upper)):

@@ -15,7 +15,9 @@ from gpuhog.backends.cpu.pool import Pool
 from gpuhog.backends.cpu.simd import LANES
 from gpuhog.backends.cpu.skimage import entry
 from gpuhog.backends.cpu.skimage.votes import Votes
-from gpuhog.backends.protocol import Hits, Job, Templates
+from gpuhog.backends.cpu.sources import Source
+from gpuhog.backends.protocol import Hits
+from gpuhog.backends.query import Layer
 from gpuhog.backends.reference.skimage import exact_bins, orientation_bins, reduce, working_type
 from gpuhog.geometry import Plan, Size, Skimage
 from gpuhog.geometry.skimage import NORMS, Spans, spans
@@ -24,8 +26,10 @@ _STEP_PIXELS = 1 << 15
 """Pixels whose votes stay in the second-level cache."""
 
 _TASK_PIXELS = 1 << 19
-_BAND_VALUES = 1 << 22
-_TASK_VALUES = 1 << 18
+"""The most that small patches add up to in one task: about a millisecond, against 0.05 ms of Python."""
+
+_BAND_VALUES, _TASK_VALUES = 1 << 22, 1 << 18
+"""The most values that a thread holds at once, which is 16 MB, and the fewest that are worth a task."""
 
 
 class _Task(NamedTuple):
@@ -58,8 +62,10 @@ def describe(pool: Pool, images: np.ndarray, plan: Plan) -> np.ndarray:
     return features
 
 
-def detect(pool: Pool, jobs: Sequence[Job], templates: Templates, threshold: float) -> list[Hits]:
-    descriptor, kernel = jobs[0].plan.lattice.descriptor, entry.score_kernel()
+def scan(
+    pool: Pool, sources: Sequence[Source], plans: Sequence[Plan], templates: Layer, threshold: float
+) -> list[Hits]:
+    descriptor, kernel = plans[0].lattice.descriptor, entry.score_kernel()
     weights = templates.weights.reshape(len(templates), *descriptor.blocks, -1)
     weights = np.pad(weights, [(0, 0), (0, 0), (0, 0), (0, -descriptor.block_length % LANES)])
     norm = descriptor.bins, NORMS.index(descriptor.block_norm)
@@ -72,9 +78,16 @@ def detect(pool: Pool, jobs: Sequence[Job], templates: Templates, threshold: flo
         first_window = int(task.scans[0]["first_window"])
         return Hits.above(threshold, scores.reshape(len(templates), -1).T + templates.biases, first_window)
 
-    tasks = [list(_tasks(image[None], plan, math.ceil(pool.threads / len(jobs)))) for image, plan in jobs]
+    threads = math.ceil(pool.threads / len(plans))
+    tasks = [list(_tasks(source.image[None], plan, threads)) for source, plan in zip(sources, plans, strict=True)]
     parts = iter(pool.map(run, [task for image_tasks in tasks for task in image_tasks]))
     return [Hits.joined([next(parts) for _ in image_tasks]) for image_tasks in tasks]
+
+
+def score_regions(pool: Pool, source: Source, plan: Plan, layer: Layer) -> np.ndarray:
+    """[window, row of the layer], for a plan whose every scan has one window."""
+    [hits] = scan(pool, [source], [plan], layer, -np.inf)
+    return hits.scores.reshape(-1, len(layer))
 
 
 def _tasks(images: np.ndarray, plan: Plan, threads: int) -> Iterator[_Task]:

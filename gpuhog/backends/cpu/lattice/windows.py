@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuhog.backends.cpu.dalal_triggs.constants import Constants
 from gpuhog.backends.cpu.jit import aligned, inner, outer
+from gpuhog.backends.cpu.lattice.variants import Constants
 from gpuhog.backends.cpu.simd import LANES, fma, load, registers, store
-from gpuhog.backends.protocol import Templates
-from gpuhog.geometry import DalalTriggs
+from gpuhog.backends.query import Layer
+from gpuhog.geometry import Descriptor
 
 WIDE, NARROW = 7, 5
 """Block columns of a template taken at once, whichever leaves fewer idle. A window 64 pixels wide has seven."""
@@ -17,7 +17,7 @@ ROWS = 2 if LANES == 16 else 1
 """Rows of windows taken at once. ROWS * WIDE sums must fit the registers."""
 
 
-def arrange_weights(templates: Templates, descriptor: DalalTriggs) -> np.ndarray:
+def arrange_weights(templates: Layer, descriptor: Descriptor) -> np.ndarray:
     """Each template in the order that `score_windows` reads it: [group of columns, block row, value, column]."""
     rows, columns = descriptor.blocks
     width = NARROW if -columns % NARROW < -columns % WIDE else WIDE

@@ -1,0 +1,5 @@
+"""The steps of reference/search.py as kernels."""
+
+from gpuhog.backends.cpu.search.steps import boxes_of_hits
+
+__all__ = ["boxes_of_hits"]

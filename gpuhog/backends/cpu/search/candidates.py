@@ -1,0 +1,125 @@
+"""The kernels that make and move candidates. Boxes are float64, and nothing is fused, as in the reference."""
+
+import math
+
+import numpy as np
+
+from gpuhog.backends.cpu.jit import inlined
+from gpuhog.backends.cpu.sources import Reductions, reduction_number
+from gpuhog.backends.protocol import Hits
+from gpuhog.backends.query import COLOUR_SAMPLES, LARGEST_OFFSET, Candidates, Network
+from gpuhog.geometry import REDUCTIONS, Size
+
+
+def place(
+    hits: Hits,
+    scans: np.ndarray,
+    level_sizes: np.ndarray,
+    stride: Size,
+    image: Size,
+    region: np.ndarray,
+    boxes: np.ndarray,
+    levels: np.ndarray,
+    found: Candidates,
+) -> int:
+    """Fill in the candidates, and return how many there are. Hits come in the order of the scans."""
+    count, s = 0, 0
+    for n in range(len(hits.scores)):
+        while s + 1 < len(scans) and scans[s + 1]["first_window"] <= hits.windows[n]:
+            s += 1
+        scan, template = scans[s], hits.templates[n]
+        if not levels[template, 0] <= scan["level"] <= levels[template, 1]:
+            continue
+        row, column = divmod(hits.windows[n] - scan["first_window"], scan["columns"])
+        corner = scan["y"] + row * stride[0], scan["x"] + column * stride[1]
+        for k in range(4):
+            axis = 1 - k % 2
+            level_side = level_sizes[scan["level"], axis]
+            found.regions[count, k] = (corner[axis] + region[k]) * image[axis] / level_side
+            found.boxes[count, k] = (corner[axis] + boxes[template, k]) * image[axis] / level_side
+        found.templates[count], found.scores[count] = template, hits.scores[n]
+        count += 1
+    return count
+
+
+def fill_regions(
+    regions: np.ndarray, image: Size, window: Size, halo: Size, scans: np.ndarray, taps: np.ndarray
+) -> None:
+    """Complete a blank plan as `plan_regions` does."""
+    for n in range(len(regions)):
+        steps = (regions[n, 3] - regions[n, 1]) / window[0], (regions[n, 2] - regions[n, 0]) / window[1]
+        reduction = 1
+        while reduction < REDUCTIONS[-1] and 2 * reduction <= min(steps[0], steps[1]):
+            reduction *= 2
+        scans[n]["reduction"], first = reduction, np.int64(scans[n]["row_taps"])
+        for axis in range(2):
+            last = 256 * ((image[axis] - 1) // reduction)
+            for i in range(window[axis] + 2 * halo[axis]):
+                centre = regions[n, 1 - axis] + steps[axis] * (i + 0.5 - halo[axis])
+                tap = int(np.rint(centre * (256 / reduction) - 128))
+                taps[first + i] = tap if 0 <= tap <= last else abs((tap + last) % max(2 * last, 1) - last)
+            first += window[axis] + 2 * halo[axis]
+
+
+@inlined
+def _offset(found: Candidates, outputs: np.ndarray, n: int, k: int) -> float:
+    return min(max(np.float64(outputs[n, 4 * found.templates[n] + k]), -LARGEST_OFFSET), LARGEST_OFFSET)
+
+
+@inlined
+def _span(boxes: np.ndarray, n: int, axis: int) -> tuple[float, float]:
+    """The centre and the side."""
+    return (boxes[n, axis] + boxes[n, axis + 2]) / 2, boxes[n, axis + 2] - boxes[n, axis]
+
+
+def align(found: Candidates, outputs: np.ndarray, longer_axis: int) -> None:
+    for n in range(len(outputs)):
+        scale = math.exp(_offset(found, outputs, n, 2 + longer_axis))
+        for axis in range(2):
+            middle = _span(found.boxes, n, axis)[0]
+            shift = _offset(found, outputs, n, axis) * _span(found.regions, n, axis)[1]
+            for boxes in (found.regions, found.boxes):
+                centre, side = _span(boxes, n, axis)
+                centre = middle + shift + (centre - middle) * scale
+                boxes[n, axis], boxes[n, axis + 2] = centre - side * scale / 2, centre + side * scale / 2
+
+
+def finish(found: Candidates, outputs: np.ndarray, extras: np.ndarray, network: Network) -> None:
+    units = len(network.extra_weights)
+    for n in range(len(outputs)):
+        for axis in range(2):
+            centre, side = _span(found.boxes, n, axis)
+            centre += _offset(found, outputs, n, axis) * _span(found.regions, n, axis)[1]
+            side *= math.exp(_offset(found, outputs, n, 2 + axis))
+            found.boxes[n, axis], found.boxes[n, axis + 2] = centre - side / 2, centre + side / 2
+        template = found.templates[n]
+        second = np.float64(network.output_biases[template])
+        for unit in range(units):
+            total = outputs[n, outputs.shape[1] - units + unit]
+            for k in range(extras.shape[1]):
+                total += network.extra_weights[unit, k] * extras[n, k]
+            second += max(total, 0) * network.output_weights[template, unit]
+        found.scores[n] = network.scan_weight * found.scores[n] + (1 - network.scan_weight) * second
+
+
+def cell_colours(
+    reductions: Reductions,
+    channels: int,
+    taps: np.ndarray,
+    scans: np.ndarray,
+    window: Size,
+    halo: Size,
+    out: np.ndarray,
+) -> None:
+    """Fill `out[region, cell row, cell column, channel]`."""
+    rows, columns = out.shape[1] * COLOUR_SAMPLES, out.shape[2] * COLOUR_SAMPLES
+    for n in range(len(scans)):
+        scan = scans[n]
+        image = reductions[reduction_number(scan)]
+        for j in range(columns):
+            x = (taps[scan["column_taps"] + halo[1] + (2 * j + 1) * window[1] // (2 * columns)] + 128) >> 8
+            for i in range(rows):
+                y = (taps[scan["row_taps"] + halo[0] + (2 * i + 1) * window[0] // (2 * rows)] + 128) >> 8
+                for c in range(3):
+                    level = image[y, x * channels + min(c, channels - 1)]
+                    out[n, i // COLOUR_SAMPLES, j // COLOUR_SAMPLES, c] += level / (255 * COLOUR_SAMPLES**2)

@@ -1,0 +1,98 @@
+"""Ranking boxes, and greedy suppression in time that grows with their number and not with its square."""
+
+import math
+
+import numpy as np
+
+from gpuhog.backends.cpu.jit import inlined
+
+_BOXES_PER_CELL = 64
+"""Only the few that are kept are compared with, so a finer grid saves nothing."""
+
+
+def rank(boxes: np.ndarray, scores: np.ndarray, size_prior: float, clip_to: tuple[int, int], keys: np.ndarray) -> None:
+    """Fill in minus each box's rank. Given a (width, height), first clip the boxes and round them to float32."""
+    for n in range(len(boxes)):
+        if clip_to[0]:
+            for k in range(4):
+                boxes[n, k] = np.float32(min(max(boxes[n, k], 0), clip_to[k % 2]))
+        height = _rounded(boxes[n, 3] - boxes[n, 1], clip_to[0] > 0)
+        keys[n] = -(scores[n] + size_prior * math.log2(height)) if height > 0 else math.inf
+
+
+@inlined
+def _rounded(value: float, single: bool) -> float:
+    """Overlaps often equal their limit exactly, so that the precision of the boxes decides."""
+    return np.float64(np.float32(value)) if single else value
+
+
+@inlined
+def _area(width: float, height: float, single: bool) -> float:
+    return _rounded(_rounded(width, single) * _rounded(height, single), single)
+
+
+@inlined
+def _clash(boxes: np.ndarray, a: int, b: int, limit: float, final: bool) -> bool:
+    """The final contest measures the share of the smaller box, in float32. The other measures IoU."""
+    width = min(boxes[a, 2], boxes[b, 2]) - max(boxes[a, 0], boxes[b, 0])
+    height = min(boxes[a, 3], boxes[b, 3]) - max(boxes[a, 1], boxes[b, 1])
+    if width <= 0 or height <= 0:
+        return False
+    shared = _area(width, height, final)
+    first = _area(boxes[a, 2] - boxes[a, 0], boxes[a, 3] - boxes[a, 1], final)
+    second = _area(boxes[b, 2] - boxes[b, 0], boxes[b, 3] - boxes[b, 1], final)
+    whole = min(first, second) if final else first + second - shared
+    return _rounded(shared / whole, final) > _rounded(limit, final)
+
+
+@inlined
+def _cells(boxes: np.ndarray, n: int, side: float, rows: int, columns: int) -> tuple[int, int, int, int]:
+    """The rows and columns of the cells that a box touches, as two ranges. The outermost cells have no outer edge."""
+    left, right = min(max(int(boxes[n, 0] / side), 0), columns - 1), min(max(int(boxes[n, 2] / side), 0), columns - 1)
+    top, bottom = min(max(int(boxes[n, 1] / side), 0), rows - 1), min(max(int(boxes[n, 3] / side), 0), rows - 1)
+    return top, bottom + 1, left, right + 1
+
+
+def suppress(
+    boxes: np.ndarray, kinds: np.ndarray, order: np.ndarray, limit: float, final: bool, most: int
+) -> np.ndarray:
+    """The first `most` boxes in `order` that have an area and clash with no earlier kept box of their kind.
+
+    Each cell of a grid lists the kept boxes that touch it: `heads[cell]` is its newest entry, and an entry holds a box
+    and the entry before it.
+    """
+    right, bottom, squares = 1.0, 1.0, 0.0
+    for n in range(len(boxes)):
+        right, bottom = max(right, boxes[n, 2]), max(bottom, boxes[n, 3])
+        squares += max(boxes[n, 2] - boxes[n, 0], boxes[n, 3] - boxes[n, 1]) ** 2
+    side = math.sqrt(max(squares, right * bottom * _BOXES_PER_CELL) / max(len(boxes), 1))
+    rows, columns, room = int(bottom / side) + 1, int(right / side) + 1, 0
+    for n in range(len(boxes)):
+        top, below, left, beyond = _cells(boxes, n, side, rows, columns)
+        room += (below - top) * (beyond - left)
+    heads, entries, used = np.empty(rows * columns, np.int64), np.empty((room, 2), np.int64), 0
+    for cell in range(len(heads)):
+        heads[cell] = -1
+
+    kept, count = np.empty(min(most, len(order)), np.int64), 0
+    for n in order:
+        if count == len(kept):
+            break
+        dropped = boxes[n, 2] <= boxes[n, 0] or boxes[n, 3] <= boxes[n, 1]
+        top, below, left, beyond = _cells(boxes, n, side, rows, columns)
+        for y in range(top, below):
+            for x in range(left, beyond):
+                entry = heads[y * columns + x]
+                while entry >= 0 and not dropped:
+                    other, entry = entries[entry, 0], entries[entry, 1]
+                    dropped = kinds[other] == kinds[n] and _clash(boxes, other, n, limit, final)
+        if dropped:
+            continue
+        kept[count] = n
+        count += 1
+        for y in range(top, below if limit < 1 else top):
+            for x in range(left, beyond):
+                entries[used, 0], entries[used, 1] = n, heads[y * columns + x]
+                heads[y * columns + x] = used
+                used += 1
+    return kept[:count]

@@ -1,0 +1,63 @@
+"""An image together with its reductions, which are made when first needed and serve every stage of a search."""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import cache
+
+import numpy as np
+from numba import types
+
+from gpuhog.backends.cpu.caching import compile_kernel
+from gpuhog.backends.cpu.jit import array_type, inner
+from gpuhog.backends.cpu.pool import Pool
+from gpuhog.backends.cpu.reduce import reduce
+from gpuhog.geometry import REDUCTIONS
+
+Reductions = tuple[np.ndarray, ...]
+"""The bytes of an image for each of `REDUCTIONS`, shaped (height, width * channels). Unneeded ones are empty."""
+
+REDUCTIONS_TYPE = types.UniTuple(array_type(np.uint8, 2), len(REDUCTIONS))
+
+
+class Source:
+    def __init__(self, image: np.ndarray) -> None:
+        self.image, self.channels = image, image.shape[2]
+        self._reduced: dict[int, np.ndarray] = {}
+
+    def reductions(self, pool: Pool, sides: Iterable[int]) -> Reductions:
+        made = self._reduced
+        if not made:
+            made[1] = _read_only(rows_of(self.image))
+        if missing := [side for side in sides if side not in made]:
+            kernel = reduce_kernel()
+            images = pool.map(lambda side: _read_only(kernel(made[1], self.channels, side)), missing)
+            made.update(zip(missing, images, strict=True))
+        return tuple([made.get(side, _UNNEEDED) for side in REDUCTIONS])
+
+
+@inner
+def reduction_number(scan: np.void) -> int:
+    """In a kernel: which of the `Reductions` a scan's taps point into."""
+    n = 0
+    while REDUCTIONS[n] < scan["reduction"]:
+        n += 1
+    return n
+
+
+def rows_of(images: np.ndarray) -> np.ndarray:
+    """(..., width, channels) as contiguous (..., width * channels)."""
+    return np.ascontiguousarray(images).reshape(*images.shape[:-2], math.prod(images.shape[-2:]))
+
+
+@cache
+def reduce_kernel() -> Callable[..., np.ndarray]:
+    return compile_kernel(reduce, (array_type(np.uint8, 2), types.intp, types.intp))
+
+
+def _read_only(view: np.ndarray) -> np.ndarray:
+    """A kernel can index a tuple only if all its arrays have one type."""
+    view.flags.writeable = False
+    return view
+
+
+_UNNEEDED = _read_only(np.empty((0, 0), np.uint8))

@@ -1,0 +1,70 @@
+"""Where arrays live while a back end works on them, and how much work keeps it busy."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from gpuhog.backends.arrays import Array, host_array
+
+
+class Device(Protocol):
+    @property
+    def threads(self) -> int:
+        """How many of the host's threads share one call."""
+
+    @property
+    def batch_pixels(self) -> int:
+        """How many pixels of input keep it busy."""
+
+    @property
+    def batch_images(self) -> int:
+        """How many small images do."""
+
+    @property
+    def concurrency(self) -> int:
+        """How many threads must feed it at least."""
+
+    def serving(self, array: Any, stream: int | None = None) -> AbstractContextManager[Any]:
+        """The context for work on a caller's array or None: this GPU is current, with `stream` or the array's."""
+
+    def stream(self) -> int | None:
+        """Inside `serving`, the address of the current stream."""
+
+    def adopt(self, array: Any) -> Array:
+        """Inside `serving`, a caller's array as one that the back end reads, sharing its memory."""
+
+    def to_host(self, array: Array) -> np.ndarray:
+        """An array that the back end gave, in main memory."""
+
+    def to_device(self, array: Array) -> Array:
+        """The array where the back end computes, for one that is read several times."""
+
+
+@dataclass(frozen=True)
+class Host:
+    """Main memory and the processor's cores."""
+
+    threads: int = 1
+
+    batch_pixels = 1 << 18  # about 10 ms of searching, against 0.1 ms to hand a batch to a thread
+    batch_images = concurrency = 1
+
+    def serving(self, array: Any, stream: int | None = None) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def stream(self) -> None:
+        return None
+
+    def adopt(self, array: Any) -> np.ndarray:
+        return host_array(array)
+
+    def to_host(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def to_device(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+
+HOST = Host()

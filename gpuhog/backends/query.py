@@ -1,0 +1,176 @@
+"""What a search looks for, as plain data, and what it finds. reference/search.py says what each field does."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhog.boxes import Boxes, around
+from gpuhog.geometry import Descriptor, Plan, Size
+
+DISTINCT = 0.6
+"""Of hits with a larger IoU than this, only the best gets a second look."""
+
+LARGEST_OFFSET = 0.7
+"""Box regression moves a box by at most this share of its window, and about doubles or halves it at most."""
+
+MAX_COLOUR_CELLS = 64
+COLOUR_SAMPLES = 4
+"""A cell's colour is the mean of this many pixels down by as many across."""
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """A linear map: output n of a vector is `weights[n] @ vector + biases[n]`."""
+
+    weights: NDArray[np.float32]
+    biases: NDArray[np.float32]
+
+    @classmethod
+    def checked(cls, weights: Any, biases: Any, length: int) -> Self:
+        """A private, read-only copy of one row of weights or several, for vectors of `length` values."""
+        count = len(weights) if np.ndim(weights) == 2 and np.shape(weights)[1] == length else 1
+        if not count or np.size(weights) != count * length or np.size(biases) not in (1, count):
+            raise ValueError(
+                f"the descriptor needs {length} weights and one bias for each template, not {np.size(weights)} and "
+                f"{np.size(biases)}: use the window, cells and bins that the model was trained with"
+            )
+        with np.errstate(over="ignore"):
+            arrays = (
+                np.array(weights, np.float32, order="C").reshape(count, length),
+                np.resize(np.float32(biases), count),
+            )
+        for array in arrays:
+            if not np.isfinite(array).all():
+                raise ValueError("the model's weights hold NaN or infinity: train it again")
+            array.flags.writeable = False
+        return cls(*arrays)
+
+    def __len__(self) -> int:
+        return len(self.biases)
+
+
+class Templates(Layer):
+    """Linear models of a window's descriptor. Each row gives the window one score."""
+
+
+@dataclass(frozen=True, eq=False)
+class Refiner:
+    """A second look at the few windows that the scan likes: better boxes, and better scores.
+
+    The network's inputs are the region's descriptor, then the box's size if it `sees_size`, then the red, green and
+    blue of each cell of `colour_grid`, row by row.
+    """
+
+    descriptor: Descriptor
+    gate: float  # the lowest score of the scan that earns a second look
+    regression: Layer  # four rows for each template
+    hidden: Layer | None = None  # the network's first layer
+    output: Layer | None = None  # and its second, with a row for each template
+    scan_weight: float = 0.5  # the scan's share of the final score
+    context: tuple[float, float] = (1.0, 1.0)  # the region's height and width, in windows of the scan
+    aligns: bool = True  # whether the region is moved onto its object before the network sees it
+    sees_size: bool = False
+    colour_grid: Size = (0, 0)
+    size_prior: float = 0.0  # in the contest for a second look, each doubling of height counts as this much score
+    # A candidate costs about as much as 600 windows of the scan, so these bound the second stage at five times the
+    # scan. Faces packed edge to edge give one candidate for every 175 windows.
+    least_candidates: int = 512
+    windows_per_candidate: int = 128
+
+    def __post_init__(self) -> None:
+        if self.colour_grid[0] * self.colour_grid[1] > MAX_COLOUR_CELLS:
+            raise ValueError(f"a colour grid of {self.colour_grid} is past the limit of {MAX_COLOUR_CELLS} cells")
+        if all(self.colour_grid) and not self.descriptor.takes_bytes:
+            raise ValueError(f"the descriptor {self.descriptor.name!r} has no 8-bit colours: leave the colour grid out")
+
+    @property
+    def extra_inputs(self) -> int:
+        """How many of the network's inputs follow the descriptor."""
+        return self.sees_size + 3 * self.colour_grid[0] * self.colour_grid[1]
+
+    @property
+    def longer_axis(self) -> int:
+        """0 for x, or 1 for y. Aligning scales a region as the object's size along this axis asks."""
+        height, width = self.descriptor.window
+        return int(height >= width)
+
+    @cached_property
+    def descriptor_layer(self) -> Layer:
+        """All that is linear in the descriptor: the regression's rows, and then the hidden units'."""
+        if self.hidden is None:
+            return self.regression
+        weights = np.vstack([self.regression.weights, self.hidden.weights[:, : self.descriptor.length]])
+        return Layer(weights, np.hstack([self.regression.biases, self.hidden.biases]))
+
+    @cached_property
+    def network(self) -> "Network":
+        if self.hidden is None or self.output is None:
+            return Network(np.zeros((0, self.extra_inputs), np.float32), *_silent(len(self.regression) // 4), 1.0)
+        extra_weights = self.hidden.weights[:, self.descriptor.length :].copy()
+        return Network(extra_weights, self.output.weights.copy(), self.output.biases.copy(), float(self.scan_weight))
+
+    def most_candidates(self, plan: Plan) -> int:
+        """How many of an image's hits get a second look, at most."""
+        return max(self.least_candidates, plan.window_count // self.windows_per_candidate)
+
+
+class Network(NamedTuple):
+    """What follows `Refiner.descriptor_layer`. A refiner that only fits boxes has one of no units and no say."""
+
+    extra_weights: NDArray[np.float32]  # [unit, extra input]
+    output_weights: NDArray[np.float32]  # [template, unit]
+    output_biases: NDArray[np.float32]
+    scan_weight: float
+
+
+def _silent(templates: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    return np.zeros((templates, 0), np.float32), np.zeros(templates, np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """A model with its settings. The arrays have a row for each template."""
+
+    templates: Templates
+    window: Size
+    boxes: Boxes  # where the object lies in the window
+    kinds: NDArray[np.int32]  # only boxes of one kind compete
+    levels: NDArray[np.int32]  # the first and the last level on which the template has a wanted size
+    scan_threshold: float
+    threshold: float
+    overlap: float
+    prefer_larger: float
+    refiner: Refiner | None
+
+    @cached_property
+    def region(self) -> Boxes:
+        """What the second stage looks at, or else the window, in the window's coordinates."""
+        extent = np.array(self.window[::-1], np.float64)
+        return around(extent / 2, extent * (self.refiner.context[::-1] if self.refiner else 1))
+
+
+class Candidates(NamedTuple):
+    """Windows as regions of the image, the object's box in each, and the template and score that they have."""
+
+    regions: Boxes
+    boxes: Boxes
+    templates: np.ndarray
+    scores: np.ndarray
+
+    def take(self, index: Any) -> "Candidates":
+        return Candidates(*(column[index] for column in self))
+
+
+class Found(NamedTuple):
+    """An image's final boxes, best score first."""
+
+    boxes: NDArray[np.float32]
+    scores: NDArray[np.float32]
+    templates: NDArray[np.integer]
+
+    @classmethod
+    def nothing(cls) -> "Found":
+        return cls(np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.int64))

@@ -1,0 +1,185 @@
+"""The one rule that brings pixels of any type to 8 bits. docs/descriptor.md states it; kernels/levels.cu repeats it."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuhog.backends.protocol import PixelRule
+
+FLOAT_SLACK = 0.5
+"""How far past 0..1 floats may stray, as sharpening and bicubic resizing make them, before the scale is in doubt."""
+
+LUMA_WEIGHTS = (9798, 19235, 3735)
+"""BT.601's weights of red, green and blue, in 15 bits, as `cv2.cvtColor` has them."""
+
+NOT_FINITE = "the image has NaN or infinite pixels: replace them, for instance with numpy.nan_to_num"
+
+_GROUPS, _GROUP_SAMPLES = 16, 256
+"""The bulk of an image ends at the median of its groups' extremes. Up to 0.27% of its pixels may lie beyond."""
+
+_GOLDEN = 2654435769
+"""2**32 over the golden ratio. Its multiples spread samples evenly over any image, in no row or column."""
+
+_LEVELS_OF_INTEGERS, _LEVELS_OF_FLOATS = 128, 64
+"""Data that would span fewer levels is stretched. `person` loses a quarter of its boxes at 96 bright levels, and half
+at 32. Floats get more patience, since 0..1 is their stated range and plain crops of ordinary photos are dim too."""
+
+_OFF_LEVEL = 0.13
+"""Bytes that were rounded to 10 bits, or to float16, lie within this of their level."""
+
+_NEAR_GROUND = 48
+"""A colour within so many levels of the ground is hard to see on it."""
+
+
+class Scale(NamedTuple):
+    """For each image, a value becomes the level `(value - offset) * gain`, rounded and held in 0..255."""
+
+    offsets: np.ndarray
+    gains: np.ndarray
+
+    def levels(self, values: np.ndarray) -> np.ndarray:
+        """(image, ...) as bytes, by float32 arithmetic where that holds the values."""
+        if values.dtype == np.uint8 and not self.offsets.any() and np.all(self.gains == 1):
+            return values
+        real, each_image = np.result_type(values.dtype, np.float32), (-1,) + (1,) * (values.ndim - 1)
+        with np.errstate(over="ignore", invalid="ignore"):  # hidden pixels may hold anything
+            levels = np.subtract(values, self.offsets.astype(real).reshape(each_image), dtype=real)
+            levels *= self.gains.astype(real).reshape(each_image)
+            return np.rint(levels.clip(0, 255, out=levels), out=levels).astype(np.uint8)
+
+
+def is_plain(dtype: np.dtype, channels: int, rule: PixelRule) -> bool:
+    """Whether the values are levels already, and none is hidden."""
+    return dtype == np.uint8 and channels % 2 == 1 and rule.value_range is None
+
+
+def to_grey(rgb: np.ndarray) -> np.ndarray:
+    weighted: Any = sum(rgb[..., c : c + 1].astype(np.uint32) * weight for c, weight in enumerate(LUMA_WEIGHTS))
+    return ((weighted + np.uint32(1 << 14)) >> 15).astype(np.uint8)
+
+
+def to_bytes(images: np.ndarray, rule: PixelRule, to_grey: Callable[[np.ndarray], np.ndarray] = to_grey) -> np.ndarray:
+    """([image,] height, width, 1 to 4) of any real type as uint8 with one or three channels, each image by itself."""
+    if not is_plain(images.dtype, images.shape[-1], rule):
+        images = _levels(images, rule) if images.ndim == 4 else _levels(images[None], rule)[0]
+    return to_grey(images) if rule.grey and images.shape[-1] == 3 else images
+
+
+def fault(darkest: float, brightest: float, dtype: np.dtype, rule: PixelRule) -> ValueError | None:
+    """Why pixels with these extremes have no levels, if they have none."""
+    if not math.isfinite(darkest + brightest):
+        return ValueError(NOT_FINITE)
+    if rule.value_range is not None:
+        return None
+    if dtype.kind == "f" and not -FLOAT_SLACK <= darkest <= brightest <= 1 + FLOAT_SLACK:
+        return ValueError(
+            f"float pixels must lie in 0..1, but these run from {darkest:g} to {brightest:g}: "
+            "scale them, or give their range, such as value_range=(0, 255)"
+        )
+    if dtype.kind == "i" and darkest < 0:
+        return ValueError(f"the image has negative pixels, down to {darkest:.0f}: give black and white as value_range=")
+    return None
+
+
+def _levels(images: np.ndarray, rule: PixelRule) -> np.ndarray:
+    count, height, width, channels = images.shape
+    colours = images[..., : 1 if channels < 3 else 3]
+    if not images.size:
+        return np.zeros(colours.shape, np.uint8)
+    opacity, visible = _transparency(images[..., -1:]) if channels % 2 == 0 else (None, None)
+    if opacity is None and is_plain(images.dtype, 1, rule):
+        return colours
+    darkest, brightest = _extremes(colours, visible)
+    if fault(darkest.min(), brightest.max(), images.dtype, rule):
+        raise next(filter(None, (fault(*each, images.dtype, rule) for each in zip(darkest, brightest, strict=True))))
+
+    numbers = np.arange(_GROUPS * min(max(height * width // 256, 1), _GROUP_SAMPLES))
+    y, x = np.divmod((numbers * _GOLDEN % 2**32 * (height * width)) >> 32, width)
+    samples = colours[:, y, x]  # [image, sample, channel]
+    seen = np.ones((count, len(numbers), 1), bool) if visible is None else visible[:, y, x]
+    if rule.value_range is None:
+        scale = _choose_scale(samples, seen, darkest, brightest)
+    else:
+        black, white = rule.value_range
+        scale = Scale(np.full(count, black), np.full(count, 255 / (white - black)))
+    levels = scale.levels(colours)
+    if opacity is None:
+        return levels
+    grounds = _choose_ground(scale.levels(samples), seen[..., 0], scale.levels(brightest))[:, None, None, None]
+    return ((levels * opacity + grounds * (255 - opacity) + 127) // 255).astype(np.uint8)
+
+
+def _transparency(alpha: np.ndarray) -> tuple[np.ndarray, np.ndarray] | tuple[None, None]:
+    """Opacity in 0..255, where 255 is an image's highest alpha, and which pixels show at all. None if all are opaque.
+
+    A constant alpha hides nothing. That includes zero, which is padding.
+    """
+    lowest, highest = _extremes(alpha, None)
+    if not np.isfinite(lowest + highest).all():
+        raise ValueError(NOT_FINITE)
+    opaque = (lowest == highest) | (highest <= 0)
+    if opaque.all():
+        return None, None
+    opacity = Scale(np.zeros(len(alpha)), 255 / np.where(opaque, 1, highest)).levels(alpha).astype(np.uint16)
+    opacity[opaque] = 255
+    return opacity, (alpha > 0) | opaque[:, None, None, None]
+
+
+def _extremes(images: np.ndarray, visible: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's least and greatest value."""
+    if visible is not None:
+        shown = (image[mask] for image, mask in zip(images, visible[..., 0], strict=True))
+        least, greatest = np.array([(each.min(), each.max()) for each in shown], np.float64).T
+        return least, greatest
+    return images.min(axis=(1, 2, 3)).astype(np.float64), images.max(axis=(1, 2, 3)).astype(np.float64)
+
+
+def _choose_scale(samples: np.ndarray, seen: np.ndarray, darkest: np.ndarray, brightest: np.ndarray) -> Scale:
+    """The type's own scale, unless that would merge a camera's values into a few levels."""
+    is_integer, count = samples.dtype.kind in "ui", len(samples)
+    steps = 2.0 ** np.maximum(np.frexp(brightest)[1] - 8, 0)  # which keep the eight highest bits that are in use
+    own = Scale((steps - 1) / 2, 1 / steps) if is_integer else Scale(np.zeros(count), np.full(count, 255.0))
+
+    # Dead and saturated pixels, and blank borders, have the image's extreme values.
+    values = samples.astype(np.float64)
+    inner = seen & (values > darkest[:, None, None]) & (values < brightest[:, None, None])
+    low, high = -_bulk_end(-values, inner), _bulk_end(values, inner)
+    has_bulk = low < high
+    low, high = np.where(has_bulk, low, darkest), np.where(has_bulk, high, brightest)
+    spans = high - low
+    fills_its_range = spans * own.gains >= (_LEVELS_OF_INTEGERS if is_integer else _LEVELS_OF_FLOATS)
+    if fills_its_range.all():
+        return own
+
+    # Bytes that were only put in a wider type lose nothing, however dim they are.
+    evidence = np.where(inner, values, low[:, None, None]).reshape(count, -1)
+    evidence = np.column_stack([evidence, low, high])
+    exact_levels = evidence * (255 / (256 * steps[:, None] - 1) if is_integer else 255)
+    on_levels = np.all(np.abs(exact_levels - np.rint(exact_levels)) <= _OFF_LEVEL, axis=1)
+    scaled_bytes = on_levels & (spans * own.gains > 0.5)
+    shifted_bytes = is_integer & np.all(evidence % steps[:, None] == 0, axis=1)
+    is_constant = spans <= (0 if is_integer else 1e-5 * np.maximum(np.abs(high), 1e-4))  # up to rounding
+    keep = fills_its_range | scaled_bytes | shifted_bytes | is_constant
+
+    black, white = np.maximum(darkest, low - spans / 2), np.minimum(brightest, high + spans / 2)
+    return Scale(np.where(keep, own.offsets, black), np.where(keep, own.gains, 255 / np.where(keep, 1, white - black)))
+
+
+def _bulk_end(values: np.ndarray, inner: np.ndarray) -> np.ndarray:
+    """For each image, the median of its groups' greatest inner values. Sample n is in group `n % _GROUPS`."""
+    by_group = np.where(inner, values, -np.inf).reshape(len(values), -1, _GROUPS, values.shape[2])
+    return np.sort(by_group.max(axis=1).max(axis=2), axis=1)[:, _GROUPS // 2]
+
+
+def _choose_ground(samples: np.ndarray, seen: np.ndarray, brightest: np.ndarray) -> np.ndarray:
+    """White, or else black, if three quarters of the visible samples stand out from it. Otherwise grey.
+
+    A drawing so small that no sample meets it goes by its brightest level.
+    """
+    counts = seen.sum(axis=1)
+    lost_on_white = (seen & (samples.min(axis=2) > 255 - _NEAR_GROUND)).sum(axis=1)
+    lost_on_black = (seen & (samples.max(axis=2) < _NEAR_GROUND)).sum(axis=1)
+    suits_white = np.where(counts > 0, 4 * lost_on_white <= counts, brightest <= 255 - _NEAR_GROUND)
+    return np.select([suits_white, 4 * lost_on_black <= counts], [255, 0], 128).astype(np.uint16)

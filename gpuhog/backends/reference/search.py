@@ -1,0 +1,133 @@
+"""From hits to final boxes, one function a step. The other back ends repeat these steps in their kernels.
+
+The steps that need features take them from any back end, so training and outside classifiers use them too.
+"""
+
+import numpy as np
+
+from gpuhog.backends.protocol import Backend, Hits, Job
+from gpuhog.backends.query import COLOUR_SAMPLES, DISTINCT, LARGEST_OFFSET, Candidates, Found, Layer, Query, Refiner
+from gpuhog.backends.reference.lattice import reduce
+from gpuhog.boxes import Boxes, Measure, around, centres, iou, overlaps, sides, suppress
+from gpuhog.geometry import Plan, Size, plan_regions
+
+
+def boxes_of_hits(backend: Backend, job: Job, hits: Hits, query: Query) -> Found:
+    """The job's image is in the form that the descriptor takes."""
+    found = place(job.plan, hits, query)
+    if refiner := query.refiner:
+        found = shortlist(found, query, refiner.most_candidates(job.plan))
+        found = align(backend, job.image, found, refiner)
+        found = finish(backend, job.image, found, refiner)
+    return select(found, query, job.plan.image_size)
+
+
+def place(plan: Plan, hits: Hits, query: Query) -> Candidates:
+    """From windows of levels to the image. A template counts only on the levels where its size is wanted."""
+    levels, corners = plan.locate(hits.windows)
+    as_box = [1, 0, 1, 0]  # (y, x) to (x, y, x, y)
+    image_extent, level_extents = np.array(plan.image_size)[as_box], plan.level_sizes[levels][:, as_box]
+    regions = (corners[:, as_box] + query.region) * image_extent / level_extents
+    boxes = (corners[:, as_box] + query.boxes[hits.templates]) * image_extent / level_extents
+    first_levels, last_levels = query.levels[hits.templates].T
+    wanted = (first_levels <= levels) & (levels <= last_levels)
+    return Candidates(regions, boxes, hits.templates, hits.scores).take(wanted)
+
+
+def shortlist(found: Candidates, query: Query, most: int) -> Candidates:
+    """The best distinct candidates, best first."""
+    assert query.refiner
+    return found.take(_survivors(found, query, query.refiner.size_prior, DISTINCT, iou)[:most])
+
+
+def align(backend: Backend, image: np.ndarray, found: Candidates, refiner: Refiner) -> Candidates:
+    """Move each window, keeping its shape, onto its object."""
+    if not refiner.aligns:
+        return found
+    shift, stretch = _corrections(found, _apply(backend, image, found, refiner, refiner.regression))
+    scale, middles = stretch[:, refiner.longer_axis, None], centres(found.boxes)
+
+    def moved(old: Boxes) -> Boxes:
+        return around(middles + shift + (centres(old) - middles) * scale, sides(old) * scale)
+
+    return found._replace(regions=moved(found.regions), boxes=moved(found.boxes))
+
+
+def finish(backend: Backend, image: np.ndarray, found: Candidates, refiner: Refiner) -> Candidates:
+    """Fit each box to its object, and mix the scan's score with the network's."""
+    outputs, network = _apply(backend, image, found, refiner, refiner.descriptor_layer), refiner.network
+    shift, stretch = _corrections(found, outputs)
+    boxes = around(centres(found.boxes) + shift, sides(found.boxes) * stretch)
+
+    from_extras = np.einsum("ne,ue->nu", extra_inputs(image, found, refiner), network.extra_weights)
+    units = np.maximum(outputs[:, len(refiner.regression) :] + from_extras, 0)
+    second = (units * network.output_weights[found.templates]).sum(axis=1) + network.output_biases[found.templates]
+    scores = network.scan_weight * found.scores + (1 - network.scan_weight) * second
+    return found._replace(boxes=boxes, scores=scores)
+
+
+def extra_inputs(image: np.ndarray, found: Candidates, refiner: Refiner) -> np.ndarray:
+    """[candidate, input]: the log2 of the box's height over the image's, and the colours of cells, in 0..1."""
+    inputs = np.empty((len(found.scores), refiner.extra_inputs), np.float32)
+    if refiner.sees_size:
+        inputs[:, 0] = np.log2(sides(found.boxes)[:, 1] / len(image))
+    if all(refiner.colour_grid):
+        plan = plan_regions(refiner.descriptor, image.shape[:2], found.regions)
+        inputs[:, refiner.sees_size :] = _cell_colours(image, plan, refiner.colour_grid)
+    return inputs
+
+
+def select(found: Candidates, query: Query, image: Size) -> Found:
+    """One box for each object, inside the image. Of equal scores, the winner of suppression comes first."""
+    found = found._replace(boxes=found.boxes.clip(0, image[::-1] * 2).astype(np.float32))
+    found = found.take(np.all(sides(found.boxes) > 0, axis=1))
+    found = found.take(_survivors(found, query, query.prefer_larger, query.overlap, overlaps))
+    found = found.take(found.scores.astype(np.float64) >= query.threshold)
+    found = found.take(np.argsort(-found.scores, kind="stable"))
+    return Found(found.boxes, found.scores, found.templates)
+
+
+def offsets(regions: Boxes, boxes: Boxes, wanted: Boxes) -> np.ndarray:
+    """What box regression predicts: a shift in regions, and the logarithms of a stretch, each as (x, y)."""
+    return np.hstack([(centres(wanted) - centres(boxes)) / sides(regions), np.log(sides(wanted) / sides(boxes))])
+
+
+def _survivors(found: Candidates, query: Query, size_prior: float, limit: float, measure: Measure) -> np.ndarray:
+    """Suppression within each kind. The indices are in order of rank, and of equal ranks the earlier wins."""
+    ranks = (found.scores + size_prior * np.log2(sides(found.boxes)[:, 1], dtype=np.float64)).astype(np.float32)
+    kinds, survives = query.kinds[found.templates], np.zeros(len(ranks), bool)
+    for kind in np.unique(kinds):
+        members = np.flatnonzero(kinds == kind)
+        survives[members[suppress(found.boxes[members], ranks[members], limit, measure)]] = True
+    return np.flatnonzero(survives)[np.argsort(-ranks[survives], kind="stable")]
+
+
+def _apply(backend: Backend, image: np.ndarray, found: Candidates, refiner: Refiner, layer: Layer) -> np.ndarray:
+    """[candidate, row of the layer], for the descriptors of the candidates' regions."""
+    plan = plan_regions(refiner.descriptor, image.shape[:2], found.regions)
+    [hits] = backend.scan([Job(image, plan)], layer, -np.inf)
+    return hits.scores.reshape(-1, len(layer))
+
+
+def _corrections(found: Candidates, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The shift in pixels and the stretch, from the four outputs of each candidate's own template."""
+    own = np.take_along_axis(outputs, 4 * found.templates[:, None] + np.arange(4), axis=1)
+    own = own.astype(np.float64).clip(-LARGEST_OFFSET, LARGEST_OFFSET)
+    return own[:, :2] * sides(found.regions), np.exp(own[:, 2:])
+
+
+def _cell_colours(image: np.ndarray, plan: Plan, grid: Size) -> np.ndarray:
+    """[region, (cell row, cell column, channel)]. Evenly spaced pixels of the window take their nearest source."""
+    descriptor, scans = plan.lattice.descriptor, plan.scans
+    nearest = []
+    for axis, first_taps in enumerate([scans["row_taps"], scans["column_taps"]]):
+        count = grid[axis] * COLOUR_SAMPLES
+        pixels = (2 * np.arange(count) + 1) * descriptor.window[axis] // (2 * count)
+        nearest.append((plan.taps[first_taps[:, None] + descriptor.halo[axis] + pixels] + 128) >> 8)
+    rows, columns = nearest
+    samples = np.empty((len(scans), rows.shape[1], columns.shape[1], 3))
+    for side in plan.reductions:
+        own = scans["reduction"] == side
+        samples[own] = reduce(image, side)[rows[own, :, None], columns[own, None, :]]
+    cells = samples.reshape(len(scans), grid[0], COLOUR_SAMPLES, grid[1], COLOUR_SAMPLES, 3).mean(axis=(2, 4))
+    return cells.reshape(len(scans), 3 * grid[0] * grid[1]) / 255

@@ -1,0 +1,28 @@
+"""The descriptors, and what each of them declares. No other code asks which class it was given.
+
+- `name`: its constructor on `HOG`, its name in files, and its key in each back end's table of implementations.
+- `takes_bytes`: whether pixels are first brought to 8 bits with one or three channels, or are taken as they are.
+- `windows_are_crops`: whether a window's edge is treated as the image's, so that windows share only inner blocks.
+  Otherwise every block of a level is computed once, on a lattice, and scoring and copying are common code.
+- `halo`: how many pixels above and left of a window, and as many below and right, its values depend on.
+- `window`, `cell`, `block` and `block_stride`, in pixels, and `blocks`, the number of blocks in a window.
+- `block_length`, the values at each point of the lattice, and `length`, those of a window.
+"""
+
+from collections.abc import Mapping
+from typing import TypeVar, get_args
+
+from gpuhog.geometry.dalal_triggs import DalalTriggs
+from gpuhog.geometry.skimage import Skimage
+
+Descriptor = DalalTriggs | Skimage
+DESCRIPTOR_NAMES = tuple(each.name for each in get_args(Descriptor))
+
+Implementation = TypeVar("Implementation")
+
+
+def implementation(table: Mapping[str, Implementation], descriptor: Descriptor) -> Implementation:
+    """A descriptor's entry in a back end's table."""
+    if descriptor.name not in table:
+        raise ValueError(f"this back end has no descriptor {descriptor.name!r}: it has {', '.join(table)}")
+    return table[descriptor.name]

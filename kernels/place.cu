@@ -1,0 +1,53 @@
+// Turns hits into candidates: from the windows of pyramid levels to boxes in the image.
+//
+// The grid has `groups(capacity, THREADS)` blocks for each image, and a thread for each place in its list of hits.
+#include "candidates.cuh"
+#include "hits.cuh"
+
+// One scan of a plan.
+struct Placement {
+  long long first_window;
+  long long columns;
+  long long y;  // the first window's corner in the level
+  long long x;
+  long long level;
+  long long level_height;
+  long long level_width;
+};
+
+// `plans[image]` says which placements are its own. `inner` is the region in the window, and then each template's box.
+// `levels[template]` is the first and the last level on which its size is wanted.
+extern "C" __global__ void __launch_bounds__(THREADS)
+place_hits(Candidate* __restrict__ candidates, Span* __restrict__ spans, const Hit* __restrict__ hits,
+           const int* __restrict__ hit_counts, int capacity, const Image* __restrict__ images,
+           const Span* __restrict__ plans, const Placement* __restrict__ placements, int stride_y, int stride_x,
+           const double* __restrict__ inner, const int* __restrict__ levels, int templates) {
+  const int image = blockIdx.x / groups(capacity, THREADS), n = blockIdx.x % groups(capacity, THREADS) * THREADS + threadIdx.x;
+  const long long first = (long long)image * capacity;
+  const int count = min(hit_counts[image], capacity);
+  if (n == 0) spans[image] = {first, max(count, 0)};
+  if (n >= count) return;
+
+  const Hit hit = hits[first + n];
+  int low = plans[image].first, high = low + plans[image].count;
+  while (high - low > 1) {
+    const int middle = (low + high) / 2;
+    if (placements[middle].first_window <= hit.window) low = middle;
+    else high = middle;
+  }
+  const Placement scan = placements[low];
+  const int window = hit.window - scan.first_window, columns = scan.columns;
+  const double x = scan.x + window % columns * stride_x, y = scan.y + window / columns * stride_y;
+
+  Candidate& candidate = candidates[first + n];
+#pragma unroll
+  for (int k = 0; k < 4; k++) {
+    const double corner = k % 2 ? y : x, side = k % 2 ? images[image].height : images[image].width;
+    const double level_side = k % 2 ? scan.level_height : scan.level_width;
+    candidate.region[k] = (corner + inner[k]) * side / level_side;
+    candidate.box[k] = (corner + inner[4 + 4 * hit.model + k]) * side / level_side;
+  }
+  const bool wanted = levels[2 * hit.model] <= scan.level && scan.level <= levels[2 * hit.model + 1];
+  candidate.number = wanted ? (long long)hit.window * templates + hit.model : -1;
+  candidate.score = hit.score, candidate.model = hit.model, candidate.image = image;
+}
