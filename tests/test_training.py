@@ -130,7 +130,7 @@ def test_cuml():
     ("options", "message"),
     [
         ({"annotations": [Example(RINGS[0].image)]}, "no object"),
-        ({"positives": [RINGS[0].image]}, "--backgrounds"),
+        ({"positives": [RINGS[0].image]}, "`backgrounds`"),
         ({"annotations": RINGS, "label": "cat"}, "there are ring"),
         ({"annotations": RINGS, "memory": 0.1}, "memory"),
         ({"annotations": RINGS, "backgrounds": [__file__]}, "test_training.py"),

@@ -80,7 +80,7 @@ def _rows(context: TrainingContext, views: Views, found: Negatives, pose: int) -
     if not len(others):
         raise ValueError(
             f"the photos have no room for background beside the {context.layout.poses[pose].label!r} boxes: "
-            "add photos without the object, with --backgrounds"
+            "add photos without the object, with `backgrounds`"
         )
     return _Rows(
         np.concatenate([views.features[own], found.features[others]]),

@@ -79,7 +79,7 @@ def train(
     if not _labels(examples):
         raise ValueError("there is no object to learn from: give annotations with boxes, or positives")
     if all(each.crop for each in examples) and not backgrounds:
-        raise ValueError("crops show no background: add photos without the object, with --backgrounds")
+        raise ValueError("crops show no background: add photos without the object, with `backgrounds`")
 
     # A margin round the object would be only a mirror image of a tight crop.
     tight = all(each.crop and not each.boxes[:, :2].any() for each in examples if len(each.boxes))
@@ -146,7 +146,7 @@ def _crops(crops: list[Any], margin: Any, labels: list[str]) -> list[Example]:
     if margins.shape not in ((), (2,)) or not np.all((margins >= 0) & (margins < 0.5)):
         raise ValueError(f"margin is the share of a crop on each side of the object, from 0 to below 0.5, not {margin}")
     if crops and len(labels) > 1:
-        raise ValueError("the positives could have any of several labels: choose one with --label")
+        raise ValueError("the positives could have any of several labels: choose one with `label`")
     sizes = (np.array(images.upright_size(crop) if Example(crop).is_file else np.shape(crop)[:2]) for crop in crops)
     return [
         Example(crop, np.concatenate([(margins * size)[::-1], ((1 - margins) * size)[::-1]]), labels[0], crop=True)
