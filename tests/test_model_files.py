@@ -11,7 +11,7 @@ import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuhog import HOG, Detector
+from gpuhog import HOG, Detector, models
 from tests.support import assert_close, assert_same_detections, photo, random_detector, run_cli
 
 STORED = Path(__file__).parent / "stored"
@@ -140,3 +140,9 @@ def test_a_zeroed_block_is_noticed(tmp_path):
     path.write_bytes(content[:8192] + bytes(4096) + content[12288:])
     with pytest.raises(ValueError, match="checksum"):
         Detector.load(path)
+
+
+@pytest.mark.parametrize("name", ["person", "face"])
+def test_the_built_in_models_have_a_checksum(name):
+    with safetensors.safe_open(models.find(name), "numpy") as file:
+        assert "checksum" in json.loads(file.metadata()["gpuhog"])
