@@ -13,6 +13,8 @@ from tests.support import json_lines, run_cli, street, write_video
 ONE = street([(60, 20, 110)], (150, 120))
 JOB = "-o", "r.jsonl", "--resume"
 
+pytestmark = pytest.mark.filterwarnings("ignore:folders give only images")
+
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
@@ -112,3 +114,12 @@ def test_converting_draws_with_the_jobs_value_range():
     run_cli("convert", "r.jsonl", "--draw", "other", "--value-range", "0", "255")
     first, same, other = (Path(name, "1.jpg").read_bytes() for name in ("first", "same", "other"))
     assert first == same != other
+
+
+def test_records_that_went_through_a_table_read_the_same():
+    run_cli("detect", "a", "gone.jpg", "disk/clip.mp4", *JOB, status=3)
+    records = json_lines(Path("r.jsonl").read_text())
+    columns = sorted({name for record in records for name in record})
+    lines = [json.dumps({name: record.get(name) for name in columns}) for record in records]
+    Path("table.jsonl").write_text("\n".join(json.dumps(json.loads(line, parse_int=float)) for line in lines))
+    assert run_cli("convert", "table.jsonl").stdout == Path("r.jsonl").read_text()

@@ -97,8 +97,19 @@ def check_fields(data: Any, fields: Fields, needed: Sequence[str]) -> None:
             raise ValueError(f'its "{name}" must be {kind}, not {reprlib.repr(data[name])}')
 
 
+def _as_written(record: Record) -> Record:
+    """Undo a trip through a table, which fills absent fields with null and then makes floats of whole numbers."""
+    given = {name: record[name] for name in [*_RECORD_FIELDS, *record] if record.get(name) is not None}
+    for name in ("frame", "width", "height"):
+        if isinstance(value := given.get(name), float) and value.is_integer():
+            given[name] = int(value)
+    return given
+
+
 def _parsed_record(line: bytes) -> Record:
     record = json.loads(line.decode("utf-8-sig"))
+    if isinstance(record, dict):
+        record = _as_written(record)
     failed = isinstance(record, dict) and record.keys().isdisjoint(_RESULT_FIELDS) and "error" in record
     check_fields(record, _RECORD_FIELDS, ["source"] if failed else ["source", *_RESULT_FIELDS])
     if not failed and not len(record["boxes"]) == len(record["scores"]) == len(record["labels"]):
