@@ -194,7 +194,9 @@ def test_messages_name_arguments_in_python_and_flags_on_the_command_line():
 def test_what_a_folder_does_not_give_is_counted(command):
     for name in ("a/clip.mp4", "a/sub/film.MOV", "a/raw.cr2", "a/Thumbs.db", "a/.DS_Store"):
         Path(name).touch()
-    assert "Passed over: 2 videos (.mov, .mp4) and 1 other file (.cr2)." in run(*command.split(), "a").stderr
+    with pytest.warns(UserWarning, match="videos in them were passed over: 2"):
+        report = run(*command.split(), "a").stderr
+    assert "Passed over: 2 videos (.mov, .mp4) and 1 other file (.cr2);" in report
 
 
 def test_no_value_of_an_option_is_passed_over():

@@ -74,4 +74,5 @@ def passed_over_sentence(suffixes: Counter[str]) -> str:
             commonest = sorted(suffix or "no suffix" for suffix, _ in files.most_common(_SUFFIXES_SHOWN))
             more = ", ..." if len(files) > _SUFFIXES_SHOWN else ""
             parts.append(f"{_counted(files.total(), one, several)} ({', '.join(commonest)}{more})")
-    return f"Passed over: {' and '.join(parts)}."
+    remedy = f"; {video.HOW_TO_NAME}" if videos else ""
+    return f"Passed over: {' and '.join(parts)}{remedy}."

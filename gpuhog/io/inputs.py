@@ -1,8 +1,8 @@
 """From what the user named to a list of files."""
 
 import glob
-import logging
 import os
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,9 +10,6 @@ from typing import Any, NamedTuple
 
 from gpuhog.io import folders, images, video
 
-_log = logging.getLogger(__name__)
-
-_NAMING_VIDEOS = 'videos are named one by one, or as "FOLDER/*"'
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 
 
@@ -68,8 +65,10 @@ def list_inputs(paths: Any, results: Iterable[Path | None] = ()) -> Listing:
             found = [(source, usable) for source, usable in found if not Path(source).is_relative_to(skipped)]
         files += [Input(source, folder) for source, usable in found if usable]
         others.update(source for source, usable in found if not usable)
+    if not names:
+        raise ValueError("the list of inputs is empty")
     if not files:
-        raise ValueError(f"there are no image files in {', '.join(names) or 'the list'}; {_NAMING_VIDEOS}")
+        raise ValueError(f"there are no image files in {', '.join(names)}; {video.HOW_TO_NAME}")
     if any(video.has_suffix(each.source) for each in files):
         video.require()
     return Listing(names, files, _passed_over(others, files))
@@ -98,7 +97,7 @@ def _passed_over(others: set[str], files: list[Input]) -> Counter[str]:
         return Counter()
     unused = {*map(absolute, others)} - {absolute(each.source) for each in files}
     if videos := sum(map(video.has_suffix, unused)):
-        _log.warning("Videos in folders were passed over: %d; %s.", videos, _NAMING_VIDEOS)
+        warnings.warn(f"folders give only images, and videos in them were passed over: {videos:,}", stacklevel=1)
     return Counter(path.suffix.lower() for path in map(Path, unused) if path.name.lower() not in _SYSTEM_FILES)
 
 

@@ -21,6 +21,8 @@ _VIDEO_NAME = re.compile(
     re.I | re.S,
 )
 
+HOW_TO_NAME = 'videos are named one by one, or as "FOLDER/*"'
+
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 """WebM keeps alpha in a second layer, which FFmpeg's own decoders pass over."""
 

@@ -13,6 +13,7 @@ from gpuhog.io.annotations.dataset import Dataset, as_one_each, examples_of, omi
 from gpuhog.io.annotations.example import Example
 from gpuhog.io.annotations.finder import Finder, folded, parent
 from gpuhog.io.annotations.values import entry
+from gpuhog.io.inputs import list_inputs
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +76,6 @@ def as_images(photos: Any) -> list[Any]:
     """The files in a folder, or the file names or arrays given."""
     if not isinstance(photos, str | os.PathLike):
         return [] if photos is None else list(photos)
-    if not Path(photos).is_dir() or not (sources := list(image_files.find(os.fspath(photos)))):
+    if not Path(photos).is_dir() or not any(image_files.find(os.fspath(photos))):
         raise ValueError(f"{photos} is not a folder with images in it")
-    return sources
+    return list_inputs(photos).sources
