@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -41,14 +41,14 @@ def find(folder: str) -> Iterator[str]:
 
 def read_frames(path: str) -> Iterator[Page]:
     """Each page or frame of a file."""
-    with named_faults(path):
-        head = formats.head(path)
+    with named_faults(path), Path(path).open("rb") as file:  # given a name, Pillow scrambles a turned TIFF
+        head = file.peek()
         if tiff.matches(head):
-            yield from _tiff_pages(path)
+            yield from _tiff_pages(file, path)
         elif heic.matches(head):
             yield from _numbered(heic.read_pictures(path), len(heic.sizes(path)))
         else:
-            yield from _pillow_frames(path)
+            yield from _pillow_frames(file, path)
 
 
 def read(path: str | os.PathLike[str]) -> np.ndarray:
@@ -106,18 +106,18 @@ def _numbered(pages: Iterator[np.ndarray], count: int) -> Iterator[Page]:
     return (Page(pixels, number if count > 1 else None) for number, pixels in enumerate(pages))
 
 
-def _tiff_pages(path: str) -> Iterator[Page]:
+def _tiff_pages(file: BinaryIO, path: str) -> Iterator[Page]:
     layout = tiff.layout(path)
     if layout.for_pillow:
-        yield from _pillow_frames(path, layout.for_pillow)
+        yield from _pillow_frames(file, path, layout.for_pillow)
     else:
         yield from _numbered((_upright(*page) for page in tiff.read_pages(path)), layout.pages)
     if layout.is_cut_short:
         raise ValueError("it is cut short, and its later pages are lost")
 
 
-def _pillow_frames(path: str, numbers: Sequence[int] = ()) -> Iterator[Page]:
-    with Path(path).open("rb") as file, Image.open(file) as image:  # given a name, Pillow scrambles a turned TIFF
+def _pillow_frames(file: BinaryIO, path: str, numbers: Sequence[int] = ()) -> Iterator[Page]:
+    with Image.open(file) as image:
         numbers = numbers or frame_numbers(image)
 
         def frame(number: int) -> np.ndarray:
