@@ -15,7 +15,7 @@ from gpuhog.boxes import Boxes, centres, iou
 from gpuhog.detection import Detector
 from gpuhog.detection.model import MARGIN
 from gpuhog.errors import Size, real_number, whole_number, whole_pair
-from gpuhog.features.pixels import ValueRange, checked_range, displayable, one_image
+from gpuhog.features.pixels import ValueRange, checked_range, displayable, flattened, one_image
 from gpuhog.heatmaps import tiles
 from gpuhog.heatmaps.network import ImageNetScorer
 from gpuhog.heatmaps.tiles import Axis
@@ -26,7 +26,13 @@ Scorer = Callable[[np.ndarray], Any]
 """From tiles, shaped (N, height, width[, channels]) with the image's values, to N scores."""
 
 _WINDOWS_AT_ONCE = 1 << 19
+"""Every window comes back as a hit, with its box and score: some tens of MB."""
+
 _BATCH_VALUES = 1 << 26
+"""The pixels in one batch of tiles: 200 MB of RGB."""
+
+_NEARLY_AS_GOOD = 0.2
+"""Tiles within this share of the scores' range from the best one pull at the peak."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +69,7 @@ class Heatmap:
         """The (x, y) of the object: the centre of the best tile, drawn toward nearly as good ones that overlap it."""
         boxes, scores = self.tiles.reshape(-1, 4), self.tile_scores.ravel().astype(np.float64)
         near = iou(boxes[scores.argmax()], boxes)[0] > 0
-        weights = np.maximum(scores[near] - scores.max() + 0.2 * np.ptp(scores), 0) + 1e-30
+        weights = np.maximum(scores[near] - scores.max() + _NEARLY_AS_GOOD * np.ptp(scores), 0) + 1e-30
         x, y = np.average(centres(boxes[near]), axis=0, weights=weights).round(1).tolist()
         return x, y
 
@@ -101,7 +107,8 @@ def heatmap(
     the windows, of any size, that are centred in it. The threshold is by default the detector's, or 0.5.
     `value_range` gives the values of black and white, for a detector, a network and the picture.
     """
-    pixels = images.read(image) if isinstance(image, str | os.PathLike) else one_image(image)
+    is_file = isinstance(image, str | os.PathLike)
+    pixels = images.read(image) if is_file else one_image(image)
     scorer = Detector.load(scorer) if isinstance(scorer, str | os.PathLike) else scorer
     value_range = checked_range(value_range)
     if isinstance(scorer, Detector):
@@ -124,8 +131,12 @@ def heatmap(
     if isinstance(scorer, Detector):
         scores = _window_scores(scorer, pixels, *axes)
     else:
-        # All at once, since a deep image's dark tiles would each get a scale of their own.
-        values = displayable(pixels, value_range) if isinstance(scorer, ImageNetScorer) else pixels
+        values = pixels
+        if isinstance(scorer, ImageNetScorer):
+            # All at once, since a deep image's dark tiles would each get a scale of their own.
+            values = displayable(pixels, value_range)
+        elif is_file and pixels.ndim == 3:  # an array's last channel may be anything, but a file's is known
+            values = flattened(pixels, value_range)
         scores = _tile_scores(scorer, values, *axes, whole_number("batch", batch), progress or silent)
     floor = 1.5 * MARGIN if is_detector else -np.inf
     return Heatmap(pixels, axes, scores.astype(np.float32), threshold, floor, value_range)

@@ -1,5 +1,6 @@
 """How well an index finds the other images of a class."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,7 +12,10 @@ from gpuhog.retrieval.collection import Collection
 
 MOST_QUERIES = 1000
 _DISTANCES_AT_ONCE = 1 << 23
+"""64 MB of float64."""
+
 _THRESHOLDS = 2000
+"""Enough for the three digits that a suggested threshold has."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,8 @@ def measure(
         [float(f"{limit:.3g}") for limit in np.linspace(0, 2.01 * longest, _THRESHOLDS)] + [threshold or 0]
     )
     right, returned, precisions = np.zeros(len(limits)), np.zeros(len(limits)), []
-    for some in np.array_split(queries, min(-(-len(queries) * len(classes) // _DISTANCES_AT_ONCE), len(queries))):
+    groups = min(math.ceil(len(queries) * len(classes) / _DISTANCES_AT_ONCE), len(queries))
+    for some in np.array_split(queries, groups):
         vectors = collection.take(some)
         table = np.hstack([all_distances(vectors, chunk) for chunk in collection.chunks()])
         for query, vector, distances in zip(some, vectors, table, strict=True):
