@@ -80,9 +80,10 @@ class CudaBackend:
         with self.device.lane(key, streams) as lane:
             while lane.batch is None or not lane.batch.run(jobs):
                 lane.forget()
-                limit = self.device.budget() // 2
-                if len(jobs) > 1 and sum(_pixel_bytes(job.image) for job in jobs) > limit:
+                budget, pixels = self.device.budget(), sum(_pixel_bytes(job.image) for job in jobs)
+                if len(jobs) > 1 and pixels > budget // 2:
                     return None
+                limit = max(budget - pixels, budget // 2)
                 lane.key, lane.batch = key, batch_type(self._library, jobs, kind, room, limit, goal)
                 lane.batch.bind(lane)
             return lane.batch.results()

@@ -48,6 +48,11 @@ class Commands:
     _scratch: dict[str, list[Buffer]] = field(default_factory=dict)
     _calls: list[tuple[Callable[..., object], tuple[Any, ...]]] = field(default_factory=list)
 
+    @property
+    def returned(self) -> list[Buffer]:
+        """The buffers that a run downloads."""
+        return self._counters + self._outputs
+
     def table(self, values: np.ndarray) -> Buffer:
         """The same for every run."""
         return _added(self._tables, Buffer(values.shape, values.dtype, host=values))

@@ -33,6 +33,10 @@ class Slots(NamedTuple):
 class Engine(Hashable, Protocol):
     """The kernels for one lattice and one kind of pixel. Its methods write commands down."""
 
+    @property
+    def pixel_bytes(self) -> int:
+        """The scratch memory that it takes for each pixel of a level, beside the blocks."""
+
     def pieces(
         self, commands: Commands, images: Images, limit: int, window_bytes: int, only: DeviceArray = None
     ) -> Iterator[Piece]:

@@ -23,7 +23,6 @@ class LatticeEngine(ABC):
     """A descriptor adds its macros and `fill_blocks`."""
 
     pixel_bytes = 0
-    """The scratch memory that `fill_blocks` takes for each pixel of a level."""
 
     def __init__(self, runtime: Runtime, lattice: Lattice, channels: int, dtype: np.dtype) -> None:
         self.runtime, self.lattice, self.descriptor, self.channels = runtime, lattice, lattice.descriptor, channels

@@ -15,9 +15,6 @@ from gpuhog.geometry.regions import blank_regions
 _LAYER_TILE = 8, 32
 """The slots and the rows of a layer that one thread block takes."""
 
-_BYTES_PER_PIXEL = 40
-"""The most scratch memory that any descriptor takes for a pixel of a region."""
-
 
 class SecondStage:
     """Writes the launches down. `listed` counts the candidates in `shortlist`."""
@@ -33,7 +30,7 @@ class SecondStage:
     def write(self, shortlist: Buffer, listed: Buffer, limit: int) -> None:
         """As many slots at a time as fit `limit` bytes, which is all of them unless images are huge."""
         descriptor, capacity = self.refiner.descriptor, shortlist.shape[0]
-        slot_bytes = 4 * descriptor.length + _BYTES_PER_PIXEL * descriptor.window[0] * descriptor.window[1]
+        slot_bytes = 4 * descriptor.length + self.engine.pixel_bytes * descriptor.window[0] * descriptor.window[1]
         step = max(limit // slot_bytes, 1)
         for first in range(0, capacity, step):
             slots = self._slots(min(step, capacity - first))

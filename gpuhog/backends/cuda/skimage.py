@@ -54,6 +54,7 @@ class SkimageEngine:
     def __init__(self, runtime: Runtime, lattice: Lattice[Skimage], channels: int, dtype: np.dtype) -> None:
         self.runtime, self.lattice, self.descriptor = runtime, lattice, lattice.descriptor
         self.channels, self.working = channels, np.dtype(working_type(dtype))
+        self.pixel_bytes = _GRADIENT_BYTES + channels * self.working.itemsize
         self.of_given = Launcher(runtime, macros(self.descriptor, channels, dtype))
         self.of_resampled = Launcher(runtime, macros(self.descriptor, channels, self.working))
 
@@ -122,7 +123,7 @@ class SkimageEngine:
     ) -> Columns:
         """The table for one stack, in which a row takes about `limit` bytes at most."""
         lattice, descriptor = self.lattice, self.descriptor
-        pixel_bytes = _GRADIENT_BYTES + (0 if in_place else self.channels * self.working.itemsize)
+        pixel_bytes = _GRADIENT_BYTES if in_place else self.pixel_bytes
         # A lattice point is a block of up to nine kinds, by the window's edges that it touches.
         point_bytes = 9 * 4 * (descriptor.block_length + descriptor.bins) + pixel_bytes * math.prod(lattice.pitch)
         point_bytes += window_bytes // math.prod(lattice.window_step)
