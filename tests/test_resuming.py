@@ -1,6 +1,8 @@
 """What a resumed job does again, and what it refuses."""
 
+import errno
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -8,6 +10,8 @@ import pytest
 from PIL import Image
 
 import gpuhog
+from gpuhog.io import video
+from gpuhog.io.formats import UnreadableImageError
 from tests.support import json_lines, run_cli, street, write_video
 
 ONE = street([(60, 20, 110)], (150, 120))
@@ -123,3 +127,18 @@ def test_records_that_went_through_a_table_read_the_same():
     lines = [json.dumps({name: record.get(name) for name in columns}) for record in records]
     Path("table.jsonl").write_text("\n".join(json.dumps(json.loads(line, parse_int=float)) for line in lines))
     assert run_cli("convert", "table.jsonl").stdout == Path("r.jsonl").read_text()
+
+
+def test_a_video_whose_disk_failed_midway_is_read_again(monkeypatch):
+    def failing(source):
+        yield next(read_frames(source))
+        raise UnreadableImageError(os.strerror(errno.EIO))
+
+    jobs, read_frames = [["detect", "disk/*", *JOB], ["index", "disk/*", "-o", "i", "--add"]], video.read_frames
+    with monkeypatch.context() as patch:
+        patch.setattr(video, "read_frames", failing)
+        for job in jobs:
+            run_cli(*job, status=3)
+    for job in jobs:
+        run_cli(*job)
+    assert (results(), len(gpuhog.Index.load("i"))) == (list(gpuhog.iter_records("disk/*")), 3)
