@@ -64,3 +64,17 @@ def test_data_loader_workers(method):
         torch.tensor(NCHW), batch_size=2, num_workers=2, collate_fn=describe, multiprocessing_context=method
     )
     assert_close(torch.cat(list(loader)).numpy(), expected, 1e-6)
+
+
+@BOTH
+def test_calls_inside_a_compiled_function(hog):
+    detector = random_detector(hog, threshold=-1)
+
+    def step(images):
+        last = images[-1].permute(1, 2, 0)
+        features = hog.describe(images + 1, channel_axis=1), hog.windows(last), gpuhog.hog(last, channel_axis=-1)
+        return 2 * torch.cat([each.flatten().float() for each in features]), detector.detect(last).scores
+
+    images = torch.tensor(NCHW // 2)
+    for compiled, plain in zip(torch.compile(step, backend="eager")(images), step(images), strict=True):
+        assert_close(compiled, plain, 0)

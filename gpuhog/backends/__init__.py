@@ -1,6 +1,6 @@
 """The arithmetic, on one of several devices. Numba and CuPy are imported only when their back end is chosen."""
 
-from gpuhog.backends.arrays import Array, gpu_of, host_array, like, to_numpy
+from gpuhog.backends.arrays import Array, gpu_of, host_array, like, outside_graphs, to_numpy
 from gpuhog.backends.choice import (
     DEVICES,
     SMALL_JOB,
@@ -37,6 +37,7 @@ __all__ = [
     "gpu_of",
     "host_array",
     "like",
+    "outside_graphs",
     "shared",
     "to_numpy",
     "usable_threads",

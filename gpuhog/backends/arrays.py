@@ -1,7 +1,9 @@
 """Callers' arrays: where they live, and what PyTorch's need. Nothing here imports PyTorch or CuPy."""
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -9,6 +11,9 @@ from gpuhog.errors import DeviceError
 
 Array = Any
 """A NumPy array or, for a GPU back end, also an array on its device."""
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
 _DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
 
@@ -46,6 +51,18 @@ def stream_of(array: Any) -> int | None:
     if _is_tensor(array) and gpu_of(array) is not None:
         return int(sys.modules["torch"].cuda.current_stream(array.device).cuda_stream)
     return None
+
+
+def outside_graphs(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Makes `torch.compile` run a call as it is. It would otherwise trace our NumPy code as if it were PyTorch's."""
+
+    @wraps(function)
+    def call(*arguments: Parameters.args, **options: Parameters.kwargs) -> Result:
+        if "torch._dynamo" in sys.modules:  # `torch.compile` imports this
+            return sys.modules["torch"].compiler.disable(function)(*arguments, **options)
+        return function(*arguments, **options)
+
+    return call
 
 
 def like(source: Any, result: Any) -> Any:

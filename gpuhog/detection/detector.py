@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from gpuhog import plots
-from gpuhog.backends import Array, Backend, Job, check_device, choose
+from gpuhog.backends import Array, Backend, Job, check_device, choose, outside_graphs
 from gpuhog.boxes import sides
 from gpuhog.detection import model_file
 from gpuhog.detection.estimators import Estimator
@@ -147,6 +147,7 @@ class Detector:
         """A picture of the edges that speak for the object, and of those that speak against it."""
         return plots.draw_weights(self.model.templates.weights, self.hog.descriptor)
 
+    @outside_graphs
     def detect(
         self,
         image: Array,

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from gpuhog.backends import Array, choose, like
+from gpuhog.backends import Array, choose, like, outside_graphs
 from gpuhog.features.hog import HOG, pixel_count
 from gpuhog.geometry import Size, Skimage, plan_pyramid
 
 
+@outside_graphs
 def hog(
     image: Any,
     orientations: int = 9,

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from gpuhog import plots
-from gpuhog.backends import Array, Backend, PixelRule, choose, gpu_of, like
+from gpuhog.backends import Array, Backend, PixelRule, choose, gpu_of, like, outside_graphs
 from gpuhog.backends.reference import ReferenceBackend
 from gpuhog.backends.reference.levels import to_bytes
 from gpuhog.errors import whole_number, whole_pair
@@ -115,6 +115,7 @@ class HOG:
     def pixel_rule(self) -> PixelRule:
         return PixelRule(self.grey, self.value_range)
 
+    @outside_graphs
     def describe(
         self,
         images: Any,
@@ -142,6 +143,7 @@ class HOG:
                 features = hog._describe_batch(backend.device.adopt(images), channels_first, backend)
             return like(first, features if feature_vector else self.descriptor.as_grid(features))
 
+    @outside_graphs
     def windows(
         self,
         image: Any,
