@@ -10,6 +10,7 @@ from distributed import Client, LocalCluster
 from PIL import Image
 
 import gpuhog
+from gpuhog.batch import cluster
 from tests.support import json_lines, run_cli, street, write_video
 
 
@@ -17,7 +18,7 @@ from tests.support import json_lines, run_cli, street, write_video
 def client():
     local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
     local |= {"worker_dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
-    with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **local) as cluster, Client(cluster) as client:
+    with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **local) as running, Client(running) as client:
         yield client
 
 
@@ -54,3 +55,20 @@ def test_the_command_resumes_on_a_cluster(client):
     Path("r.jsonl").write_bytes(whole[:400])
     assert "2 workers" in run_cli(*job, "--scheduler", client.scheduler.address, status=3).stderr
     assert Path("r.jsonl").read_bytes() == whole
+
+
+@pytest.mark.parametrize(
+    ("lists", "ranks"), [([None] * 3, [0, 1, 2]), (["0,1,2", "1,2,0", "2,0,1"], [0, 0, 0])], ids=["dask", "dask-cuda"]
+)
+def test_workers_do_not_share_a_gpu(monkeypatch, lists, ranks):
+    seats = {f"tcp://here:{n}": ("here", visible) for n, visible in enumerate(lists)} | {"tcp://far:1": ("far", None)}
+    for n, (visible, rank) in enumerate(zip(lists, ranks, strict=True)):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
+        if visible is None:
+            monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+        assert cluster.rank_of(f"tcp://here:{n}", seats) == rank
+
+
+def test_workers_are_asked_which_gpus_they_see(client):
+    threads, seats = cluster._workers(client, gpuhog.Detector.load("person"), {})
+    assert seats == dict.fromkeys(threads, ("127.0.0.1", os.getenv("CUDA_VISIBLE_DEVICES")))

@@ -202,7 +202,7 @@ def test_a_second_stage_is_split_to_fit_the_memory(emulator):
     detector = refined_detector(SMALL, "cuda")
     expected = detector.detect(MIXED[0])
     choose("cuda", 1).device.release_memory()
-    emulator.capacity = emulator.used + 1_500_000
+    emulator.capacity = emulator.used + 600_000
     cost = costs(emulator, lambda: [detector.detect(MIXED[0])])
     assert_same_detections(cost.results[0], expected)
     assert cost.launches.count("finish_candidates") > 2
