@@ -136,7 +136,7 @@ fused_blocks(float* __restrict__ blocks, const Pixel* __restrict__ pixels, const
 
   const Scan scan = scans[tile.row];
   const Origin origin = origins[tile.row];
-  const int lattice_columns = scan.lattice_columns;
+  const int lattice_columns = scan.lattice_columns, stride = scan.stride;
   const int tiles_across = groups(lattice_columns, TILE_COLUMNS);
   const int top = tile.number / tiles_across * TILE_ROWS, left = tile.number % tiles_across * TILE_COLUMNS;
   const int rows = min(TILE_ROWS, (int)scan.lattice_rows - top), columns = min(TILE_COLUMNS, lattice_columns - left);
@@ -190,6 +190,6 @@ fused_blocks(float* __restrict__ blocks, const Pixel* __restrict__ pixels, const
     __syncthreads();
     const int finished = band - (OPEN - 1);
     if (finished >= 0)
-      finish_row(first_block + (top + finished) * BLOCK_LENGTH * lattice_columns, lattice_columns, columns, clip, shared);
+      finish_row(first_block + (top + finished) * BLOCK_LENGTH * stride, stride, columns, clip, shared);
   }
 }

@@ -51,8 +51,8 @@ sum_cells(float* __restrict__ blocks, const Vote* __restrict__ votes, const floa
   const Tile tile = own_tile(first_tiles, count);
   if (tile.row < 0) return;
   const Scan scan = scans[tile.row];
-  const int n = tile.number * THREADS + threadIdx.x, stride = scan.lattice_columns;
-  const int x = n % stride, cell = n / stride % (CELLS_X * CELLS_Y), y = n / stride / (CELLS_X * CELLS_Y);
+  const int n = tile.number * THREADS + threadIdx.x, columns = scan.lattice_columns, stride = scan.stride;
+  const int x = n % columns, cell = n / columns % (CELLS_X * CELLS_Y), y = n / columns / (CELLS_X * CELLS_Y);
   if (y >= scan.lattice_rows) return;
 
   const int cell_x = cell / CELLS_Y, cell_y = cell % CELLS_Y;
@@ -75,10 +75,10 @@ normalise_blocks(float* __restrict__ blocks, float clip, const Scan* __restrict_
   const Tile tile = own_tile(first_tiles, count);
   if (tile.row < 0) return;
   const Scan scan = scans[tile.row];
-  const int n = tile.number * THREADS + threadIdx.x, stride = scan.lattice_columns;
-  if (n / stride >= scan.lattice_rows) return;
+  const int n = tile.number * THREADS + threadIdx.x, columns = scan.lattice_columns, stride = scan.stride;
+  if (n / columns >= scan.lattice_rows) return;
 
-  float* block = blocks + scan.blocks + n / stride * BLOCK_LENGTH * stride + n % stride;
+  float* block = blocks + scan.blocks + n / columns * BLOCK_LENGTH * stride + n % columns;
   float energy = 0, clipped_energy = 0;
 #pragma unroll 4
   for (int k = 0; k < BLOCK_LENGTH; k++) energy += block[k * stride] * block[k * stride];

@@ -11,7 +11,7 @@ copy_descriptors(float* __restrict__ features, const float* __restrict__ blocks,
                  const int* __restrict__ first_tiles, const int* __restrict__ count) {
   const Tile tile = own_tile(first_tiles, count);
   const Scan scan = scans[tile.row];
-  const int columns = scan.columns, stride = scan.lattice_columns;
+  const int columns = scan.columns, stride = scan.stride;
   const int top = tile.number / columns * WINDOW_STEP_Y, left = tile.number % columns * WINDOW_STEP_X;
   for (int n = threadIdx.x; n < LENGTH; n += THREADS) {
     const int value = n % BLOCK_LENGTH, block = n / BLOCK_LENGTH;

@@ -22,7 +22,8 @@ struct Scan {
   long long columns;
   long long lattice_rows;
   long long lattice_columns;
-  long long blocks;  // where its blocks start; they are stored as [lattice row][value][lattice column]
+  long long stride;  // `lattice_columns`, rounded up to whole 16-byte loads unless the windows are lone
+  long long blocks;  // where its blocks start; they are stored as [lattice row][value][stride]
   long long levels;  // where its resized pixels start, if they are stored
   long long votes;   // and its votes
   long long first_window;  // in its plan

@@ -12,11 +12,15 @@ from gpuhog.backends.cuda.commands import Commands
 from gpuhog.backends.cuda.dalal_triggs import DalalTriggsEngine
 from gpuhog.backends.cuda.images import pack_macros
 from gpuhog.backends.cuda.launch import Launcher
-from gpuhog.geometry import Lattice
+from gpuhog.backends.cuda.scoring import Patches
+from gpuhog.backends.protocol import Job
+from gpuhog.backends.query import Templates
+from gpuhog.geometry import Lattice, plan_pyramid
 from tests.emulator.compiler import library
 from tests.support import assert_close, assert_same_detections, noise, photo, random_detector
 
-MACROS = DalalTriggsEngine.macros(Lattice(HOG.dalal_triggs().descriptor, (8, 8)), channels=3)
+LATTICE = Lattice(HOG.dalal_triggs().descriptor, (8, 8))
+MACROS = DalalTriggsEngine.macros(LATTICE, channels=3) | Patches.of(LATTICE, templates=1).macros()
 SKIMAGE_MACROS = skimage.macros(HOG.skimage().descriptor, 3, np.uint8)
 MIXED = [photo("coffee", (200, 260)), photo("astronaut", (130, 70)), noise((9, 9, 3)), photo("chelsea", (190, 141))]
 
@@ -46,6 +50,18 @@ def test_detection_is_split_to_fit_the_memory(emulator, stride):
         assert_same_detections(found, wanted)
     assert len(emulator.launches) > 3 * launches
     assert len(expected[0]) > 10
+
+
+@pytest.mark.parametrize(("stride", "templates"), [(8, 2), (8, 7), ((4, 16), 3), ((24, 4), 1), (100, 2)])
+def test_groups_of_templates_on_any_lattice(gpu, stride, templates):
+    descriptor, random = HOG.dalal_triggs((40, 32)).descriptor, np.random.default_rng(0)
+    plan = plan_pyramid(descriptor, (130, 141), tuple(np.resize(stride, 2).tolist()), scales=(1.0, 1.3, 3.2))
+    weights = random.normal(size=(templates, descriptor.length))
+    layer = Templates.checked(weights, random.normal(size=templates), descriptor.length)
+    job = Job(photo("chelsea", (130, 141)), plan)
+    (found,), (expected,) = (choose(device, 1).scan([job], layer, -np.inf) for device in ("cuda", "numpy"))
+    assert np.array_equal(found[:2], expected[:2])
+    assert_close(found.scores, expected.scores, 1e-3)
 
 
 def test_features_are_split_to_fit_the_memory(emulator):

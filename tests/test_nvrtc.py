@@ -9,6 +9,8 @@ from gpuhog import HOG, Detector
 from gpuhog.backends.cuda import skimage, sources
 from gpuhog.backends.cuda.dalal_triggs import DalalTriggsEngine, can_fuse
 from gpuhog.backends.cuda.images import pack_macros
+from gpuhog.backends.cuda.lattice import LatticeEngine
+from gpuhog.backends.cuda.scoring import Patches
 from gpuhog.geometry import Lattice
 from tests.conftest import skip_outside_ci
 
@@ -16,7 +18,7 @@ pytestmark = pytest.mark.thorough
 FILES = sorted({kernel.file for kernel in sources.kernels().values()})
 SKIMAGE_FILES = [file for file in FILES if file.startswith("skimage")]
 PIXEL_FILES, SEARCH_FILES = ["levels.cu", "pack.cu"], ["place.cu", "refine.cu", "suppress.cu"]
-DALAL_TRIGGS_FILES = ["blocks_fused.cu", "blocks_staged.cu", "descriptors.cu", "score.cu"]
+DALAL_TRIGGS_FILES = ["blocks_fused.cu", "blocks_staged.cu", "descriptors.cu"]
 
 
 def compile_cleanly(source, architecture, doubles=False):
@@ -59,6 +61,28 @@ def test_default_kernels(architecture, channels):
         for file in DALAL_TRIGGS_FILES:
             source = sources.specialised(file, DalalTriggsEngine.macros(lattice, channels))
             assert compile_cleanly(source, architecture)[1] <= (255 if lattice.lone else 168)  # three tiles at once
+
+
+def scoring_source(lattice, templates):
+    return sources.specialised("score.cu", LatticeEngine.macros(lattice, 3) | Patches.of(lattice, templates).macros())
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 90, 120])
+@pytest.mark.parametrize(
+    ("hog", "templates"),
+    [
+        (HOG.dalal_triggs(), 1),
+        (HOG.dalal_triggs((84, 42), cell=6), 3),
+        (HOG.dalal_triggs((44, 40), cell=4), 4),
+        (HOG.dalal_triggs(88), 5),
+    ],
+    ids=range(4),
+)
+def test_scoring_is_mostly_multiply_adds(hog, templates, architecture):
+    lattice = Lattice(hog.descriptor, hog.descriptor.block_stride)
+    ptx, _ = compile_cleanly(scoring_source(lattice, templates), architecture)
+    loop = max(ptx.split("$L__BB"), key=lambda block: block.count("fma.rn"))
+    assert loop.count("fma.rn") > 0.85 * loop.count(";")
 
 
 @pytest.mark.parametrize("architecture", [75, 80, 90, 120])
@@ -119,5 +143,7 @@ GEOMETRIES = [
 @pytest.mark.parametrize(("hog", "stride"), GEOMETRIES, ids=range(len(GEOMETRIES)))
 def test_other_geometries(hog, stride):
     lattice = Lattice(hog.descriptor, stride if isinstance(stride, tuple) else (stride, stride))
-    for file in ("blocks_fused.cu" if can_fuse(lattice) else "blocks_staged.cu", "score.cu", "descriptors.cu"):
+    for file in ("blocks_fused.cu" if can_fuse(lattice) else "blocks_staged.cu", "descriptors.cu"):
         compile_cleanly(sources.specialised(file, DalalTriggsEngine.macros(lattice, 3)), 90)
+    for templates in (1, 5):
+        compile_cleanly(scoring_source(lattice, templates), 90)

@@ -54,7 +54,7 @@ def test_kernels_are_clean(build, emulator):
 @pytest.mark.parametrize(
     ("build", "right", "wrong", "report"),
     [
-        ("address", "BLOCK_STEP_Y), last_row)", "BLOCK_STEP_Y), last_row + 9)", "AddressSanitizer"),
+        ("address", "if (top >= rows) return;", "if (top >= rows + 99) return;", "AddressSanitizer"),
         ("address", "level < 256", "level <= 256", "out of bounds"),
         ("thread", "atomicAdd(hit_counts + image, 1)", "hit_counts[image]++", "data race"),
         ("thread", "__syncthreads();\n    const int finished", "\n    const int finished", "data race"),

@@ -11,12 +11,11 @@ from gpuhog.backends.cuda import sources
 from gpuhog.backends.cuda.commands import Buffer, Commands
 from gpuhog.backends.cuda.engine import Piece, Slots, joined_taps
 from gpuhog.backends.cuda.images import Images
-from gpuhog.backends.cuda.launch import THREADS, Launcher
+from gpuhog.backends.cuda.launch import Launcher
 from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
+from gpuhog.backends.cuda.scoring import QUAD, Patches, overhang
 from gpuhog.backends.cuda.tables import Columns, check_index, groups, per_axis, row_runs, starts
 from gpuhog.geometry import Lattice
-
-_SCORE_TILE_COLUMNS = 32
 
 
 class LatticeEngine(ABC):
@@ -27,6 +26,7 @@ class LatticeEngine(ABC):
     def __init__(self, runtime: Runtime, lattice: Lattice, channels: int, dtype: np.dtype) -> None:
         self.runtime, self.lattice, self.descriptor, self.channels = runtime, lattice, lattice.descriptor, channels
         self.launcher = Launcher(runtime, self.macros(lattice, channels))
+        self._scorers: dict[Patches, Launcher] = {}
 
     @classmethod
     def macros(cls, lattice: Lattice, channels: int) -> dict[str, int]:
@@ -35,7 +35,6 @@ class LatticeEngine(ABC):
             **per_axis(WINDOW_STEP=lattice.window_step, BLOCK_STEP=lattice.block_step),
             "BLOCK_LENGTH": lattice.descriptor.block_length,
             "CHANNELS": channels,
-            "ROWS_PER_THREAD": _score_rows_per_thread(lattice),
         }
 
     @abstractmethod
@@ -59,7 +58,7 @@ class LatticeEngine(ABC):
         table["image"] = np.repeat(np.arange(len(images)), np.repeat(list(map(len, each_image)), counts))
 
         taps = commands.table(host_taps)
-        sizes = block_bytes * table["points"] + self.pixel_bytes * table["area"] + window_bytes * table["windows"]
+        sizes = 4 * table["values"] + self.pixel_bytes * table["area"] + window_bytes * table["windows"]
         for part in row_runs(table, sizes, limit):
             origins = commands.table(images.origins(part["image"], part["reduction"]))
             yield self._piece(commands, images, part, taps, origins)
@@ -69,20 +68,23 @@ class LatticeEngine(ABC):
         self.launcher.launch_tiles(commands, "copy_descriptors", windows, features=features, **piece.arguments)
 
     def arrange(self, weights: np.ndarray) -> np.ndarray:
-        """[template, value, block column, block row], with the rows padded to whole quads."""
+        as_stored = weights.take(self.slot_order(), axis=1)
+        if self.lattice.lone:
+            return as_stored
         rows, columns = self.descriptor.blocks
-        by_value = weights.reshape(len(weights), columns, rows, -1).transpose(0, 3, 1, 2)
-        return np.pad(by_value, [(0, 0), (0, 0), (0, 0), (0, -rows % 4)]).reshape(-1, 4)
+        return Patches.of(self.lattice, len(weights)).arrange(as_stored.reshape(len(weights), rows, -1, columns))
 
     def score(self, commands: Commands, piece: Piece, **arguments: Any) -> None:
+        templates, patches = arguments["templates"], Patches.of(self.lattice, arguments["templates"])
+        if patches not in self._scorers:
+            self._scorers[patches] = Launcher(self.runtime, {**self.launcher.macros, **patches.macros()})
         if self.lattice.lone:
-            kernel, tiles = "score_lone_windows", piece.table["windows"]
+            kernel, tiles = "score_lone_windows", piece.table["windows"] * templates
         else:
-            tile_rows = THREADS // _SCORE_TILE_COLUMNS * _score_rows_per_thread(self.lattice)
-            tiles = groups(piece.table["rows"], tile_rows) * groups(piece.table["columns"], _SCORE_TILE_COLUMNS)
-            kernel = "score_windows"
-        arguments |= {"origins": piece.origins, **piece.arguments}
-        self.launcher.launch_tiles(commands, kernel, tiles * arguments["templates"], **arguments)
+            kernel, tiles = "score_windows", patches.tiles(piece.table, templates)
+        self._scorers[patches].launch_tiles(
+            commands, kernel, tiles, origins=piece.origins, **piece.arguments, **arguments
+        )
 
     def describe_slots(self, commands: Commands, images: Images, slots: Slots) -> Buffer:
         piece = self._piece(commands, images, self._table(slots.plan.scans), slots.taps, slots.origins, slots.in_use)
@@ -98,7 +100,9 @@ class LatticeEngine(ABC):
         rows, columns = table["rows"], table["columns"]
         table |= {"height": lattice.pixels(rows, 0), "width": lattice.pixels(columns, 1)}
         table |= {"lattice_rows": lattice.points(rows, 0), "lattice_columns": lattice.points(columns, 1)}
+        table["stride"] = table["lattice_columns"] if lattice.lone else groups(table["lattice_columns"], QUAD) * QUAD
         return table | {
+            "values": table["lattice_rows"] * lattice.descriptor.block_length * table["stride"],
             "windows": rows * columns,
             "area": table["height"] * table["width"],
             "area_with_halo": lattice.taps(rows, 0) * lattice.taps(columns, 1),
@@ -114,20 +118,16 @@ class LatticeEngine(ABC):
         origins: Buffer,
         count: Buffer | None = None,
     ) -> Piece:
-        values = table["points"] * self.descriptor.block_length
-        check_index(np.maximum(values, table["area_with_halo"]))
+        values = table["values"]
+        read = values if self.lattice.lone else values + overhang(self.lattice, table["stride"])
+        check_index(np.maximum(read, table["area_with_halo"]))
         table = table | {
             "blocks": starts(values),
             "levels": starts(table["area_with_halo"]),
             "votes": starts(table["area"]),
         }
-        blocks = commands.scratch("blocks", (int(values.sum()),), np.float32)
+        blocks = commands.scratch("blocks", (int((table["blocks"] + read).max()),), np.float32)
         piece = Piece(table, origins, {"blocks": blocks, "scans": commands.table(sources.table("Scan", table))}, count)
         assert images.pixels
         self.fill_blocks(commands, piece, images.pixels, taps)
         return piece
-
-
-def _score_rows_per_thread(lattice: Lattice) -> int:
-    """Eight, unless the addresses of the lattice rows under them would not fit the registers."""
-    return 8 if lattice.points(8, 0) <= 40 else 1

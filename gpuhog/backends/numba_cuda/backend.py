@@ -29,9 +29,11 @@ class Part(NamedTuple):
     buffer: Buffer
     start: int
     shape: tuple[int, ...]
+    columns: int | None = None  # if only so many of the last axis are in use
 
     def array(self) -> Any:
-        return self.buffer.array.reshape(-1)[self.start : self.start + math.prod(self.shape)].reshape(*self.shape)
+        values = self.buffer.array.reshape(-1)[self.start : self.start + math.prod(self.shape)]
+        return values.reshape(*self.shape)[..., : self.columns]
 
 
 def launch(runtime: Runtime, kernel: Any, items: int, *arguments: Any) -> None:
@@ -74,7 +76,8 @@ class _DalalTriggs(DalalTriggsEngine):
             images, height, width = run.stop - run.start, scan["height"], scan["width"]
             rows, columns, count = scan["lattice_rows"], scan["lattice_columns"], _count(commands, piece, images)
             pixels = Part(levels, scan["levels"] * channels, (images, height + 2, width + 2, channels))
-            blocks = Part(piece.arguments["blocks"], scan["blocks"], (images, rows, descriptor.block_length, columns))
+            stored = images, rows, descriptor.block_length, scan["stride"]
+            blocks = Part(piece.arguments["blocks"], scan["blocks"], stored, columns)
             votes = commands.scratch("votes", (images, height, width, 2), np.float32)
             choices = (
                 commands.table(piece.table["tie_column"][run]),
