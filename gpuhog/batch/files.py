@@ -112,7 +112,7 @@ def _prepared(search: Search, frame: Frame, reading: Reading) -> Job:
             return search.prepare(pixels, frame.size[0] / len(pixels))
         if reading.gpu_decode and (decoded := _decoded_by_codec(frame, search.backend)) is not None:
             return search.prepare(decoded)
-    return search.prepare(search.model.hog.picture(frame.square_pixels()))
+    return search.decoded(frame)
 
 
 def _decoded_by_codec(frame: Frame, backend: Backend) -> Array | None:

@@ -37,6 +37,7 @@ def job_note(model: Model, reading: Reading) -> dict[str, Any]:
     """All that decides a job's records, as JSON gives it back."""
     note = {"format_version": records.FORMAT_VERSION, "model": model_file.fingerprint(model), "labels": model.labels}
     note |= asdict(model.settings) | asdict(reading) | {"value_range": model.hog.value_range}
+    note |= {"mask": model.mask.fingerprint if model.mask else None}
     return json.loads(json.dumps(note))
 
 
@@ -91,6 +92,9 @@ def _check_same_job(results: Path, wanted: dict[str, Any]) -> None:
     afresh = "start again with overwrite=True"
     if not (earlier := records.read_note(results)):
         raise ValueError(f"{records.note_path(results)} is missing, so {results} cannot be resumed: {afresh}")
+    if earlier.get("mask") != wanted["mask"]:
+        began = "no mask" if not earlier.get("mask") else "another mask" if wanted["mask"] else "a mask"
+        raise ValueError(f"{results} was started with {began}: resume as it began, or {afresh}")
     # The fingerprint covers the settings too, so it speaks for the model only if nothing else differs. It also stands
     # in for a field that an earlier release did not write.
     changed = [name for name in wanted if earlier.get(name, wanted[name]) != wanted[name]]

@@ -17,6 +17,9 @@ from gpuhog.detection import Detector
 @click.command()
 @options.input_options
 @options.detector_options
+@click.option(
+    "--mask", type=options.FILE, help="A picture that is white where objects are wanted, and black elsewhere."
+)
 @options.output_options
 @click.option("--resume", is_flag=True, help="Finish the .jsonl file of a job that was stopped.")
 @click.option("--fast-decode", is_flag=True, help="Decode JPEGs at reduced size where --min-size allows it.")
@@ -42,7 +45,7 @@ def detect(
     names = options.named_inputs(inputs, lists)
     job |= {
         "stream": None if outputs["output"] else sys.stdout,
-        "protected": [Path(each) for each in (model, *lists)],
+        "protected": [Path(each) for each in (model, rest["mask"], *lists) if each],
     }
     with cluster.connect(scheduler) if scheduler else nullcontext() as client, Bars() as bars:
         summary = detect_files(

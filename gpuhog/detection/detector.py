@@ -2,9 +2,9 @@
 
 import math
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +12,25 @@ import numpy as np
 from PIL import Image
 
 from gpuhog import plots
-from gpuhog.backends import Array, Backend, Job, check_device, choose, outside_graphs
+from gpuhog.backends import Array, check_device, choose, host_array, outside_graphs
 from gpuhog.boxes import sides
-from gpuhog.detection import model_file
+from gpuhog.detection import model_file, streams
 from gpuhog.detection.estimators import Estimator
 from gpuhog.detection.model import Model, checked_boxes, checked_labels
 from gpuhog.detection.results import Detections
-from gpuhog.detection.search import Search, raising
+from gpuhog.detection.search import Search
 from gpuhog.detection.settings import Settings
 from gpuhog.features import HOG
 from gpuhog.features.pixels import ValueRange, checked_range
-from gpuhog.streaming import Hardware, pipeline
+from gpuhog.geometry import Mask
+from gpuhog.io import masks
+from gpuhog.streaming import Hardware
 
 
 class Detector:
-    """A model slid over an image pyramid. Safe to share between threads, and to pickle.
+    """Finds objects by sliding a model over an image at many sizes. It is safe to share between threads, and to pickle.
+
+    Get one from `Detector.load`, `Detector.from_estimator` or `gpuhog.train`, or make one from plain weights.
 
     Wherever `**settings` appears, it takes `threshold`, `min_size`, `max_size`, `scale_step`, `stride`, `overlap`,
     `prefer_larger`, `padding`, `smooth` and `refine`. One that is left out, or None, keeps the model's default.
@@ -44,9 +48,21 @@ class Detector:
         threads: int | None = None,
         **settings: Any,
     ) -> None:
-        """`box` is where the object lies in the window, as (x1, y1, x2, y2); by default it fills the window.
+        """Make a detector that scores a window as `weights @ features + bias`.
 
-        For several templates, give `weights` a row for each, and the others one value or a row for each.
+        Args:
+            hog: The descriptor that the weights were trained on.
+            weights: `hog.length` numbers, or an array shaped (templates, hog.length) for several templates.
+            bias: One number, or one for each template.
+            box: Where the object lies in the window, as (x1, y1, x2, y2), or a box for each template. By default it
+                fills the window.
+            label: The name of the object's class, or a name for each template.
+            device: "auto", "numpy", "cpu", "cuda", "cuda:N" or "numba-cuda".
+            threads: The number of CPU threads. By default all cores are used.
+            **settings: The default settings of its searches.
+
+        Raises:
+            ValueError: The weights do not fit the descriptor, the box leaves the window, or a setting is out of range.
         """
         check_device(device, threads)
         self.model = Model.checked(hog, weights, bias, label, box, **settings)
@@ -56,7 +72,17 @@ class Detector:
     def load(
         cls, source: str | os.PathLike[str], device: str = "auto", threads: int | None = None, **changes: Any
     ) -> "Detector":
-        """ "person", "face", a file from `save`, or one of OpenCV's. `changes` go to `replace`."""
+        """Load a built-in model or a model file.
+
+        Args:
+            source: "person", "face", or the path of a model file, such as one from `save` or from OpenCV.
+            device: The back end, as for the constructor.
+            threads: The number of CPU threads. By default all cores are used.
+            **changes: Other defaults than the model's own, as `replace` takes them.
+
+        Raises:
+            ValueError: The file is missing, damaged or no model, or one of the changes is out of its range.
+        """
         return cls.of(model_file.load(source), device, threads).replace(**changes)
 
     @classmethod
@@ -86,32 +112,41 @@ class Detector:
 
     @property
     def hog(self) -> HOG:
+        """The descriptor of a window, with its preprocessing."""
         return self.model.hog
 
     @property
     def weights(self) -> np.ndarray:
-        """Like `bias`, `box` and `label`, it has a row for each template if there are several."""
+        """The weights, read-only and shaped (hog.length,), or (templates, hog.length) if there are several.
+
+        Raises:
+            ValueError: The detector calls an estimator that is not plain weights.
+        """
         return self._one_or_all(self.model.templates.weights)
 
     @property
     def bias(self) -> Any:
+        """The number that is added to each score, or a list of them if there are several templates."""
         return self._one_or_all(self.model.templates.biases.tolist())
 
     @property
     def box(self) -> Any:
+        """Where the object lies in the window, as (x1, y1, x2, y2), or a list of boxes for several templates."""
         return self._one_or_all([tuple(box) for box in self.model.boxes.tolist()])
 
     @property
     def label(self) -> Any:
+        """The name of the template's class, or a name for each template if there are several."""
         return self._one_or_all(self.model.labels)
 
     @property
     def labels(self) -> list[str]:
-        """The kinds of object that it finds."""
-        return list(dict.fromkeys(self.model.labels))
+        """The classes of object that it finds, each once. `Detections.class_id` gives places in this list."""
+        return list(self.model.classes)
 
     @property
     def settings(self) -> Settings:
+        """The default settings of its searches."""
         return self.model.settings
 
     def replace(
@@ -120,11 +155,29 @@ class Detector:
         box: Any = None,
         label: str | Sequence[str] | None = None,
         value_range: ValueRange | None = None,
+        mask: Any = None,
         device: str | None = None,
         threads: int | None = None,
         **settings: Any,
     ) -> "Detector":
-        """A detector with the same weights and other defaults. With a new `box`, `min_size` follows its height."""
+        """Make a detector with the same weights and other defaults. Whatever is left out, or None, stays as it is.
+
+        Args:
+            box: Where the object lies in the window, as (x1, y1, x2, y2). `min_size` follows its height.
+            label: The name of the object's class, or a name for each template.
+            value_range: The pixel values of black and white, such as (0, 4095).
+            mask: The region to search in every image, as for `detect`.
+            device: The back end, as for the constructor.
+            threads: The number of CPU threads.
+            **settings: New default settings.
+
+        Returns:
+            The new detector. This one does not change.
+
+        Raises:
+            ValueError: A value is out of its range, or the mask cannot be read or is empty.
+            TypeError: There is no setting of a given name.
+        """
         model, count = self.model, len(self.model.labels)
         if box is not None:
             boxes = checked_boxes(box, count, self.hog.window)
@@ -132,52 +185,127 @@ class Detector:
             model = replace(model, boxes=boxes, settings=self.settings.updated(min_size=min_size))
         if label is not None:
             model = replace(model, labels=checked_labels(label, count))
+        if mask is not None:
+            model = replace(model, mask=_checked_mask(mask))
         model = replace(model, hog=self.hog.with_range(value_range), settings=model.settings.updated(**settings))
         return self.of(model, self.device if device is None else device, self.threads if threads is None else threads)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model with its preprocessing and default settings, as a safetensors file."""
+        """Write the model with its preprocessing and default settings, for `Detector.load`.
+
+        Args:
+            path: The safetensors file to write. An earlier one is replaced only once the new one is whole.
+
+        Raises:
+            ValueError: The detector calls an estimator that is not plain weights.
+        """
         model_file.save(self.model, Path(path))
+        if self.model.mask:
+            warnings.warn("a model file holds no mask: give `mask` again when you load it", stacklevel=2)
 
     def export_opencv(self, path: str | os.PathLike[str]) -> list[str]:
-        """Write a file that `cv2.HOGDescriptor` loads and scores windows alike with. Returns what it leaves out."""
+        """Write a file that `cv2.HOGDescriptor` can load, and with which it gives windows the same scores.
+
+        Args:
+            path: The file to write. Its name ends in .xml, .yml or .json.
+
+        Returns:
+            A phrase for each part of the model that the file cannot hold, such as the second stage.
+
+        Raises:
+            ValueError: The model has several templates, or another descriptor than `HOG.dalal_triggs`.
+        """
         return model_file.export_opencv(self.model, Path(path))
 
     def draw_weights(self) -> Image.Image:
-        """A picture of the edges that speak for the object, and of those that speak against it."""
+        """Draw what the model looks for.
+
+        Returns:
+            A Pillow image with a row for each template. The edges that speak for the object are on the left, and those
+            that speak against it are in red on the right.
+
+        Raises:
+            ValueError: The detector calls an estimator that is not plain weights.
+        """
         return plots.draw_weights(self.model.templates.weights, self.hog.descriptor)
 
     @outside_graphs
     def detect(
         self,
-        image: Array,
+        image: Array | str | os.PathLike[str],
         threshold: float | None = None,
         min_size: float | None = None,
         *,
+        channel_axis: int | None = -1,
+        mask: Any = None,
         value_range: ValueRange | None = None,
         **settings: Any,
     ) -> Detections:
-        """The objects in one grey, RGB or RGBA image."""
-        model = self._model_for(value_range, threshold=threshold, min_size=min_size, **settings)
+        """Find the objects in one image.
+
+        Args:
+            image: A grey, RGB or RGBA image shaped (height, width[, channels]), as a NumPy array, a Pillow image, a
+                PyTorch tensor or an array on a GPU. Or the path of an image file, which is turned upright and read as
+                `gpuhog detect` reads it.
+            threshold: The lowest score to report. A lower one finds more objects, and more that are false.
+            min_size: The height in pixels of the smallest object to look for.
+            channel_axis: 0 for an array shaped (channels, height, width). It does not concern files.
+            mask: The region to search. Only objects whose box has its centre there are reported, and the rest of the
+                image is not scanned. Give an array shaped (height, width) that is true, or not zero, in the region,
+                or the path of a picture that is white there and black elsewhere. It is stretched to the image's size.
+            value_range: The pixel values of black and white, such as (0, 4095).
+            **settings: Any of the other settings, for this call alone.
+
+        Returns:
+            The objects, best score first, with boxes in the pixels of the image.
+
+        Raises:
+            ValueError: The file cannot be read, the array is no image or holds NaN, the mask has other proportions
+                than the image, or a setting is out of its range.
+            DeviceError: The chosen device cannot be used, or is not the one that holds the image.
+        """
+        model = self._model_for(value_range, mask, threshold=threshold, min_size=min_size, **settings)
+        if isinstance(image, str | os.PathLike):
+            file = streams.ImageFile.opened(image)
+            search = Search(model, choose(self.device, self.threads))
+            return search.run([file.job(search)])[0]
         search = Search(model, choose(self.device, self.threads, image))
-        return search.run([search.prepare(image)])[0]
+        return search.run([search.prepare(image, channel_axis=channel_axis)])[0]
 
     def detect_many(
         self,
-        images: Iterable[Array],
+        images: Iterable[Array | str | os.PathLike[str]],
         threshold: float | None = None,
         min_size: float | None = None,
         *,
+        channel_axis: int | None = -1,
+        mask: Any = None,
         value_range: ValueRange | None = None,
         **settings: Any,
     ) -> Iterator[Detections]:
-        """`detect` for each image, of any sizes, in order. It reads ahead by two batches a thread."""
-        model = self._model_for(value_range, threshold=threshold, min_size=min_size, **settings)
-        if tuple(getattr(images, "shape", ()))[2:] in ((1,), (3,), (4,)):
-            raise ValueError("this is one colour image, not several: use `detect`, or put it in a list")
-        return self._stream(
-            model, iter(images), copy=not (hasattr(images, "shape") or isinstance(images, list | tuple))
-        )
+        """Find the objects in many images. This is the fast way to use many cores or a GPU.
+
+        Args:
+            images: A list, a generator or any other iterable of what `detect` takes, in any mixture of sizes, or one
+                array shaped (N, height, width[, channels]). Files are decoded on several threads.
+            threshold: As for `detect`.
+            min_size: As for `detect`.
+            channel_axis: 1 for a batch shaped (N, channels, height, width), or 0 for images shaped (channels, height,
+                width). The two mean the same.
+            mask: As for `detect`. It applies to every image.
+            value_range: As for `detect`.
+            **settings: Any of the other settings, for this call alone.
+
+        Returns:
+            An iterator over each image's `Detections`, in the order of the images. The work is done as you iterate,
+            and it reads ahead by two batches for each thread.
+
+        Raises:
+            ValueError: As for `detect`. An image's error comes in its turn and ends the iteration. To go on past
+                files that cannot be read, use `gpuhog.iter_records`.
+        """
+        model = self._model_for(value_range, mask, threshold=threshold, min_size=min_size, **settings)
+        return streams.detect_all(model, images, channel_axis, self.hardware)
 
     def search(self, pixels: float = math.inf) -> Search:
         """The steps of `detect` apart, for images in main memory. A job of few `pixels` does not start a GPU."""
@@ -189,24 +317,16 @@ class Detector:
     def _one_or_all(self, rows: Any) -> Any:
         return rows[0] if len(rows) == 1 else rows
 
-    def _model_for(self, value_range: ValueRange | None, **changes: Any) -> Model:
+    def _model_for(self, value_range: ValueRange | None, mask: Any, **changes: Any) -> Model:
         """The model with one call's settings."""
         settings = self.settings.updated(**changes)
-        if settings is self.settings and value_range is None:
+        if settings is self.settings and value_range is None and mask is None:
             return self.model
-        return self.model.adjusted(settings, checked_range(value_range))
-
-    def _stream(self, model: Model, images: Iterator[Array], copy: bool) -> Iterator[Detections]:
-        """A generator may fill the same buffer again, so its images need a `copy`."""
-
-        def detect(batch: list[Job], backend: Backend) -> list[Detections | ValueError]:
-            return Search(model, backend).outcomes(batch)
-
-        for first in images:  # runs once at most: the first image tells where they all live
-            hardware = self.hardware(first)
-            search = Search(model, hardware.backends[0])
-            jobs = (search.prepare(image, copy=copy) for image in chain([first], images))
-            yield from map(raising, pipeline(detect, jobs, Job.area, hardware))
+        return self.model.adjusted(settings, checked_range(value_range), None if mask is None else _checked_mask(mask))
 
     def __repr__(self) -> str:
         return f"<Detector of {self.labels}, window {self.hog.window}, device {self.device!r}>"
+
+
+def _checked_mask(mask: Any) -> Mask:
+    return Mask.of(masks.read(mask) if isinstance(mask, str | os.PathLike) else host_array(mask))

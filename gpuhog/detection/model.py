@@ -12,7 +12,7 @@ from gpuhog.detection.estimators import Estimator
 from gpuhog.detection.settings import Settings
 from gpuhog.features import HOG
 from gpuhog.features.pixels import ValueRange
-from gpuhog.geometry import MAX_LEVELS, Plan, Size, plan_pyramid
+from gpuhog.geometry import MAX_LEVELS, Mask, Plan, Size, plan_pyramid
 
 MARGIN = -1.0
 """Where an SVM puts the background. No lower score is of interest."""
@@ -28,6 +28,7 @@ class Model:
     boxes: Boxes
     settings: Settings
     refiner: Refiner | None = None
+    mask: Mask | None = None  # it belongs to a camera, and is not stored with the model
 
     @classmethod
     def checked(cls, hog: HOG, weights: Any, bias: Any, label: Any, box: Any, **settings: Any) -> "Model":
@@ -50,8 +51,13 @@ class Model:
         return self.scorer
 
     @lru_cache(maxsize=32)  # noqa: B019 (back ends keep their tables for as long as the model is the same object)
-    def adjusted(self, settings: Settings, value_range: ValueRange | None) -> "Model":
-        return replace(self, hog=self.hog.with_range(value_range), settings=settings)
+    def adjusted(self, settings: Settings, value_range: ValueRange | None, mask: Mask | None) -> "Model":
+        return replace(self, hog=self.hog.with_range(value_range), settings=settings, mask=mask or self.mask)
+
+    @cached_property
+    def classes(self) -> tuple[str, ...]:
+        """The distinct labels."""
+        return tuple(dict.fromkeys(self.labels))
 
     @cached_property
     def query(self) -> Query:
@@ -76,7 +82,8 @@ class Model:
         settings, (widths, heights) = self.settings, sides(self.boxes).T.tolist()
         scales = settings.scales(size, tuple(heights), min(widths), shrunk)
         padding = settings.padding or self._edge_padding()
-        return plan_pyramid(self.hog.descriptor, size, settings.stride, padding, scales, smooth=settings.smooth)
+        plan = plan_pyramid(self.hog.descriptor, size, settings.stride, padding, scales, smooth=settings.smooth)
+        return self.mask.cut(plan, self.boxes) if self.mask else plan
 
     def _edge_padding(self) -> Size:
         """Whole strides that let the object's box reach past every edge of the image."""

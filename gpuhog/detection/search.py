@@ -8,6 +8,8 @@ from gpuhog.backends.reference import search as steps
 from gpuhog.detection.estimators import Estimator
 from gpuhog.detection.model import Model
 from gpuhog.detection.results import Detections
+from gpuhog.geometry import Size
+from gpuhog.io.frames import Frame
 
 
 @dataclass(frozen=True)
@@ -17,16 +19,31 @@ class Search:
     model: Model
     backend: Backend
 
-    def prepare(self, image: Array, shrunk: float = 1.0, copy: bool = False) -> Job:
+    def prepare(
+        self,
+        image: Array,
+        shrunk: float = 1.0,
+        copy: bool = False,
+        channel_axis: int | None = -1,
+        stored_size: Size | None = None,
+    ) -> Job:
         """Check the type and shape of one image, and plan it. For one that is `shrunk`, sizes refer to the original.
 
-        With `copy`, the job can wait for its batch, safe from a caller who reuses the buffer.
+        With `copy`, the job can wait for its batch, safe from a caller who reuses the buffer. A mask may also have the
+        proportions of `stored_size`, which is the image's size in its file, before its pixels were made square.
         """
         hog, device = self.model.hog, self.backend.device
         with device.serving(image):
-            pixels = hog.accept(image, self.backend)
-            plan = self.model.plan(pixels.shape[:2], shrunk)
+            pixels = hog.accept(image, self.backend, channel_axis)
+            size = pixels.shape[:2]
+            if self.model.mask:
+                self.model.mask.check_fits(stored_size or size, size)
+            plan = self.model.plan(size, shrunk)
             return Job(pixels.copy() if copy else pixels, plan, hog.pixel_rule, device.stream())
+
+    def decoded(self, frame: Frame) -> Job:
+        """`prepare` for a frame of a file."""
+        return self.prepare(self.model.hog.picture(frame.square_pixels()), stored_size=frame.size)
 
     def planned(self, pixels: Array) -> Job:
         """For a result of `HOG.prepare`, whose values are converted already."""
@@ -38,7 +55,10 @@ class Search:
             results = [self._by_estimator(job) for job in jobs]
         else:
             results = self.backend.search(jobs, self.model.query)
-        return [each if isinstance(each, ValueError) else self._labelled(each) for each in results]
+        return [
+            found if isinstance(found, ValueError) else self._detections(found, job.plan.image_size)
+            for job, found in zip(jobs, results, strict=True)
+        ]
 
     def run(self, jobs: Sequence[Job]) -> list[Detections]:
         return list(map(raising, self.outcomes(jobs)))
@@ -60,9 +80,12 @@ class Search:
             return error
         return steps.select(found, self.model.query, job.plan.image_size)
 
-    def _labelled(self, found: Found) -> Detections:
-        labels = self.model.labels
-        return Detections(found.boxes, found.scores, [labels[template] for template in found.templates.tolist()])
+    def _detections(self, found: Found, image: Size) -> Detections:
+        model = self.model
+        labels = [model.labels[template] for template in found.templates.tolist()]
+        are_probabilities = isinstance(model.scorer, Estimator) and model.scorer.gives_probabilities
+        detections = Detections(found.boxes, found.scores, labels, model.classes, are_probabilities)
+        return detections[model.mask.holds(found.boxes, image)] if model.mask else detections
 
 
 def raising(outcome: Detections | ValueError) -> Detections:

@@ -220,6 +220,11 @@ class HOG:
             array = array[..., None]
         elif channel_axis in (0, -3):
             array = array.transpose(1, 2, 0)
+        elif len(array) in (1, 3, 4) and array.shape[2] > 4 and len(array) < self.window[0]:
+            raise ValueError(
+                f"an image shaped {array.shape} has {array.shape[2]} channels on its last axis: "
+                "give channel_axis=0 if its channels come first"
+            )
         return self._accepted(array, backend)
 
     def picture(self, image: Any) -> np.ndarray:

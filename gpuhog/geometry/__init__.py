@@ -4,6 +4,7 @@ from gpuhog.errors import Size
 from gpuhog.geometry.dalal_triggs import DalalTriggs
 from gpuhog.geometry.descriptors import DESCRIPTOR_NAMES, Descriptor, implementation
 from gpuhog.geometry.lattice import Lattice
+from gpuhog.geometry.mask import Mask
 from gpuhog.geometry.plan import (
     MAX_LEVELS,
     REDUCTIONS,
@@ -28,6 +29,7 @@ __all__ = [
     "DalalTriggs",
     "Descriptor",
     "Lattice",
+    "Mask",
     "Plan",
     "Size",
     "Skimage",

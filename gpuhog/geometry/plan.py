@@ -81,6 +81,15 @@ class Plan:
         scans["rows"], scans["columns"], scans["first_window"] = 1, 1, np.arange(len(scans))
         return replace(self, lattice=Lattice.of_one_window(self.lattice.descriptor), scans=scans)
 
+    def parts(self, numbers: NDArray[np.integer], rectangles: NDArray[np.integer]) -> "Plan":
+        """The plan for a part of each numbered scan, given in windows as (first row, first column, rows, columns)."""
+        scans = self.scans[numbers]
+        first_rows, first_columns, rows, columns = rectangles.T
+        self._move(scans, first_rows, first_columns)
+        counts = rows * columns
+        scans["rows"], scans["columns"], scans["first_window"] = rows, columns, np.cumsum(counts) - counts
+        return replace(self, scans=scans)
+
     def chunks(self, size: int) -> Iterator[tuple[int, "Plan"]]:
         """Plans for runs of at most `size` windows, each with the number of its first window in this plan."""
         size = min(size, MAX_WINDOWS)

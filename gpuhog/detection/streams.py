@@ -1,0 +1,88 @@
+"""Detection in a stream of arrays and image files."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+from gpuhog.backends import Array, Backend, Job
+from gpuhog.detection.model import Model
+from gpuhog.detection.results import Detections
+from gpuhog.detection.search import Search, raising
+from gpuhog.io import video
+from gpuhog.io.frames import Frame, open_frames
+from gpuhog.streaming import Hardware, pipeline
+
+_PATHS = (str, os.PathLike)
+_COLOUR_CHANNELS = (1, 3, 4)
+_AXIS_IN_IMAGE: dict[int | None, int] = {1: 0, 3: 2}
+"""For the channel axis of a batch, that of its images."""
+
+
+class ImageFile(NamedTuple):
+    """A file whose size is known, and which any thread can decode."""
+
+    frame: Frame
+
+    @classmethod
+    def opened(cls, path: str | os.PathLike[str]) -> "ImageFile":
+        name = os.fspath(path)
+        if video.has_suffix(name):
+            raise ValueError(f"{name} is a video: give `detect_many` its frames, from `gpuhog.read_frames`")
+        frame = next(open_frames(name))
+        if frame.number is not None:
+            warnings.warn(f"{name} has several frames, and all but the first are passed over", stacklevel=3)
+        return cls(frame)
+
+    def area(self) -> int:
+        return self.frame.area
+
+    def job(self, search: Search) -> Job:
+        try:
+            return search.decoded(self.frame)
+        except ValueError as error:
+            raise ValueError(f"{self.frame.source}: {error}") from error
+
+
+def detect_all(
+    model: Model, images: Iterable[Any], channel_axis: int | None, hardware_for: Callable[[Array], Hardware]
+) -> Iterator[Detections]:
+    """What is wrong with `images` as a whole is raised at once, and what is wrong with one of them in its turn."""
+    if isinstance(images, _PATHS):
+        raise ValueError(
+            f"this is one path, {os.fspath(images)!r}, not several images: give a file to `detect`, a list of files to "
+            "`detect_many`, and a folder, a pattern or a video to `gpuhog.iter_records`"
+        )
+    channel_axis = _AXIS_IN_IMAGE.get(channel_axis, channel_axis)
+    shape = tuple(getattr(images, "shape", ()))
+    if len(shape) == 3 and shape[0 if channel_axis in (0, -3) else 2] in _COLOUR_CHANNELS:
+        raise ValueError("this is one colour image, not several: use `detect`, or put it in a list")
+    may_reuse_buffer = not (shape or isinstance(images, list | tuple))
+    return _stream(model, iter(images), may_reuse_buffer, channel_axis, hardware_for)
+
+
+def _stream(
+    model: Model, images: Iterator[Any], copy: bool, channel_axis: int | None, hardware_for: Callable[[Array], Hardware]
+) -> Iterator[Detections]:
+    def detect(batch: list[Job | ImageFile], backend: Backend) -> list[Detections | ValueError]:
+        """The stream ends at a file that cannot be read, so those after it need no result."""
+        search, jobs = Search(model, backend), list[Job]()
+        for item in batch:
+            try:
+                jobs.append(item if isinstance(item, Job) else item.job(search))
+            except ValueError as error:
+                return [*search.outcomes(jobs), error]
+        return search.outcomes(jobs)
+
+    def items(first: Any, search: Search) -> Iterator[Job | ImageFile]:
+        for image in chain([first], images):
+            if isinstance(image, _PATHS):
+                yield ImageFile.opened(image)
+            else:
+                yield search.prepare(image, copy=copy, channel_axis=channel_axis)
+
+    for first in images:  # runs once at most: the first image tells where they all live
+        hardware = hardware_for(first)
+        stream = items(first, Search(model, hardware.backends[0]))
+        yield from map(raising, pipeline(detect, stream, lambda item: item.area(), hardware))
