@@ -99,7 +99,7 @@ def _cell_means(values: np.ndarray, descriptor: Descriptor) -> np.ndarray:
         for a in (0, 1)
     )
     places, sums = (y[:, None, :, None], x[None, :, None, :]), np.zeros((y.max() + 1, x.max() + 1, descriptor.bins))
-    np.add.at(sums, places, descriptor.as_grid(values))
+    np.add.at(sums, places, descriptor.histograms(values))
     return sums / np.maximum(np.outer(np.bincount(y.ravel()), np.bincount(x.ravel())), 1)[..., None]
 
 
@@ -109,7 +109,8 @@ def _glyphs(cells: np.ndarray, descriptor: Descriptor, height: int, brightest: f
     y, x = np.ogrid[0.5 - height / 2 : height / 2, 0.5 - width / 2 : width / 2]
     picture = np.zeros((len(cells), height, cells.shape[1], width), np.float32)
     for k in range(descriptor.bins):
-        angle = (k + 0.5) / descriptor.bins * np.pi * (2 if descriptor.signed else 1)  # of the gradient, y downward
+        turn = np.pi * (2 if descriptor.signed else 1)
+        angle = (k + descriptor.bin_middle) / descriptor.bins * turn  # of the gradient, y downward
         off, along = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
         line = (
             np.clip(1.1 - abs(off), 0, 1)

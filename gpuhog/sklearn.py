@@ -14,7 +14,7 @@ class HOGTransformer(TransformerMixin, BaseEstimator):
     """Images of one size, as a list or as (N, H, W[, C]), to (N, length) float32.
 
     The descriptor is scikit-image's, with its argument names, for the size of the images given to `fit`. Or it is
-    `hog`, which may be of either variant. Flattened images need `image_shape`. After `fit`, `hog_` is the descriptor.
+    `hog`, which may be of any variant. Flattened images need `image_shape`. After `fit`, `hog_` is the descriptor.
     """
 
     def __init__(

@@ -1,30 +1,14 @@
 // The same blocks as blocks_fused.cu, in plain steps through global memory, for geometries that do not fit its
 // registers.
 //
-// A tile is THREADS consecutive items of one scan, with a thread for each: pixels in `resize_levels` and
-// `store_votes`, cells of blocks in `sum_cells`, and blocks in `normalise_blocks`. Neighbouring threads take
-// neighbouring columns.
+// A tile is THREADS consecutive items of one scan, with a thread for each: pixels in `store_votes`, cells of blocks in
+// `sum_cells`, and blocks in `normalise_blocks`. Neighbouring threads take neighbouring columns.
 #include "votes.cuh"
 
 __device__ __forceinline__ int pixel_rows(const Scan& scan) { return (scan.lattice_rows - 1) * PITCH_Y + BLOCK_Y; }
 __device__ __forceinline__ int pixel_columns(const Scan& scan) { return (scan.lattice_columns - 1) * PITCH_X + BLOCK_X; }
 
-// `levels` is [row][column][channel], with a border of one pixel.
-extern "C" __global__ void __launch_bounds__(THREADS)
-resize_levels(unsigned char* __restrict__ levels, const Pixel* __restrict__ pixels, const int* __restrict__ taps,
-              const Scan* __restrict__ scans, const Origin* __restrict__ origins,
-              const int* __restrict__ first_tiles, const int* __restrict__ count) {
-  const Tile tile = own_tile(first_tiles, count);
-  if (tile.row < 0) return;
-  const Scan scan = scans[tile.row];
-  const int n = tile.number * THREADS + threadIdx.x, y = n / (pixel_columns(scan) + 2), x = n % (pixel_columns(scan) + 2);
-  if (y >= pixel_rows(scan) + 2) return;
-
-  unsigned pixel[CHANNELS];
-  resample(pixels, row_tap(taps[scan.row_taps + y], origins[tile.row]), column_tap(taps[scan.column_taps + x]), pixel);
-  for (int c = 0; c < CHANNELS; c++) levels[(scan.levels + n) * CHANNELS + c] = pixel[c];
-}
-
+// `levels` is [row][column][channel], with a border of one pixel, as resize.cu stores it.
 extern "C" __global__ void __launch_bounds__(THREADS)
 store_votes(Vote* __restrict__ votes, const unsigned char* __restrict__ levels, const Scan* __restrict__ scans,
             const int* __restrict__ first_tiles, const int* __restrict__ count) {

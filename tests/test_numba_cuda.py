@@ -27,6 +27,7 @@ def compare_with_reference():
     for hog, image in [
         (HOG.dalal_triggs(8, cell=(2, 4), bins=4), noise((10, 13, 3), levels=3)),
         (HOG.dalal_triggs(6, cell=3, signed=True, gamma=False), noise((9, 7))),
+        (HOG.felzenszwalb((4, 3), (2, 3)), noise((5, 5, 3), levels=3)),
         (HOG.skimage((6, 7), 8, 3, 2), noise((9, 10, 3), levels=3)),
         (HOG.skimage(6, 4, (2, 3), 1, "L1-sqrt", transform_sqrt=True), noise((7, 9, 2)).astype(np.float32)),
         (HOG.skimage(4, 9, 2, 2, "L2"), noise((5, 5)) / 255),
@@ -86,11 +87,13 @@ def test_every_launch_compiles(numba_cuda, emulator, monkeypatch):
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: SimpleNamespace(compute_capability=(9, 0)))
     for hog, dtype in [(HOG.dalal_triggs(32), np.uint8), (HOG.skimage(32), np.uint8), (HOG.skimage(32), np.float32)]:
         hog.describe(np.zeros((2, 32, 32, 3), dtype), "numba-cuda")
-    assert len(launches) == 7
+    HOG.felzenszwalb(32).describe(np.zeros((2, 32, 32, 3), np.uint8), "numba-cuda")
+    assert len(launches) == 11
     for function, signature in launches:
         ptx, _ = cuda.compile_ptx(function, signature, device=False, cc=(9, 0))
-        if function.__module__.endswith("dalal_triggs"):
+        if not function.__module__.endswith("skimage"):
             assert not re.search(r"(add|mul|fma|div|sqrt)\S*\.f64", ptx), function
+        if function.__module__.endswith("dalal_triggs"):
             assert function.__name__ != "gradients" or "mul.rn.f32" in ptx
 
 

@@ -8,6 +8,7 @@ import pytest
 from gpuhog import HOG, Detector
 from gpuhog.backends.cuda import skimage, sources
 from gpuhog.backends.cuda.dalal_triggs import DalalTriggsEngine, can_fuse
+from gpuhog.backends.cuda.felzenszwalb import FelzenszwalbEngine
 from gpuhog.backends.cuda.images import pack_macros
 from gpuhog.backends.cuda.lattice import LatticeEngine
 from gpuhog.backends.cuda.scoring import Patches
@@ -18,7 +19,7 @@ pytestmark = pytest.mark.thorough
 FILES = sorted({kernel.file for kernel in sources.kernels().values()})
 SKIMAGE_FILES = [file for file in FILES if file.startswith("skimage")]
 PIXEL_FILES, SEARCH_FILES = ["levels.cu", "pack.cu"], ["place.cu", "refine.cu", "suppress.cu"]
-DALAL_TRIGGS_FILES = ["blocks_fused.cu", "blocks_staged.cu", "descriptors.cu"]
+DALAL_TRIGGS_FILES = ["blocks_fused.cu", "blocks_staged.cu", "descriptors.cu", "resize.cu"]
 
 
 def compile_cleanly(source, architecture, doubles=False):
@@ -147,3 +148,21 @@ def test_other_geometries(hog, stride):
         compile_cleanly(sources.specialised(file, DalalTriggsEngine.macros(lattice, 3)), 90)
     for templates in (1, 5):
         compile_cleanly(scoring_source(lattice, templates), 90)
+
+
+@pytest.mark.parametrize(
+    ("window", "cell", "stride", "chained", "channels", "architecture"),
+    [
+        *((80, 8, 8, True, 3, architecture) for architecture in (75, 80, 90, 120)),
+        (96, 8, 8, True, 1, 90),
+        (80, 8, 8, False, 3, 90),
+        (80, 8, 4, False, 1, 90),
+        (35, 5, 5, False, 3, 90),
+        (2, 1, 1, True, 3, 90),
+        (128, 64, 64, False, 3, 90),
+    ],
+)
+def test_felzenszwalb_kernels(window, cell, stride, chained, channels, architecture):
+    lattice = Lattice(HOG.felzenszwalb(window, cell).descriptor, (stride, stride), chained=chained)
+    compile_cleanly(sources.specialised("felzenszwalb.cu", FelzenszwalbEngine.macros(lattice, channels)), architecture)
+    compile_cleanly(scoring_source(lattice, 5 if window == 80 else 1), architecture)

@@ -14,11 +14,13 @@ from gpuhog.cli.progress import SOME_FAILED, Bars
 from gpuhog.features import HOG
 from gpuhog.geometry.skimage import NORMS
 
+_DESCRIPTORS = ["skimage", "dalal-triggs", "felzenszwalb"]
+
 
 @click.command()
 @options.input_options
 @click.option("-o", "--output", required=True, type=options.FILE, help="A .npy file.")
-@click.option("--descriptor", type=click.Choice(["skimage", "dalal-triggs"]), default="skimage", show_default=True)
+@click.option("--descriptor", type=click.Choice(_DESCRIPTORS), default="skimage", show_default=True)
 @click.option("--size", type=SIZE, default="128x64", show_default=True, help="Images are stretched to this size.")
 @click.option("--grey/--colour", "--gray/--color", help="Turn images grey first.  [default: colour]")
 @click.option("--orientations", "--bins", "bins", type=int, default=9, show_default=True)
@@ -83,5 +85,9 @@ def _hog(
         return HOG.skimage(size, bins, cell, block or 3, block_norm, transform_sqrt=bool(sqrt), **common)
     if block_norm != "L2-Hys":
         raise ValueError("--block-norm needs --descriptor skimage")
+    if descriptor == "felzenszwalb":
+        if bins != 9 or block or sqrt or signed:
+            raise ValueError("--descriptor felzenszwalb has its own bins and blocks: give only --size and --cell")
+        return HOG.felzenszwalb(size, cell, **common)
     pixels = (block[0] * cell[0], block[1] * cell[1]) if block else None
     return HOG.dalal_triggs(size, cell=cell, block=pixels, bins=bins, signed=signed, gamma=sqrt is not False, **common)

@@ -19,6 +19,7 @@ from gpuhog.geometry import (
     DESCRIPTOR_NAMES,
     DalalTriggs,
     Descriptor,
+    Felzenszwalb,
     Plan,
     Size,
     Skimage,
@@ -34,7 +35,7 @@ CHUNK_VALUES = 1 << 23
 
 @dataclass(frozen=True)
 class HOG:
-    """How images become feature vectors. An immutable value: make one with `HOG.dalal_triggs` or `HOG.skimage`."""
+    """How images become feature vectors. An immutable value, made by `dalal_triggs`, `felzenszwalb` or `skimage`."""
 
     descriptor: Descriptor
     grey: bool = False
@@ -78,6 +79,21 @@ class HOG:
             clip,
         )
         return cls(descriptor, grey, value_range)
+
+    @classmethod
+    def felzenszwalb(
+        cls,
+        window: int | Size = (80, 80),
+        cell: int | Size = 8,
+        *,
+        grey: bool = False,
+        value_range: ValueRange | None = None,
+    ) -> "HOG":
+        """The descriptor of dlib's detectors: 31 values for each cell of the window, which must hold whole cells.
+
+        Sizes are (height, width) in pixels. `grey` and `value_range` are as for `dalal_triggs`.
+        """
+        return cls(Felzenszwalb(whole_pair("window", window), whole_pair("cell", cell)), grey, value_range)
 
     @classmethod
     def skimage(
@@ -160,7 +176,7 @@ class HOG:
         """Every window of one image, as (rows, columns, length) float32, or those at N (y, x) corners as (N, length).
 
         Window [r, c] has its corner at `(r, c) * stride - padding`. The stride is a cell by default, and padding
-        mirrors the image. scikit-image's windows equal its crops; Dalal-Triggs windows see their real neighbours.
+        mirrors the image. scikit-image's windows equal its crops; the others see their real neighbours.
         """
         hog, backend = self.with_range(value_range), choose(device, threads, image, pixel_count(image))
         with backend.device.serving(image):

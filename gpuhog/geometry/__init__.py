@@ -3,6 +3,7 @@
 from gpuhog.errors import Size
 from gpuhog.geometry.dalal_triggs import DalalTriggs
 from gpuhog.geometry.descriptors import DESCRIPTOR_NAMES, Descriptor, implementation
+from gpuhog.geometry.felzenszwalb import Felzenszwalb
 from gpuhog.geometry.lattice import Lattice
 from gpuhog.geometry.mask import Mask
 from gpuhog.geometry.plan import (
@@ -28,6 +29,7 @@ __all__ = [
     "SCAN",
     "DalalTriggs",
     "Descriptor",
+    "Felzenszwalb",
     "Lattice",
     "Mask",
     "Plan",

@@ -24,6 +24,8 @@ class DalalTriggs:
     name: ClassVar[str] = "dalal_triggs"
     takes_bytes: ClassVar[bool] = True
     windows_are_crops: ClassVar[bool] = False
+    blocks_need_neighbours: ClassVar[bool] = False
+    bin_middle: ClassVar[float] = 0.5
     halo: ClassVar[Size] = (1, 1)  # a gradient reads one pixel further
 
     window: Size
@@ -95,6 +97,8 @@ class DalalTriggs:
         n = features.ndim - 1
         grid = features.reshape(*features.shape[:n], *self.blocks[::-1], *self.cells[::-1], self.bins)
         return grid.transpose(*range(n), n + 1, n, n + 3, n + 2, n + 4)
+
+    histograms = as_grid
 
     def cell_weights(self, axis: int) -> NDArray[np.float32]:
         """[k, i]: how much pixel i of a block counts toward its cell k, along one axis."""

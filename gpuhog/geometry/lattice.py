@@ -22,6 +22,7 @@ class Lattice(Generic[Variant]):
     descriptor: Variant
     stride: Size
     lone: bool = False  # whether every scan has a single window
+    chained: bool = False  # whether the scans read the levels of a chain as they are, and resample nothing
 
     @classmethod
     def of_one_window(cls, descriptor: Variant) -> "Lattice[Variant]":
@@ -30,8 +31,8 @@ class Lattice(Generic[Variant]):
 
     @cached_property
     def pitch(self) -> Size:
-        steps = zip(self.stride, self.descriptor.block_stride, self.descriptor.blocks, strict=True)
-        y, x = (math.gcd(stride, step) if blocks > 1 else stride for stride, step, blocks in steps)
+        steps = zip(self.stride, self.descriptor.block_stride, self._has_block_steps, strict=True)
+        y, x = (math.gcd(stride, step) if has_steps else stride for stride, step, has_steps in steps)
         return y, x
 
     @cached_property
@@ -40,10 +41,13 @@ class Lattice(Generic[Variant]):
 
     @cached_property
     def block_step(self) -> Size:
-        y, x = (
-            self.descriptor.block_stride[a] // self.pitch[a] if self.descriptor.blocks[a] > 1 else 1 for a in (0, 1)
-        )
+        y, x = (self.descriptor.block_stride[a] // self.pitch[a] if self._has_block_steps[a] else 1 for a in (0, 1))
         return y, x
+
+    @property
+    def _has_block_steps(self) -> list[bool]:
+        """Along each axis, whether a window needs blocks that are a block stride apart."""
+        return [count > 1 or self.descriptor.blocks_need_neighbours for count in self.descriptor.blocks]
 
     @property
     def saves_work(self) -> bool:

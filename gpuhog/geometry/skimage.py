@@ -27,6 +27,8 @@ class Skimage:
     name: ClassVar[str] = "skimage"
     takes_bytes: ClassVar[bool] = False
     windows_are_crops: ClassVar[bool] = True
+    blocks_need_neighbours: ClassVar[bool] = False
+    bin_middle: ClassVar[float] = 0.5
     halo: ClassVar[Size] = (0, 0)
 
     window: Size
@@ -98,6 +100,8 @@ class Skimage:
     def as_grid(self, features: Any) -> Any:
         """(..., value) as a view shaped (..., block row, block column, cell row, cell column, bin)."""
         return features.reshape(*features.shape[:-1], *self.blocks, *self.cells, self.bins)
+
+    histograms = as_grid
 
 
 FIRST_IS_EDGE, LAST_IS_EDGE = 1, 2

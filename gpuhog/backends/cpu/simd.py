@@ -99,7 +99,8 @@ _operator([operator.eq], _comparison("=="), MASK)
 
 def _call(builder: Any, name: str, *values: Any) -> Any:
     kind = ir.FunctionType(values[0].type, [value.type for value in values])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32"), values)
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{values[0].type.count}f32")
+    return builder.call(function, values)
 
 
 def _unary(takes: VectorType, gives: VectorType, emit: Callable[..., Any]) -> Any:
@@ -260,6 +261,51 @@ def gather_three(_: Any, array: Any, offsets: Any, first: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, words)
 
     return types.UniTuple(INTS, 3)(array, offsets, first), lower
+
+
+@intrinsic
+def pick_bytes(_: Any, array: Any, index: Any, offsets: Any) -> Any:
+    """The bytes that lie `offsets` after `array[index]`, as int32. All 4 * LANES from there on are read."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = context.get_value_type(INTS)
+        words = builder.load(_address(context, builder, signature, values, vector), align=1)
+        numbers, picked = builder.lshr(values[2], vector([2] * LANES)), vector(None)
+        for n in map(_LANE_NUMBER, range(LANES)):  # LLVM makes one permutation of these
+            word = builder.extract_element(words, builder.extract_element(numbers, n))
+            picked = builder.insert_element(picked, word, n)
+        shifts = builder.shl(builder.and_(values[2], vector([3] * LANES)), vector([3] * LANES))
+        return builder.and_(builder.lshr(picked, shifts), vector([255] * LANES))
+
+    return INTS(array, index, INTS), lower
+
+
+@intrinsic
+def load_fours(_: Any, array: Any, index: Any) -> Any:
+    """LANES groups of four floats from `array[index]` on, as a vector for each place in a group."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, signature, values, ir.VectorType(ir.FloatType(), 4 * LANES))
+        fours = builder.load(address, align=4)
+        vectors = [_shuffle(builder, fours, fours, range(place, 4 * LANES, 4)) for place in range(4)]
+        return context.make_tuple(builder, signature.return_type, vectors)
+
+    return types.UniTuple(FLOATS, 4)(array, index), lower
+
+
+@intrinsic
+def add_four(_: Any, array: Any, index: Any, four: Any, factor: Any) -> Any:
+    """Add a tuple of four floats, times a factor, to the values from `array[index]` on."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        vector = ir.VectorType(ir.FloatType(), 4)
+        address, terms, factors = _address(context, builder, signature, values, vector), vector(None), vector(None)
+        for n, term in enumerate(cgutils.unpack_tuple(builder, values[2])):
+            terms = builder.insert_element(terms, term, _LANE_NUMBER(n))
+            factors = builder.insert_element(factors, values[3], _LANE_NUMBER(n))
+        builder.store(_call(builder, "fmuladd", terms, factors, builder.load(address, align=4)), address, align=4)
+
+    return types.void(array, index, types.UniTuple(types.float32, 4), types.float32), lower
 
 
 @intrinsic(prefer_literal=True)

@@ -15,6 +15,7 @@ from gpuhog.backends.cuda.commands import Commands
 from gpuhog.backends.cuda.dalal_triggs import DalalTriggsEngine
 from gpuhog.backends.cuda.device import Gpu
 from gpuhog.backends.cuda.engine import EngineType
+from gpuhog.backends.cuda.felzenszwalb import FelzenszwalbEngine
 from gpuhog.backends.cuda.images import Stack
 from gpuhog.backends.cuda.library import Library
 from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
@@ -23,7 +24,11 @@ from gpuhog.backends.protocol import DEFAULT_RULE, NO_HITS, Hits, Job, PixelRule
 from gpuhog.backends.query import Found, Layer, Query
 from gpuhog.geometry import Plan, Size
 
-ENGINES: Mapping[str, EngineType] = {"dalal_triggs": DalalTriggsEngine, "skimage": SkimageEngine}
+ENGINES: Mapping[str, EngineType] = {
+    "dalal_triggs": DalalTriggsEngine,
+    "felzenszwalb": FelzenszwalbEngine,
+    "skimage": SkimageEngine,
+}
 
 _PACKED_BYTES = 6
 """A packed colour pixel, with its share of the reductions."""

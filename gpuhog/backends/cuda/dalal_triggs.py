@@ -47,10 +47,7 @@ class DalalTriggsEngine(LatticeEngine):
                 commands, "fused_blocks", tiles_down * tiles_across, clip=clip, **piece.arguments, **source, **weights
             )
             return
-        levels = commands.scratch("levels", (int(table["area_with_halo"].sum()), self.channels), np.uint8)
-        tiles = groups(table["area_with_halo"], THREADS)
-        launch(commands, "resize_levels", tiles, levels=levels, scans=piece.arguments["scans"], **source)
-        self.run_stages(commands, piece, levels, weights, clip)
+        self.run_stages(commands, piece, self.store_levels(commands, piece, pixels, taps), weights, clip)
 
     def run_stages(
         self, commands: Commands, piece: Piece, levels: Buffer, weights: dict[str, Buffer], clip: float

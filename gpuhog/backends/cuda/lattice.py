@@ -11,7 +11,7 @@ from gpuhog.backends.cuda import sources
 from gpuhog.backends.cuda.commands import Buffer, Commands
 from gpuhog.backends.cuda.engine import Piece, Slots, joined_taps
 from gpuhog.backends.cuda.images import Images
-from gpuhog.backends.cuda.launch import Launcher
+from gpuhog.backends.cuda.launch import THREADS, Launcher
 from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
 from gpuhog.backends.cuda.scoring import QUAD, Patches, overhang
 from gpuhog.backends.cuda.tables import Columns, check_index, groups, per_axis, row_runs, starts
@@ -30,16 +30,30 @@ class LatticeEngine(ABC):
 
     @classmethod
     def macros(cls, lattice: Lattice, channels: int) -> dict[str, int]:
+        (block_y, block_x), (halo_y, halo_x) = lattice.descriptor.block, lattice.descriptor.halo
         return {
+            **per_axis(REACH=(block_y + 2 * halo_y, block_x + 2 * halo_x)),
             **per_axis(BLOCKS=lattice.descriptor.blocks, PITCH=lattice.pitch),
             **per_axis(WINDOW_STEP=lattice.window_step, BLOCK_STEP=lattice.block_step),
             "BLOCK_LENGTH": lattice.descriptor.block_length,
+            "CHAINED": int(lattice.chained),
             "CHANNELS": channels,
         }
 
     @abstractmethod
     def fill_blocks(self, commands: Commands, piece: Piece, pixels: Buffer, taps: Buffer) -> None:
         """From packed pixels to `piece.arguments["blocks"]`."""
+
+    def store_levels(self, commands: Commands, piece: Piece, pixels: Buffer, taps: Buffer) -> Buffer:
+        """[pixel, channel]: each scan's pixels with their halo, for a `fill_blocks` that goes on in plain steps."""
+        areas = piece.table["area_with_halo"]
+        levels = commands.scratch("levels", (int(areas.sum()), self.channels), np.uint8)
+        source = {"pixels": pixels, "taps": taps, "origins": piece.origins, "count": piece.in_use}
+        scans = piece.arguments["scans"]
+        self.launcher.launch_tiles(
+            commands, "resize_levels", groups(areas, THREADS), levels=levels, scans=scans, **source
+        )
+        return levels
 
     def pieces(
         self, commands: Commands, images: Images, limit: int, window_bytes: int, only: DeviceArray = None

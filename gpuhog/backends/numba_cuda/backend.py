@@ -1,6 +1,6 @@
 """The `numba-cuda` back end: the `cuda` one, with gradients, histograms and block norms as kernels in Python.
 
-It is for people who want to alter those steps: edit dalal_triggs.py or skimage.py here. It is slower than `cuda`.
+It is for people who want to alter those steps: edit the descriptor's file here. It is slower than `cuda`.
 """
 
 import math
@@ -15,11 +15,13 @@ from gpuhog.backends.cuda import CudaBackend
 from gpuhog.backends.cuda.commands import Buffer, Commands
 from gpuhog.backends.cuda.dalal_triggs import DalalTriggsEngine
 from gpuhog.backends.cuda.engine import Piece
+from gpuhog.backends.cuda.felzenszwalb import FelzenszwalbEngine
 from gpuhog.backends.cuda.launch import THREADS, Launcher
 from gpuhog.backends.cuda.runtime import Runtime
 from gpuhog.backends.cuda.skimage import SkimageEngine, SpanTables
 from gpuhog.backends.cuda.tables import groups
-from gpuhog.backends.numba_cuda import dalal_triggs, skimage
+from gpuhog.backends.numba_cuda import dalal_triggs, felzenszwalb, skimage
+from gpuhog.geometry.felzenszwalb import DIRECTIONS
 from gpuhog.geometry.skimage import NORMS
 
 
@@ -65,6 +67,12 @@ def _count(commands: Commands, piece: Piece, images: int) -> Buffer:
     return piece.in_use or commands.table(np.array([images], np.int32))
 
 
+def _blocks(piece: Piece, scan: dict[str, int], images: int, length: int) -> Part:
+    """[image, lattice row, value, lattice column], from a scan on."""
+    stored = images, scan["lattice_rows"], length, scan["stride"]
+    return Part(piece.arguments["blocks"], scan["blocks"], stored, scan["lattice_columns"])
+
+
 class _DalalTriggs(DalalTriggsEngine):
     may_fuse = False
 
@@ -76,8 +84,7 @@ class _DalalTriggs(DalalTriggsEngine):
             images, height, width = run.stop - run.start, scan["height"], scan["width"]
             rows, columns, count = scan["lattice_rows"], scan["lattice_columns"], _count(commands, piece, images)
             pixels = Part(levels, scan["levels"] * channels, (images, height + 2, width + 2, channels))
-            stored = images, rows, descriptor.block_length, scan["stride"]
-            blocks = Part(piece.arguments["blocks"], scan["blocks"], stored, columns)
+            blocks = _blocks(piece, scan, images, descriptor.block_length)
             votes = commands.scratch("votes", (images, height, width, 2), np.float32)
             choices = (
                 commands.table(piece.table["tie_column"][run]),
@@ -89,6 +96,30 @@ class _DalalTriggs(DalalTriggsEngine):
             _write(commands, dalal_triggs.gradients, (images, height, width), count, pixels, *choices, votes)
             _write(commands, dalal_triggs.histograms, (images, rows, columns), count, votes, *layout, blocks)
             _write(commands, dalal_triggs.normalise, (images, rows, columns), count, blocks, np.float32(clip))
+
+
+class _Felzenszwalb(FelzenszwalbEngine):
+    def fill_blocks(self, commands: Commands, piece: Piece, pixels: Buffer, taps: Buffer) -> None:
+        descriptor, lattice, channels = self.descriptor, self.lattice, self.channels
+        levels = self.store_levels(commands, piece, pixels, taps)
+        weights = [commands.table(descriptor.cell_weights(axis)) for axis in (0, 1)]
+        for scan, run in _alike(piece):
+            images, rows, columns = run.stop - run.start, scan["lattice_rows"], scan["lattice_columns"]
+            height, width = lattice.taps(scan["rows"], 0), lattice.taps(scan["columns"], 1)
+            pixel_grid, cell_grid = (images, height - 2, width - 2), (images, *self.ringed(rows, columns))
+            level = Part(levels, scan["levels"] * channels, (images, height, width, channels))
+            blocks = _blocks(piece, scan, images, descriptor.block_length)
+            votes = commands.scratch("votes", (*pixel_grid, 2), np.float32)
+            cells = commands.scratch("cells", (*cell_grid, DIRECTIONS), np.float32)
+            count, marks = _count(commands, piece, images), []
+            for name, side in (("row_taps", height), ("column_taps", width)):
+                marks.append(commands.scratch(f"marks of {name}", (images, side), np.int32))
+                source = taps, commands.table(piece.table[name][run]), lattice.chained
+                _write(commands, felzenszwalb.copy_marks, (images, side), count, *source, marks[-1])
+            layout = descriptor.halo, lattice.pitch, lattice.block_step
+            _write(commands, felzenszwalb.gradients, pixel_grid, count, level, *marks, votes)
+            _write(commands, felzenszwalb.histograms, cell_grid, count, votes, *weights, lattice.pitch, cells)
+            _write(commands, felzenszwalb.normalise, (images, rows, columns), count, cells, *marks, *layout, blocks)
 
 
 class _Skimage(SkimageEngine):
@@ -117,5 +148,5 @@ class _Skimage(SkimageEngine):
 
 class NumbaCudaBackend(CudaBackend):
     def __init__(self, runtime: Runtime) -> None:
-        super().__init__(runtime, {"dalal_triggs": _DalalTriggs, "skimage": _Skimage})
+        super().__init__(runtime, {"dalal_triggs": _DalalTriggs, "felzenszwalb": _Felzenszwalb, "skimage": _Skimage})
         self.name = f"numba-{runtime.name}"

@@ -10,13 +10,17 @@ from gpuhog.backends import opencv_resize
 from gpuhog.backends.device import HOST
 from gpuhog.backends.protocol import DEFAULT_RULE, Hits, Job, PixelRule
 from gpuhog.backends.query import Found, Layer, Query
-from gpuhog.backends.reference import dalal_triggs, skimage
+from gpuhog.backends.reference import dalal_triggs, felzenszwalb, skimage
 from gpuhog.backends.reference.lattice import LatticeVariant
 from gpuhog.backends.reference.levels import to_bytes
 from gpuhog.backends.reference.search import boxes_of_hits
 from gpuhog.geometry import Plan, Size, implementation
 
-_VARIANTS: dict[str, Any] = {"dalal_triggs": LatticeVariant(dalal_triggs.blocks), "skimage": skimage}
+_VARIANTS: dict[str, Any] = {
+    "dalal_triggs": LatticeVariant(dalal_triggs.blocks),
+    "felzenszwalb": LatticeVariant(felzenszwalb.blocks),
+    "skimage": skimage,
+}
 """Each has `reduce(image, side)` and `windows(image, plan, scan)`."""
 
 _BAND_PIXELS = 1 << 20

@@ -7,9 +7,10 @@ import numpy as np
 from numba.extending import overload
 
 from gpuhog.backends.cpu.dalal_triggs import blocks as dalal_triggs
+from gpuhog.backends.cpu.felzenszwalb import blocks as felzenszwalb
 from gpuhog.geometry import Lattice, implementation
 
-VARIANTS = {"dalal_triggs": dalal_triggs}
+VARIANTS = {"dalal_triggs": dalal_triggs, "felzenszwalb": felzenszwalb}
 """Each has a named tuple `Constants`, made by `Constants.of(lattice, bgr)`, and a function `compute_blocks`.
 
 Among the constants are the lattice's `blocks`, `window_step` and `block_step`.

@@ -1,0 +1,1 @@
+"""Felzenszwalb's descriptor on the CPU, from pixels to blocks."""

@@ -1,0 +1,100 @@
+"""From source pixels to votes, one row of a tile at a time. A row of pixels is [channel, column], with blue first."""
+
+import numpy as np
+
+from gpuhog.backends.cpu.jit import inlined
+from gpuhog.backends.cpu.simd import (
+    LANES,
+    Vector,
+    absolute,
+    fma,
+    gather,
+    gather_three,
+    load,
+    pick_bytes,
+    sqrt,
+    store,
+    to_float,
+    truncate,
+    where,
+    zeros,
+)
+from gpuhog.geometry.felzenszwalb import DIRECTIONS, ORIENTATIONS, SLOPES
+
+SOURCE, WEIGHT, QUAD, TIE = range(4)
+"""The rows of a tile's column table."""
+
+
+@inlined
+def copy_row(image: np.ndarray, y: int, left: int, count: int, table: np.ndarray, bgr: bool, row: np.ndarray) -> None:
+    """The pixels as they are. This reads past the end of the image's row."""
+    channels, offsets = len(row), load(table, (SOURCE, 0))
+    for channel in range(channels):
+        first = left * channels + (channel if bgr else channels - 1 - channel)
+        for n in range(0, count, LANES):
+            store(row, (channel, n), to_float(pick_bytes(image, (y, first + n * channels), offsets)))
+
+
+@inlined
+def _level(left: Vector, right: Vector, weight: Vector) -> Vector:
+    return to_float(((left << 8) + (right - left) * weight) >> 16)
+
+
+@inlined
+def resize_row(blended: np.ndarray, count: int, table: np.ndarray, bgr: bool, row: np.ndarray) -> None:
+    """Resize across. Each gathered word holds two of the 16-bit values of `blended`."""
+    sources, first = table[SOURCE], 0 if bgr else 2
+    for n in range(0, count, LANES):
+        weight = load(table, (WEIGHT, n))
+        if len(row) == 1:
+            pair = gather(blended, sources, n)
+            store(row, (0, n), _level(pair & 0xFFFF, pair >> 16, weight))
+        else:
+            a, b, c = gather_three(blended, sources, n)
+            store(row, (first, n), _level(a & 0xFFFF, b >> 16, weight))
+            store(row, (1, n), _level(a >> 16, c & 0xFFFF, weight))
+            store(row, (2 - first, n), _level(b & 0xFFFF, c >> 16, weight))
+
+
+@inlined
+def _gradient(above: np.ndarray, row: np.ndarray, below: np.ndarray, channel: int, n: int) -> tuple[Vector, ...]:
+    """All three are whole numbers below 2**24, and so exact."""
+    dx = load(row, (channel, n + 2)) - load(row, (channel, n))
+    dy = load(below, (channel, n + 1)) - load(above, (channel, n + 1))
+    return dx, dy, fma(dx, dx, dy * dy)
+
+
+@inlined
+def _direction(dx: Vector, dy: Vector) -> Vector:
+    """An upward gradient is the opposite of a downward one."""
+    across, down, steepness = absolute(dx), absolute(dy), zeros()
+    for n in range(len(SLOPES)):
+        steepness = where(down > across * SLOPES[n], zeros() + (n + 1), steepness)
+    upward = dy < 0
+    downward = where(where(upward, 0 - dx, dx) < 0, ORIENTATIONS - steepness, steepness)
+    direction = where(upward, downward + ORIENTATIONS, downward)
+    return where(direction < DIRECTIONS, direction, 0)
+
+
+@inlined
+def vote_row(
+    above: np.ndarray,
+    row: np.ndarray,
+    below: np.ndarray,
+    count: int,
+    table: np.ndarray,
+    plane_length: int,
+    places: np.ndarray,
+    magnitudes: np.ndarray,
+) -> None:
+    """For pixel n + 1 of the row: its magnitude, and where its direction's quad lies, among planes of quads."""
+    for n in range(0, count, LANES):
+        dx, dy, strongest = _gradient(above, row, below, 0, n)
+        if len(row) == 3:
+            tie = to_float(load(table, (TIE, n)))
+            for channel in range(1, 3):
+                other_dx, other_dy, other = _gradient(above, row, below, channel, n)
+                wins = other + tie > strongest
+                dx, dy, strongest = where(wins, other_dx, dx), where(wins, other_dy, dy), where(wins, other, strongest)
+        store(places, n, truncate(_direction(dx, dy) * plane_length) + load(table, (QUAD, n)))
+        store(magnitudes, n, sqrt(strongest))
