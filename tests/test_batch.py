@@ -16,7 +16,7 @@ from PIL import Image
 
 import gpuhog
 from gpuhog.io.inputs import parse_list
-from tests.support import assert_close, iou, json_lines, run_cli, street, write_video
+from tests.support import iou, json_lines, run_cli, street, write_video
 
 ONE, NONE = street([(60, 20, 110)], (150, 120)), street([], (150, 120))
 COMMAND = [sys.executable, "-m", "gpuhog", "detect"]
@@ -216,19 +216,6 @@ def test_reduced_decoding(orientation):
     assert fast != full
     assert iou(fast["boxes"][0], full["boxes"][0]) > 0.85
     assert detect("a", "--fast-decode") == detect("a")
-
-
-def test_nvimagecodec(monkeypatch):
-    pytest.importorskip("nvidia.nvimgcodec")
-    Path("a/cut.jpg").write_bytes(Path("a/one.jpg").read_bytes()[:-400])
-    expected = detect("a", status=3)
-    decode = gpuhog.io.images.decode
-    monkeypatch.setattr(
-        gpuhog.io.images, "decode", lambda image, path: 1 / 0 if "one.jpg" in path else decode(image, path)
-    )
-    records = detect("a", "--gpu-decode", status=3)
-    assert records[::2] == expected[::2]
-    assert_close(records[1]["boxes"], expected[1]["boxes"], 1)
 
 
 def test_limits_are_an_error_record():

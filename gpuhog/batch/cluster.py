@@ -9,7 +9,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from gpuhog.backends import choose_all, worker_device
-from gpuhog.batch.files import Outcome, Reading, Source, detect_sources
+from gpuhog.batch.detecting import detect_sources
+from gpuhog.batch.files import Outcome, Reading, Source
 from gpuhog.detection import Detector
 from gpuhog.errors import optional
 from gpuhog.io import video

@@ -1,20 +1,13 @@
 """From files to records or features, in order, going on past files that fail."""
 
-import math
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from gpuhog.backends import Array, Backend, Job, jpeg
-from gpuhog.boxes import sides
-from gpuhog.detection import Detections, Search
-from gpuhog.detection.model import Model
+from gpuhog.backends import Backend, jpeg
 from gpuhog.errors import whole_number
-from gpuhog.io import images
 from gpuhog.io.frames import Frame, open_frames
 from gpuhog.io.records import Record
 from gpuhog.streaming import Hardware, batches, ordered_map, pipeline
@@ -61,8 +54,12 @@ def process(
     compute: Callable[[list[Frame], list[Any], Backend], list[Record]],
     hardware: Hardware,
     crop_pixels: int = 0,
+    decode_together: Callable[[list[Frame], Backend], list[Frame]] | None = None,
 ) -> Iterator[Outcome]:
-    """Prepare frames one by one, and compute on batches of those that did not fail. Crops come in larger batches."""
+    """Prepare frames one by one, and compute on batches of those that did not fail. Crops come in larger batches.
+
+    `decode_together` sees each batch first, and may exchange frames for ones that it has decoded.
+    """
 
     def computed(batch: list[Frame], prepared: list[Any], backend: Backend) -> list[Record]:
         """If a batch fails, its frames are tried alone, so that only the one at fault gets the error."""
@@ -75,6 +72,8 @@ def process(
 
     def work(batch: list[Frame], backend: Backend) -> list[Outcome]:
         records, prepared, start = [frame.place() for frame in batch], {}, time.perf_counter()
+        if decode_together:
+            batch = decode_together(batch, backend)
         for n, frame in enumerate(batch):
             try:
                 prepared[n] = prepare(frame, backend)
@@ -88,46 +87,3 @@ def process(
         return [Outcome(record, {} if n else seconds) for n, record in enumerate(records)]
 
     return pipeline(work, frames, lambda frame: max(frame.area, crop_pixels), hardware, 64 if crop_pixels else 8)
-
-
-def detect_sources(
-    model: Model, hardware: Hardware, sources: Iterable[Source], reading: Reading, folder: str = ""
-) -> Iterator[Outcome]:
-    """Relative names are taken from `folder`."""
-
-    def detect(frames: list[Frame], jobs: list[Job], backend: Backend) -> list[Record]:
-        return list(map(_fields, frames, jobs, Search(model, backend).run(jobs)))
-
-    frames = all_frames(sources, reading.frame_step, hardware.threads, folder)
-    return process(
-        frames, lambda frame, backend: _prepared(Search(model, backend), frame, reading), "detecting", detect, hardware
-    )
-
-
-def _prepared(search: Search, frame: Frame, reading: Reading) -> Job:
-    if frame.jpeg:
-        spare = search.model.settings.min_size / sides(search.model.boxes)[:, 1].max()
-        if reading.fast_decode and spare >= 2:
-            pixels = images.read_reduced_jpeg(frame.jpeg, min(2 ** int(math.log2(spare)), 8))
-            return search.prepare(pixels, frame.size[0] / len(pixels))
-        if reading.gpu_decode and (decoded := _decoded_by_codec(frame, search.backend)) is not None:
-            return search.prepare(decoded)
-    return search.decoded(frame)
-
-
-def _decoded_by_codec(frame: Frame, backend: Backend) -> Array | None:
-    try:
-        pixels = jpeg.decode(images.read_encoded(frame.jpeg), backend)
-    except OSError:
-        return None
-    return pixels if pixels is not None and pixels.shape == (*frame.size, 3) else None
-
-
-def _fields(frame: Frame, job: Job, found: Detections) -> Record:
-    height, width = frame.size if frame.jpeg or frame.decode_square else job.image.shape[:2]
-    if (height, width) != job.image.shape[:2]:
-        enlarged = found.xyxy * np.tile(np.divide((width, height), job.image.shape[1::-1]), 2)
-        found = replace(found, xyxy=enlarged.astype(np.float32))
-    # Through text, so that a float32 is written with the fewest digits that identify it.
-    boxes, scores = (values.astype(str).astype(float).tolist() for values in (found.xyxy, found.scores))
-    return {"width": width, "height": height, "boxes": boxes, "scores": scores, "labels": found.labels}

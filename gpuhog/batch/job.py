@@ -12,7 +12,8 @@ from gpuhog.backends import usable_threads
 from gpuhog.batch import resuming
 from gpuhog.batch.cluster import detect_on_cluster
 from gpuhog.batch.datasets import dataset_items
-from gpuhog.batch.files import Outcome, Reading, Source, detect_sources
+from gpuhog.batch.detecting import detect_sources
+from gpuhog.batch.files import Outcome, Reading, Source
 from gpuhog.batch.outputs import JSON_LINES, Outputs
 from gpuhog.batch.summary import Summary
 from gpuhog.detection import Detector
@@ -26,7 +27,6 @@ from gpuhog.streaming import Progress, silent
 
 _PIXELS_PER_FILE = 640 * 400
 """A guess, to choose a device by before any file is read."""
-"""A CPU has done this many before a GPU has started."""
 
 
 def iter_records(

@@ -15,9 +15,7 @@ from PIL import Image
 from gpuhog.errors import Size
 from gpuhog.io import heic, images, tiff, video
 from gpuhog.io.formats import UnreadableImageError
-
-_SMALL_FILE = 120_000
-"""In bytes, just under the 128 KB from which glibc maps fresh memory for every buffer."""
+from gpuhog.io.plain import SMALL_FILE, PlainFile, Shape
 
 
 class Frame(NamedTuple):
@@ -27,7 +25,9 @@ class Frame(NamedTuple):
     number: int | None = None  # in a file that has several
     time: float | None = None  # in a video, in seconds
     decode_square: Callable[[], np.ndarray] | None = None  # if its pixels are not square: enlarged so that they are
+    on_device: bool = False  # whether `decode` gives opaque bytes where a back end computes, perhaps on a GPU
     jpeg: str = ""  # the file's path, if other decoders could read it
+    plain: PlainFile | None = None  # if it is an ordinary JPEG or PNG
 
     @property
     def area(self) -> int:
@@ -60,20 +60,29 @@ def _still(source: str, path: str) -> Frame | None:
     """
     decode = partial(_first_frame, path)
     with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-        content = file.read(_SMALL_FILE)
+        content = file.read(SMALL_FILE)
+        is_small = len(content) < SMALL_FILE and not file.read(1)
+        if plain := PlainFile.of(path, content, is_small):
+            jpeg = path if plain.is_jpeg else ""
+            return Frame(source, partial(plain_pixels, plain), plain.size, jpeg=jpeg, plain=plain)
         if tiff.matches(content):
             layout = tiff.layout(path)
             return Frame(source, decode, layout.size) if layout.pages == 1 and not layout.is_cut_short else None
         if heic.matches(content):
             size, *others = heic.sizes(path)
             return None if others else Frame(source, decode, size)
-        is_small = not file.read(1)
         image = Image.open(io.BytesIO(content) if is_small else io.BufferedReader(file))
         if is_small:
             decode = partial(images.decode, image, path)
         if image.format in ("JPEG", "MPO"):
             return Frame(source, decode, images.turned_size(image), jpeg=path)
         return None if getattr(image, "is_animated", False) else Frame(source, decode, image.size[::-1])
+
+
+def plain_pixels(file: PlainFile, empty: Callable[[Shape, type], np.ndarray] = np.empty) -> np.ndarray:
+    """In memory that `empty` gives, unless the file turns out to need Pillow."""
+    pixels = file.pixels(empty)
+    return _first_frame(file.path) if pixels is None else pixels
 
 
 def _first_frame(path: str) -> np.ndarray:

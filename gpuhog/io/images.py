@@ -14,6 +14,8 @@ from PIL import ExifTags, Image
 
 from gpuhog.io import atomic, deep, folders, formats, heic, tiff
 from gpuhog.io.formats import UnreadableImageError, named_faults
+from gpuhog.io.orientation import Turn
+from gpuhog.io.plain import SMALL_FILE, PlainFile
 
 _IMAGE_NAME = re.compile(
     r".*\.(a?png|avif|bmp|gif|hei[cf]|hif|j2k|jfif|jp[2efx]|jpe?g|mpo|p[bgnp]m|tiff?|webp)", re.I | re.S
@@ -53,6 +55,8 @@ def read_frames(path: str) -> Iterator[Page]:
 
 def read(path: str | os.PathLike[str]) -> np.ndarray:
     """A file's first frame, with a warning if it has more. An error names the file."""
+    if (pixels := _read_if_plain(Path(path))) is not None:
+        return pixels
     try:
         pixels, number = next(read_frames(os.fspath(path)))
     except UnreadableImageError as error:
@@ -62,9 +66,13 @@ def read(path: str | os.PathLike[str]) -> np.ndarray:
     return pixels
 
 
-def read_encoded(path: str) -> bytes:
-    """For another decoder."""
-    return Path(path).read_bytes()
+def _read_if_plain(path: Path) -> np.ndarray | None:
+    with suppress(OSError, ValueError):  # whatever is wrong, Pillow's turn will name it
+        if path.is_file():  # a pipe can be read only once
+            with path.open("rb") as file:
+                plain = PlainFile.of(str(path), file.read(SMALL_FILE), is_whole=not file.peek(1))
+            return plain.pixels() if plain else None
+    return None
 
 
 def upright_size(path: str | os.PathLike[str]) -> tuple[int, int]:
@@ -75,7 +83,7 @@ def upright_size(path: str | os.PathLike[str]) -> tuple[int, int]:
 
 
 def turned_size(jpeg: Image.Image) -> tuple[int, int]:
-    return jpeg.size if _orientation(jpeg) in (5, 6, 7, 8) else jpeg.size[::-1]
+    return _turn(jpeg).size(jpeg.height, jpeg.width)
 
 
 def read_reduced_jpeg(path: str, factor: int) -> np.ndarray:
@@ -111,7 +119,8 @@ def _tiff_pages(file: BinaryIO, path: str) -> Iterator[Page]:
     if layout.for_pillow:
         yield from _pillow_frames(file, path, layout.for_pillow)
     else:
-        yield from _numbered((_upright(*page) for page in tiff.read_pages(path)), layout.pages)
+        pages = (Turn.of_exif(orientation).upright(pixels) for pixels, orientation in tiff.read_pages(path))
+        yield from _numbered(pages, layout.pages)
     if layout.is_cut_short:
         raise ValueError("it is cut short, and its later pages are lost")
 
@@ -133,7 +142,7 @@ def _pixels(image: Image.Image, path: str, alone: bool) -> np.ndarray:
     if pixels is None:
         pixels = _as_array(_in_a_plain_mode(image))
     # Asked only now, since Pillow turns a TIFF as it loads it and drops the tag.
-    return _upright(pixels, _orientation(image))
+    return _turn(image).upright(pixels)
 
 
 def _in_a_plain_mode(image: Image.Image) -> Image.Image:
@@ -155,17 +164,8 @@ def _as_array(image: Image.Image) -> np.ndarray:
     return pixels
 
 
-def _orientation(image: Image.Image) -> int:
-    return image.getexif().get(ExifTags.Base.Orientation, 1)
-
-
-def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """Undo an EXIF orientation."""
-    if orientation in (5, 6, 7, 8):
-        pixels = pixels.swapaxes(0, 1)
-    down = -1 if orientation in (3, 4, 7, 8) else 1
-    across = -1 if orientation in (2, 3, 6, 7) else 1
-    return pixels[::down, ::across]
+def _turn(image: Image.Image) -> Turn:
+    return Turn.of_exif(image.getexif().get(ExifTags.Base.Orientation, 1))
 
 
 def write(path: Path, picture: Image.Image) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 from gpuhog.errors import Size, optional
 from gpuhog.io import atomic, formats, video_pixels
 from gpuhog.io.formats import UnreadableImageError
+from gpuhog.io.orientation import Turn
 from gpuhog.io.video_damage import Decoding
 
 _VIDEO_NAME = re.compile(
@@ -96,11 +97,11 @@ def read_frames(source: str) -> Iterator[VideoFrame]:
             time = float(number / stream.average_rate) if is_avi and stream.average_rate else frame.time
             if not number:
                 start = time or 0
-            turn, aspect = video_pixels.Turn.of(frame), stated or decoder.sample_aspect_ratio or 1
+            turn, aspect = Turn.of_frame(frame), stated or decoder.sample_aspect_ratio or 1
             decode = partial(_pixels, frame, turn, with_alpha)
             yield VideoFrame(
                 decode,
-                video_pixels.upright_size(frame, turn),
+                turn.size(frame.height, frame.width),
                 number,
                 None if time is None else round(time - start, 6),
                 None if aspect == 1 else partial(decode, aspect),
@@ -130,7 +131,7 @@ def _rate_and_aspect(source: str) -> tuple[Fraction, Fraction]:
         aspect = Fraction(stream.sample_aspect_ratio or 1)
         first = next(Decoding(container, stream, stream.codec_context, require().FFmpegError).frames())
         rate = Fraction(stream.average_rate or stream.guessed_rate or 25)
-        return rate, 1 / aspect if video_pixels.Turn.of(first).swap else aspect
+        return rate, 1 / aspect if Turn.of_frame(first).swap else aspect
 
 
 @contextmanager

@@ -1,38 +1,15 @@
 """From one of PyAV's frames to an upright array that keeps its bits and its alpha."""
 
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from gpuhog.errors import Size
 from gpuhog.io import formats
+from gpuhog.io.orientation import Turn
 
 _WIDEST_PIXEL = 8
 """The most unequal pixels in H.264's table of sample aspect ratios are 32:11."""
-
-
-class Turn(NamedTuple):
-    """What makes a frame upright: whether to swap its axes, and then the directions of its rows and columns."""
-
-    swap: bool
-    down: int
-    across: int
-
-    @classmethod
-    def of(cls, frame: Any) -> "Turn":
-        matrix = frame.side_data.get("DISPLAYMATRIX")
-        if matrix is None:
-            return cls(False, 1, 1)
-        # A stored (x, y) is shown at (a x + c y, b x + d y).
-        (a, b), (c, d) = np.frombuffer(matrix, np.int32).reshape(3, 3)[:2, :2].tolist()
-        swap = abs(b) > abs(a)
-        down, across = (b, c) if swap else (d, a)
-        return cls(swap, -1 if down < 0 else 1, -1 if across < 0 else 1)
-
-
-def upright_size(frame: Any, turn: Turn) -> Size:
-    return (frame.width, frame.height) if turn.swap else (frame.height, frame.width)
 
 
 def pixels(frame: Any, turn: Turn, with_alpha: bool, aspect: Fraction = Fraction(1)) -> np.ndarray:
@@ -47,8 +24,7 @@ def pixels(frame: Any, turn: Turn, with_alpha: bool, aspect: Fraction = Fraction
     scaling = {} if aspect == 1 else {"width": width, "height": height, "interpolation": "BICUBIC"}
     wanted = _array_format(frame.format, with_alpha)
     # PyAV would keep a pool for each of our threads, and a forked child would wait for those pools for ever.
-    values = frame.to_ndarray(format=wanted, threads=1, **scaling)
-    return (values.swapaxes(0, 1) if turn.swap else values)[:: turn.down, :: turn.across]
+    return turn.upright(frame.to_ndarray(format=wanted, threads=1, **scaling))
 
 
 def _array_format(stored: Any, with_alpha: bool) -> str:

@@ -1,0 +1,78 @@
+"""From frames to the records of their boxes."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from gpuhog.backends import Array, Backend, Job, jpeg
+from gpuhog.batch.files import Outcome, Reading, Source, all_frames, process
+from gpuhog.boxes import sides
+from gpuhog.detection import Detections, Search
+from gpuhog.detection.model import Model
+from gpuhog.io import images
+from gpuhog.io.frames import Frame
+from gpuhog.io.records import Record
+from gpuhog.streaming import Hardware
+
+
+def detect_sources(
+    model: Model, hardware: Hardware, sources: Iterable[Source], reading: Reading, folder: str = ""
+) -> Iterator[Outcome]:
+    """Relative names are taken from `folder`."""
+    return detected(model, reading, all_frames(sources, reading.frame_step, hardware.threads, folder), hardware)
+
+
+def detected(model: Model, reading: Reading, frames: Iterable[Frame], hardware: Hardware) -> Iterator[Outcome]:
+    reduction = _jpeg_reduction(model) if reading.fast_decode else 1
+
+    def prepare(frame: Frame, backend: Backend) -> Job:
+        search = Search(model, backend)
+        if frame.jpeg and reduction > 1:
+            pixels = images.read_reduced_jpeg(frame.jpeg, reduction)
+            return search.prepare(pixels, frame.size[0] / len(pixels), stored_size=frame.size)
+        return search.prepare(frame.decode()) if frame.on_device else search.decoded(frame)
+
+    def detect(batch: list[Frame], jobs: list[Job], backend: Backend) -> list[Record]:
+        return list(map(_fields, batch, jobs, Search(model, backend).run(jobs)))
+
+    together = _with_jpegs_decoded if reading.gpu_decode and reduction == 1 else None
+    return process(frames, prepare, "detecting", detect, hardware, decode_together=together)
+
+
+def _jpeg_reduction(model: Model) -> int:
+    """1, 2, 4 or 8: the most that leaves the smallest wanted object as tall as it is in the window."""
+    spare = model.settings.min_size / sides(model.boxes)[:, 1].max()
+    return min(2 ** int(math.log2(spare)), 8) if spare >= 2 else 1
+
+
+def _with_jpegs_decoded(batch: list[Frame], backend: Backend) -> list[Frame]:
+    """By nvImageCodec. The new frames keep their pixels alive until the batch has been searched."""
+    contents = [b""] * len(batch)
+    for n, frame in enumerate(batch):
+        if frame.plain and frame.plain.is_jpeg:
+            with suppress(OSError):  # which the CPU's turn will name
+                contents[n] = frame.plain.content()
+    return list(map(_holding, batch, jpeg.decode(contents, backend)))
+
+
+def _holding(frame: Frame, rgb: Array | None) -> Frame:
+    if rgb is None or frame.plain is None:
+        return frame
+    height, width, channels = frame.plain.shape
+    if rgb.shape != (height, width, 3):
+        return frame
+    return frame._replace(decode=partial(frame.plain.turn.upright, rgb[..., :channels]), on_device=True)
+
+
+def _fields(frame: Frame, job: Job, found: Detections) -> Record:
+    height, width = frame.size if frame.jpeg or frame.decode_square else job.image.shape[:2]
+    if (height, width) != job.image.shape[:2]:
+        enlarged = found.xyxy * np.tile(np.divide((width, height), job.image.shape[1::-1]), 2)
+        found = replace(found, xyxy=enlarged.astype(np.float32))
+    # Through text, so that a float32 is written with the fewest digits that identify it.
+    boxes, scores = (values.astype(str).astype(float).tolist() for values in (found.xyxy, found.scores))
+    return {"width": width, "height": height, "boxes": boxes, "scores": scores, "labels": found.labels}
