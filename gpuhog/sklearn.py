@@ -1,6 +1,7 @@
 """HOG features as a step of a scikit-learn `Pipeline`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,41 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from gpuhog.features import HOG
 from gpuhog.geometry import Size
 
+_DESCRIPTOR_PARAMETERS = (
+    "orientations",
+    "pixels_per_cell",
+    "cells_per_block",
+    "block_norm",
+    "transform_sqrt",
+    "per_channel",
+    "grey",
+)
+
 
 class HOGTransformer(TransformerMixin, BaseEstimator):
-    """Images of one size, as a list or as (N, H, W[, C]), to (N, length) float32.
+    """Turns images of one size into HOG features, as a step of a `Pipeline`, a `FeatureUnion` or a grid search.
 
-    The descriptor is scikit-image's, with its argument names, for the size of the images given to `fit`. Or it is
-    `hog`, which may be of any variant. Flattened images need `image_shape`. After `fit`, `hog_` is the descriptor.
+    It takes a list of N images or an array shaped (N, height, width[, channels]), and gives float32 shaped (N, length).
+    Images of another size than those given to `fit` raise a `ValueError`.
+
+    Args:
+        hog: Any `gpuhog.HOG`. By default the descriptor is `HOG.skimage`, for the size of the images given to `fit`,
+            with the next seven arguments.
+        orientations: As for `HOG.skimage`.
+        pixels_per_cell: As for `HOG.skimage`.
+        cells_per_block: As for `HOG.skimage`.
+        block_norm: As for `HOG.skimage`.
+        transform_sqrt: As for `HOG.skimage`.
+        per_channel: Give the features of each channel, one after the other.
+        grey: Turn colour images grey first.
+        channel_axis: 1 for images shaped (N, channels, height, width).
+        image_shape: The shape of one image, if they come flattened into rows.
+        device: The back end, such as "cpu" or "cuda".
+        threads: The number of CPU threads. By default all cores are used.
+
+    Attributes:
+        hog_: The descriptor, after `fit`.
+        sample_shape_: The shape of each image that `fit` saw.
     """
 
     def __init__(
@@ -26,6 +56,7 @@ class HOGTransformer(TransformerMixin, BaseEstimator):
         cells_per_block: int | Size = (3, 3),
         block_norm: str = "L2-Hys",
         transform_sqrt: bool = False,
+        per_channel: bool = False,
         grey: bool = False,
         channel_axis: int | None = -1,
         image_shape: tuple[int, ...] | None = None,
@@ -38,6 +69,7 @@ class HOGTransformer(TransformerMixin, BaseEstimator):
         self.cells_per_block = cells_per_block
         self.block_norm = block_norm
         self.transform_sqrt = transform_sqrt
+        self.per_channel = per_channel
         self.grey = grey
         self.channel_axis = channel_axis
         self.image_shape = image_shape
@@ -45,19 +77,24 @@ class HOGTransformer(TransformerMixin, BaseEstimator):
         self.threads = threads
 
     def fit(self, X: Any, y: Any = None) -> "HOGTransformer":
-        self.hog_ = self._descriptor(self._images(X))
+        """Note the images' shape. Nothing is learnt, and `y` is not used."""
+        images = self._images(X)
+        self.hog_, self.sample_shape_ = self._descriptor(images), _sample_shape(images)
         return self
 
     def transform(self, X: Any) -> Any:
+        """The features of N images, as float32 shaped (N, length)."""
         images = self._images(X)
         hog = self.hog_ if hasattr(self, "hog_") else self._descriptor(images)
         return hog.describe(images, self.device, self.threads, channel_axis=self.channel_axis)
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """`fit` and then `transform`. A generator of images is read only once."""
         samples = _repeatable(X)
         return self.fit(samples, y).transform(samples)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names "hog0", "hog1" and so on, one for each feature."""
         return np.array([f"hog{n}" for n in range(self.hog_.length)], object)
 
     def _images(self, X: Any) -> Any:
@@ -67,21 +104,25 @@ class HOGTransformer(TransformerMixin, BaseEstimator):
         return (X if hasattr(X, "reshape") else np.asarray(X)).reshape(len(X), *self.image_shape)
 
     def _descriptor(self, images: Any) -> HOG:
-        names = ("orientations", "pixels_per_cell", "cells_per_block", "block_norm", "transform_sqrt", "grey")
-        parameters = {name: getattr(self, name) for name in names}
+        parameters, shape = {name: getattr(self, name) for name in _DESCRIPTOR_PARAMETERS}, _sample_shape(images)
+        channels_first = self.channel_axis in (1, -3)
+        channels = shape[0 if channels_first else 2] if len(shape) == 3 else 1
         if self.hog is not None:
             defaults = HOGTransformer().get_params()
-            if not isinstance(self.hog, HOG) or any(parameters[name] != defaults[name] for name in names):
-                raise ValueError(f"give either a gpuhog.HOG as `hog`, or {', '.join(names)} by name")
-            return self.hog
-        shape = tuple(np.shape(next(iter(images), ())))
+            if not isinstance(self.hog, HOG) or any(parameters[name] != defaults[name] for name in parameters):
+                raise ValueError(f"give either a gpuhog.HOG as `hog`, or {', '.join(parameters)} by name")
+            return replace(self.hog, channels=channels) if self.hog.per_channel else self.hog
         if len(shape) not in (2, 3):
             raise ValueError(
                 f"each sample must be an image shaped (height, width[, channels]), not {shape}: "
                 "for flattened images give image_shape=(height, width)"
             )
-        height, width = shape[-2:] if self.channel_axis in (1, -3) else shape[:2]
-        return HOG.skimage((height, width), **parameters)
+        height, width = shape[-2:] if channels_first else shape[:2]
+        return HOG.skimage((height, width), channels=channels, **parameters)
+
+
+def _sample_shape(images: Any) -> tuple[int, ...]:
+    return tuple(np.shape(next(iter(images), ())))
 
 
 def _repeatable(samples: Any) -> Any:

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+import gpuhog
 from tests.support import assert_close, run_cli, shapes_scene, street, write_video
 
 ROOT = Path(__file__).parents[1]
@@ -56,6 +57,15 @@ def test_the_short_examples(tmp_path, monkeypatch):
     assert example("similar.py")()[:5] == ["chelsea"] * 5
     assert_close(example("heat.py")(), (225, 118), 15)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["heat.png", "similar.png"]
+
+
+def test_the_vehicle_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    found, cars = example("vehicles.py")()
+    assert len(found) == len(cars) == 3
+    assert (gpuhog.iou(found.xyxy, cars).max(axis=0) > 0.5).all()
+    make_the_readers_files()
+    assert example("vehicles.py")("crops", "empty", "photo.jpg")[0].xyxy.shape[1] == 4
 
 
 @pytest.mark.thorough

@@ -2,9 +2,12 @@
 
 import functools
 import multiprocessing
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
+import skimage.feature
 
 import gpuhog
 from gpuhog import HOG
@@ -78,3 +81,20 @@ def test_calls_inside_a_compiled_function(hog):
     images = torch.tensor(NCHW // 2)
     for compiled, plain in zip(torch.compile(step, backend="eager")(images), step(images), strict=True):
         assert_close(compiled, plain, 0)
+
+
+def test_the_masked_features_example():
+    example = runpy.run_path(Path(__file__).parents[1] / "docs/examples/masked_features.py")
+    images = torch.tensor(NCHW) / 255
+    targets = example["hog_targets"](images)
+    assert targets.shape == (6, 4, 108)
+    cells = [skimage.feature.hog(plane.numpy(), 9, (8, 8), (1, 1), "L2", feature_vector=False) for plane in images[5]]
+    assert_close(targets[5, 1].numpy(), np.array(cells)[:, :2, 2:].ravel(), 1e-5)  # the top right patch
+    losses = example["main"]()
+    assert losses[-1] < losses[0] / 2
+
+
+def test_a_batch_whose_channels_come_first_is_searched():
+    images, detector = torch.tensor(NCHW), random_detector(HOG.dalal_triggs(16), threshold=-0.3, scale_step=1.5)
+    for found, image in zip(detector.detect_many(images, channel_axis=1), NCHW, strict=True):
+        assert_same_detections(found, detector.detect(image.transpose(1, 2, 0)))

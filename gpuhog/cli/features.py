@@ -28,6 +28,7 @@ _DESCRIPTORS = ["skimage", "dalal-triggs", "felzenszwalb"]
 @click.option("--block", type=SIZE, help="Cells in a block.  [default: 3 for skimage, 2 for dalal-triggs]")
 @click.option("--block-norm", type=click.Choice(NORMS[:-1]), default="L2-Hys", show_default=True, help="For skimage.")
 @click.option("--sqrt/--no-sqrt", default=None, help="Take square roots first.  [default: only for dalal-triggs]")
+@click.option("--per-channel", is_flag=True, help="The features of red, green and blue in turn, for skimage.")
 @click.option("--signed", is_flag=True, help="Bins over 360 degrees, for dalal-triggs.")
 @options.range_option
 @options.overwrite_option
@@ -77,12 +78,16 @@ def _hog(
     block_norm: str,
     sqrt: Any,
     signed: bool,
+    per_channel: bool,
     **common: Any,
 ) -> HOG:
     if descriptor == "skimage":
         if signed:
             raise ValueError("--signed needs --descriptor dalal-triggs")
-        return HOG.skimage(size, bins, cell, block or 3, block_norm, transform_sqrt=bool(sqrt), **common)
+        options = {"transform_sqrt": bool(sqrt), "per_channel": per_channel, **common}
+        return HOG.skimage(size, bins, cell, block or 3, block_norm, **options)
+    if per_channel:
+        raise ValueError("--per-channel needs --descriptor skimage")
     if block_norm != "L2-Hys":
         raise ValueError("--block-norm needs --descriptor skimage")
     if descriptor == "felzenszwalb":

@@ -94,18 +94,32 @@ class Detector:
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, hog: HOG | None = None, *, fused: bool = True, **options: Any
+        cls, estimator: Any, hog: HOG | None = None, *, window: Any = None, fused: bool = True, **options: Any
     ) -> "Detector":
-        """From a two-class classifier or pipeline, scikit-learn's or cuML's, fitted on `hog.describe(crops)`.
+        """Make a detector from a fitted classifier or pipeline of two classes, scikit-learn's or cuML's.
 
-        The object must be the larger of the two class labels. Scores are those of `decision_function` or, without one,
-        probabilities. A linear model becomes plain weights, unless `fused` is false. A pipeline that starts with a
-        `HOGTransformer` needs no `hog`. `options` are those of the constructor.
+        Scores are those of `decision_function` or, without one, the object's probability.
+
+        Args:
+            estimator: The fitted classifier, `Pipeline` or `GridSearchCV`. The object must be the larger of its two
+                class labels.
+            hog: The descriptor, if the estimator was fitted on `hog.describe(crops)`.
+            window: The crops' (height, width) or (height, width, channels), if the estimator was fitted on the crops
+                themselves and makes its own features. It then gets batches shaped (N, height, width[, channels]) in
+                the type of the searched image, or flattened if it was fitted on flattened crops. A pipeline that holds
+                a `HOGTransformer` needs neither `hog` nor `window`.
+            fused: Turn a linear model of HOG features into plain weights, which are faster and can be saved.
+            **options: `box`, `label`, `device`, `threads` and default settings, as for the constructor.
+
+        Raises:
+            ValueError: The estimator is not fitted, has more than two classes, or does not fit the descriptor.
+            TypeError: Nothing tells what the estimator takes: give `hog` or `window`.
         """
-        scorer, hog = Estimator.unwrapped(estimator, hog)
+        scorer, hog = Estimator.unwrapped(estimator, hog, window)
         if fused and (template := scorer.template(hog.length)):
             return cls(hog, template.weights, template.biases, **options)
-        scorer.scores(np.zeros((1, hog.length), np.float32))  # one that is not fitted says so now
+        if not scorer.crops:
+            scorer.scores(np.zeros((1, hog.length), np.float32))  # one that is not fitted says so now
         if scorer.gives_probabilities and options.get("threshold") is None:
             options["threshold"] = 0.5
         return cls(hog, scorer, **options)
@@ -221,13 +235,14 @@ class Detector:
         """Draw what the model looks for.
 
         Returns:
-            A Pillow image with a row for each template. The edges that speak for the object are on the left, and those
-            that speak against it are in red on the right.
+            A Pillow image with a row for each template, or for each of its channels if they are described apart. The
+            edges that speak for the object are on the left, and those that speak against it are in red on the right.
 
         Raises:
             ValueError: The detector calls an estimator that is not plain weights.
         """
-        return plots.draw_weights(self.model.templates.weights, self.hog.descriptor)
+        descriptor = self.hog.descriptor
+        return plots.draw_weights(self.model.templates.weights.reshape(-1, descriptor.length), descriptor)
 
     @outside_graphs
     def detect(

@@ -1,12 +1,14 @@
 """Fitted classifiers of scikit-learn's kind, as the scorers of windows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gpuhog.backends import Array, Backend, Hits, Job, Templates, to_numpy
+from gpuhog.detection.crops import Crops
+from gpuhog.detection.pipelines import hog_transformers, steps_of
 from gpuhog.features.hog import CHUNK_VALUES, HOG
 
 
@@ -15,21 +17,28 @@ class Estimator:
     """Transformers, if any, and then a classifier of two classes, of which the larger is the object."""
 
     steps: Sequence[Any]
+    crops: Crops | None = None  # if the steps take pixels, and not a descriptor's features
 
     @classmethod
-    def unwrapped(cls, fitted: Any, hog: HOG | None) -> tuple["Estimator", HOG]:
+    def unwrapped(cls, fitted: Any, hog: HOG | None, window: Any = None) -> tuple["Estimator", HOG]:
         """The steps of a pipeline or a search's best one. A leading `HOGTransformer` gives the descriptor."""
-        steps = _steps(fitted)
-        if hasattr(steps[0], "hog_"):
-            if hog not in (None, steps[0].hog_):
-                raise ValueError("the pipeline's HOGTransformer has another descriptor than `hog`: leave `hog` out")
+        steps = steps_of(fitted)
+        _check_classifier(steps[-1])
+        if hog is not None and window is not None:
+            raise ValueError("give `hog` for an estimator that takes features, or `window` for one that takes crops")
+        transformer = next(hog_transformers(steps), None)
+        if transformer is not None and hog not in (None, transformer.hog_):
+            raise ValueError("the pipeline's HOGTransformer has another descriptor than `hog`: leave `hog` out")
+        if transformer is steps[0] and window is None:
             hog = steps.pop(0).hog_
+        elif transformer is not None or window is not None:
+            crops = Crops.for_pipeline(steps, window)
+            return cls(steps, crops), crops.hog
         if not isinstance(hog, HOG):
-            raise TypeError(f"hog must be the gpuhog.HOG that made the training features, not a {type(hog).__name__}")
-        if not any(hasattr(steps[-1], name) for name in ("decision_function", "predict_proba", "coef_")):
-            raise ValueError(f"the {type(steps[-1]).__name__} has neither decision_function nor predict_proba")
-        if (classes := len(getattr(steps[-1], "classes_", "ab"))) != 2:
-            raise ValueError(f"the estimator has {classes} classes: fit it on two, background 0 and object 1")
+            raise TypeError(
+                f"hog must be the gpuhog.HOG that made the training features, not a {type(hog).__name__}; "
+                "for a pipeline that takes crops, give their size as window=(height, width) instead"
+            )
         if (length := getattr(steps[0], "n_features_in_", hog.length)) != hog.length:
             raise ValueError(
                 f"the descriptor needs {hog.length} weights or features, and the estimator has {length}: "
@@ -56,7 +65,7 @@ class Estimator:
     def template(self, length: int) -> Templates | None:
         """The same scores from plain weights, if the classifier is linear and follows only `StandardScaler`s."""
         *scalers, classifier = self.steps
-        if self.gives_probabilities or not hasattr(classifier, "coef_"):
+        if self.crops or self.gives_probabilities or not hasattr(classifier, "coef_"):
             return None
         if any(type(step).__name__ != "StandardScaler" for step in scalers):
             return None
@@ -67,21 +76,25 @@ class Estimator:
             bias = bias - weights @ to_numpy(scaler.mean_) if scaler.with_mean else bias
         return Templates.checked(weights, bias, length)
 
-    def scan(self, job: Job, backend: Backend, threshold: float) -> Hits:
-        """Features are made and scored in chunks. cuML's estimators get them on the GPU."""
+    def scan(self, job: Job, hog: HOG, backend: Backend, threshold: float) -> Hits:
+        with backend.device.serving(job.image, job.stream):
+            if self.crops:
+                batches = self.crops.batches(backend.device.to_host(job.image), job.plan)
+            else:
+                batches = self._features(job, hog, backend)
+            return Hits.joined([Hits.above(threshold, self.scores(batch)[:, None], first) for first, batch in batches])
+
+    def _features(self, job: Job, hog: HOG, backend: Backend) -> Iterator[tuple[int, Array]]:
+        """In chunks, each with its first window's number. cuML's estimators get them on the GPU."""
         device, on_device = backend.device, type(self.steps[0]).__module__.startswith("cuml")
-        parts = []
-        with device.serving(job.image, job.stream):
-            image = device.to_device(job.image)[None]
-            for first, chunk in job.plan.chunks(max(CHUNK_VALUES // job.plan.lattice.descriptor.length, 1)):
-                features = backend.describe(image, chunk, job.rule)[0]
-                scores = self.scores(features if on_device else device.to_host(features))
-                parts.append(Hits.above(threshold, scores[:, None], first))
-        return Hits.joined(parts)
+        image = device.to_device(job.image)[None]
+        for first, chunk in job.plan.chunks(max(CHUNK_VALUES // hog.length, 1)):
+            features = hog.computed(image, chunk, job.rule, backend)[0]
+            yield first, features if on_device else device.to_host(features)
 
 
-def _steps(fitted: Any) -> list[Any]:
-    fitted = getattr(fitted, "best_estimator_", fitted)
-    if not hasattr(fitted, "steps"):
-        return [fitted]
-    return [inner for _, step in fitted.steps if step not in (None, "passthrough") for inner in _steps(step)]
+def _check_classifier(classifier: Any) -> None:
+    if not any(hasattr(classifier, name) for name in ("decision_function", "predict_proba", "coef_")):
+        raise ValueError(f"the {type(classifier).__name__} has neither decision_function nor predict_proba")
+    if (classes := len(getattr(classifier, "classes_", "ab"))) != 2:
+        raise ValueError(f"the estimator has {classes} classes: fit it on two, background 0 and object 1")

@@ -8,6 +8,7 @@ from gpuhog.backends.reference import search as steps
 from gpuhog.detection.estimators import Estimator
 from gpuhog.detection.model import Model
 from gpuhog.detection.results import Detections
+from gpuhog.features.channels import scan_channels
 from gpuhog.geometry import Size
 from gpuhog.io.frames import Frame
 
@@ -34,7 +35,7 @@ class Search:
         """
         hog, device = self.model.hog, self.backend.device
         with device.serving(image):
-            pixels = hog.accept(image, self.backend, channel_axis)
+            pixels = hog.with_channels(hog.accept(image, self.backend, channel_axis))
             size = pixels.shape[:2]
             if self.model.mask:
                 self.model.mask.check_fits(stored_size or size, size)
@@ -51,8 +52,8 @@ class Search:
 
     def outcomes(self, jobs: Sequence[Job]) -> list[Detections | ValueError]:
         """Each job's objects, or what is wrong with its pixels."""
-        if isinstance(self.model.scorer, Estimator):
-            results = [self._by_estimator(job) for job in jobs]
+        if isinstance(self.model.scorer, Estimator) or self.model.hog.per_channel:
+            results = [self._from_hits(job) for job in jobs]
         else:
             results = self.backend.search(jobs, self.model.query)
         return [
@@ -70,10 +71,13 @@ class Search:
 
     def _hits(self, jobs: Sequence[Job], threshold: float) -> list[Hits]:
         if isinstance(scorer := self.model.scorer, Estimator):
-            return [scorer.scan(job, self.backend, threshold) for job in jobs]
+            return [scorer.scan(job, self.model.hog, self.backend, threshold) for job in jobs]
+        if self.model.hog.per_channel:
+            return [scan_channels(job, scorer, threshold, self.backend) for job in jobs]
         return self.backend.scan(jobs, scorer, threshold)
 
-    def _by_estimator(self, job: Job) -> Found | ValueError:
+    def _from_hits(self, job: Job) -> Found | ValueError:
+        """For a model whose scores are put together outside the back end."""
         try:
             [found] = self.scan([job], self.model.settings.threshold)
         except ValueError as error:

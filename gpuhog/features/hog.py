@@ -14,6 +14,7 @@ from gpuhog.backends import Array, Backend, PixelRule, choose, gpu_of, like, out
 from gpuhog.backends.reference import ReferenceBackend
 from gpuhog.backends.reference.levels import to_bytes
 from gpuhog.errors import whole_number, whole_pair
+from gpuhog.features.channels import describe_channels, with_channels
 from gpuhog.features.pixels import ValueRange, checked_colours, checked_range, flattened, one_image, to_reals
 from gpuhog.geometry import (
     DESCRIPTOR_NAMES,
@@ -40,6 +41,7 @@ class HOG:
     descriptor: Descriptor
     grey: bool = False
     value_range: ValueRange | None = None
+    channels: int | None = None  # if each channel is described apart: how many of them `length` counts
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "grey", bool(self.grey))
@@ -105,18 +107,38 @@ class HOG:
         block_norm: str = "L2-Hys",
         *,
         transform_sqrt: bool = False,
+        per_channel: bool = False,
+        channels: int = 3,
         grey: bool = False,
         value_range: ValueRange | None = None,
     ) -> "HOG":
         """`skimage.feature.hog` of crops of the size `window`, with its argument names and defaults.
 
-        Pixels are taken as they are, unless `grey` applies `skimage.color.rgb2gray` or `value_range` maps them to 0..1.
+        Args:
+            window: The crops' (height, width) in pixels. Here and below, one number stands for a square.
+            orientations: The number of bins over 180 degrees.
+            pixels_per_cell: The (height, width) of the area of one histogram.
+            cells_per_block: The (rows, columns) of cells that are normalised together.
+            block_norm: "L1", "L1-sqrt", "L2" or "L2-Hys".
+            transform_sqrt: Take the square root of each pixel first.
+            per_channel: Describe each channel as a grey image, and give their features one after the other. Otherwise
+                each pixel votes with its strongest channel, as in scikit-image.
+            channels: With `per_channel`, how many channels `length` counts, and a detector or an index expects.
+                `describe` and `windows` give features for as many channels as their images have.
+            grey: Apply `skimage.color.rgb2gray` first.
+            value_range: The pixel values to map to 0 and 1. By default pixels are taken as they are.
+
+        Raises:
+            ValueError: The window is smaller than a block, or another argument is out of its range.
         """
+        if per_channel and grey:
+            raise ValueError("a grey image has no channels to describe apart: choose per_channel=True or grey=True")
         if block_norm not in NORMS[:-1]:
             raise ValueError(f"block_norm must be one of {', '.join(map(repr, NORMS[:-1]))}, not {block_norm!r}")
         sizes = {"window": window, "pixels_per_cell": pixels_per_cell, "cells_per_block": cells_per_block}
         window, cell, cells = (whole_pair(name, size) for name, size in sizes.items())
-        return cls(Skimage(window, orientations, cell, cells, block_norm, transform_sqrt), grey, value_range)
+        descriptor = Skimage(window, orientations, cell, cells, block_norm, transform_sqrt)
+        return cls(descriptor, grey, value_range, whole_number("channels", channels) if per_channel else None)
 
     @property
     def window(self) -> Size:
@@ -125,7 +147,12 @@ class HOG:
     @property
     def length(self) -> int:
         """The number of values in one window's descriptor."""
-        return self.descriptor.length
+        return self.descriptor.length * (self.channels or 1)
+
+    @property
+    def per_channel(self) -> bool:
+        """Whether each channel is described apart."""
+        return self.channels is not None
 
     @property
     def pixel_rule(self) -> PixelRule:
@@ -157,7 +184,7 @@ class HOG:
                 features = hog._describe_list(images, channels_first, backend)
             else:
                 features = hog._describe_batch(backend.device.adopt(images), channels_first, backend)
-            return like(first, features if feature_vector else self.descriptor.as_grid(features))
+            return like(first, features if feature_vector else self._as_grid(features))
 
     @outside_graphs
     def windows(
@@ -182,8 +209,9 @@ class HOG:
         with backend.device.serving(image):
             pixels = hog.accept(image, backend, channel_axis)
             plan, shape = self._plan(pixels.shape[:2], stride, positions, padding)
-            features = backend.describe(pixels[None], plan, hog.pixel_rule).reshape(*shape, self.length)
-            return like(image, features if feature_vector else self.descriptor.as_grid(features))
+            features = hog.computed(pixels[None], plan, hog.pixel_rule, backend)
+            features = features.reshape(*shape, features.shape[-1])
+            return like(image, features if feature_vector else self._as_grid(features))
 
     def iter_windows(
         self,
@@ -210,7 +238,7 @@ class HOG:
 
         def describe(part: Plan) -> tuple[np.ndarray, Array]:
             with backend.device.serving(image):
-                features = backend.describe(pixels[None], part, rule)[0]
+                features = self.computed(pixels[None], part, rule, backend)[0]
                 features = backend.device.to_host(features) if gpu_of(image) is None else features
                 return part.locate(np.arange(len(features)))[1], like(image, features)
 
@@ -224,8 +252,15 @@ class HOG:
             rows, columns = window_grid(replace(self.descriptor, window=block), pixels.shape[:2], step, (0, 0))
             window = (rows - 1) * step[0] + block[0], (columns - 1) * step[1] + block[1]
             whole = replace(self.descriptor, window=window)
-            features = backend.describe(pixels[None], plan_pyramid(whole, pixels.shape[:2], step), self.pixel_rule)
-            return plots.draw_features(backend.device.to_host(features)[0, 0], whole)
+            features = self.computed(
+                pixels[None], plan_pyramid(whole, pixels.shape[:2], step), self.pixel_rule, backend
+            )
+            by_channel = backend.device.to_host(features).reshape(-1, whole.length)
+            return plots.draw_features(by_channel.mean(axis=0), whole)
+
+    def computed(self, images: Array, plan: Plan, rule: PixelRule, backend: Backend) -> Array:
+        """`Backend.describe`, which itself knows nothing of `per_channel`."""
+        return describe_channels(images, plan, backend) if self.per_channel else backend.describe(images, plan, rule)
 
     def accept(self, image: Any, backend: Backend, channel_axis: int | None = -1) -> Array:
         """One image as a back end takes it, together with `pixel_rule`. Call it while the device serves the image."""
@@ -249,7 +284,13 @@ class HOG:
         A descriptor that takes any number of channels would count alpha as one more colour.
         """
         pixels = np.atleast_3d(one_image(image))
-        return pixels if self.descriptor.takes_bytes else flattened(pixels, self.value_range)
+        if self.descriptor.takes_bytes or pixels.shape[2] == self.channels:
+            return pixels
+        return self.with_channels(flattened(pixels, self.value_range))
+
+    def with_channels(self, pixels: Array) -> Array:
+        """(height, width, channels), such that its windows have `length` values."""
+        return with_channels(pixels, self.channels) if self.channels else pixels
 
     def prepare(self, image: Any) -> np.ndarray:
         """One picture in main memory with all preprocessing done, shaped (height, width, channels)."""
@@ -258,14 +299,16 @@ class HOG:
 
     def describe_prepared(self, crops: list[np.ndarray], backend: Backend) -> np.ndarray:
         """The features of window-sized results of `prepare`."""
-        return HOG(self.descriptor)._describe_list(crops, False, backend)
+        return HOG(self.descriptor, channels=self.channels)._describe_list(crops, False, backend)
 
     def with_range(self, value_range: ValueRange | None) -> "HOG":
         """The same descriptor for another range of pixel values, if one is given."""
         return self if value_range is None else replace(self, value_range=value_range)
 
     def to_data(self) -> dict[str, Any]:
-        return {"variant": self.descriptor.name, **asdict(self.descriptor), **self.pixel_rule._asdict()}
+        data = {"variant": self.descriptor.name, **asdict(self.descriptor), **self.pixel_rule._asdict()}
+        # Only if it is set, so that the fingerprints in stored jobs stay as they are.
+        return data | {"per_channel": True, "channels": self.channels} if self.per_channel else data
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> "HOG":
@@ -273,6 +316,12 @@ class HOG:
         if (variant := parameters.pop("variant")) not in DESCRIPTOR_NAMES:
             raise ValueError(f"the descriptor {variant!r} is unknown to this version of gpuhog")
         return getattr(cls, variant)(**parameters)
+
+    def _as_grid(self, features: Array) -> Array:
+        if self.per_channel:
+            *others, values = features.shape
+            features = features.reshape(*others, values // self.descriptor.length, self.descriptor.length)
+        return self.descriptor.as_grid(features)
 
     def _accepted(self, images: Array, backend: Backend) -> Array:
         """(..., channels). Bytes are made by the back end, in the pass that reads the pixels anyway."""
@@ -305,9 +354,8 @@ class HOG:
                 f"{images.shape[1:3]}: resize them, put a single image in a list, or scan a larger one with `windows`"
             )
         plan = plan_pyramid(self.descriptor, self.window, self.descriptor.block_stride)
-        return backend.describe(self._accepted(images, backend), plan, self.pixel_rule).reshape(
-            len(images), self.length
-        )
+        features = self.computed(self._accepted(images, backend), plan, self.pixel_rule, backend)
+        return features.reshape(len(images), features.shape[-1])
 
     def _describe_list(self, images: list[Any], channels_first: bool, backend: Backend) -> Array:
         """Images of one type and shape are stacked, some megabytes at a time."""
@@ -322,6 +370,8 @@ class HOG:
             for members in kinds.values()
             for first in range(0, len(members), step)
         ]
+        if len({part.shape[1] for part in parts}) > 1:
+            raise ValueError("with per_channel=True, the images must all have the same number of channels")
         features = np.concatenate(parts) if parts else np.empty((0, self.length), np.float32)
         return features[np.argsort(np.concatenate([*kinds.values()])).tolist()] if len(kinds) > 1 else features
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuhog.backends import Backend
+from gpuhog.backends import Backend, PixelRule
 from gpuhog.errors import whole_pair
 from gpuhog.features import HOG
 from gpuhog.features.patches import resize
@@ -58,7 +58,7 @@ class Signature:
         """A row for each result of `stretched`."""
         if len({(crop.shape, crop.dtype) for crop in crops}) != 1:
             return np.array([self.describe([crop], backend)[0] for crop in crops], np.float32).reshape(-1, self.length)
-        return backend.describe(np.stack(crops), self.plan).reshape(len(crops), -1)
+        return self.hog.computed(np.stack(crops), self.plan, PixelRule(), backend).reshape(len(crops), -1)
 
     def to_data(self) -> dict[str, Any]:
         return asdict(self) | {"hog": self.hog.to_data()}

@@ -65,6 +65,8 @@ def train(
     `positives` are crops of one object each, and `backgrounds` are photos without any: folders, or lists of file
     names or arrays. `memory` is in GB. docs/training.md describes the other options.
     """
+    if hog and hog.per_channel:
+        raise ValueError("`train` takes no per-channel descriptor: fit a classifier, and use Detector.from_estimator")
     if mirror not in (True, False, "separate"):
         raise ValueError(f'mirror must be True, False or "separate", not {mirror!r}')
     tilts = [real_number("a tilt", tilt, above=-181) for tilt in tilts] or [0.0]
