@@ -1,7 +1,7 @@
 // An image as the caller gave it, and where it lies once it is packed.
 #include "batch.cuh"
 
-// The host writes the first four fields anew for every batch. Strides are in bytes.
+// The first four fields are written anew for every batch. Strides are in bytes.
 struct Image {
   long long address;
   long long row_stride;

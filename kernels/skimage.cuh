@@ -7,8 +7,6 @@
 #define CELL_X 8
 #define CELLS_Y 3  // cells in a block
 #define CELLS_X 3
-#define BLOCKS_Y 5  // blocks in a window
-#define BLOCKS_X 3
 #endif
 
 // The pixels under one scan, in each of a run of images. The host fills in a table's fields by name.

@@ -5,15 +5,14 @@
 // In `copy_blocks` a tile is COPY_TILE consecutive values of one window.
 #include "hits.cuh"
 #include "skimage.cuh"
+#include "skimage_norms.cuh"
 
-#ifndef NORM
-#define NORM 3
+#ifndef BLOCKS_Y
+#define BLOCKS_Y 5  // blocks in a window
+#define BLOCKS_X 3
 #endif
 
-enum { L1, L1_SQRT, L2, L2_HYS, UNNORMALISED };
-constexpr int COPY_TILE = 16 * THREADS;
-constexpr int BLOCK_LENGTH = CELLS_Y * CELLS_X * BINS, LENGTH = BLOCKS_Y * BLOCKS_X * BLOCK_LENGTH;
-constexpr float EPSILON = 1e-5f;
+constexpr int COPY_TILE = 16 * THREADS, LENGTH = BLOCKS_Y * BLOCKS_X * BLOCK_LENGTH;
 
 // The sum of `term(k)` for every k below `count`, in each lane.
 template <class Term>
@@ -40,14 +39,9 @@ normalise_cells(float* __restrict__ blocks, const float* __restrict__ cells, con
     const int y = row_cells[block.y * CELLS_Y + k / BINS / CELLS_X], x = column_cells[block.x * CELLS_X + k / BINS % CELLS_X];
     return cells[patch.cells + ((block.image * patch.cell_rows + y) * patch.cell_columns + x) * BINS + k % BINS];
   };
-  const auto l2_scale = [](float energy) { return rsqrtf(energy + EPSILON * EPSILON); };
-  float scale = 1, second_scale = 1;
-  if (NORM == L1 || NORM == L1_SQRT) scale = __fdividef(1.f, warp_sum(BLOCK_LENGTH, value) + EPSILON);
-  if (NORM == L2 || NORM == L2_HYS) scale = l2_scale(warp_sum(BLOCK_LENGTH, [&](int k) { return value(k) * value(k); }));
-  const auto scaled = [&](int k) { return NORM == L2_HYS ? fminf(value(k) * scale, .2f) : value(k) * scale; };
-  if (NORM == L2_HYS) second_scale = l2_scale(warp_sum(BLOCK_LENGTH, [&](int k) { return scaled(k) * scaled(k); }));
+  const Scales scales = Scales::of([&](auto term) { return warp_sum(BLOCK_LENGTH, [&](int k) { return term(value(k)); }); });
   for (int k = threadIdx.x % WARP; k < BLOCK_LENGTH; k += WARP)
-    blocks[patch.blocks + (long long)n * BLOCK_LENGTH + k] = NORM == L1_SQRT ? sqrtf(scaled(k)) : scaled(k) * second_scale;
+    blocks[patch.blocks + (long long)n * BLOCK_LENGTH + k] = scales.apply(value(k));
 }
 
 // Where value k of a window is. `row_blocks[BLOCKS_Y * y + i]` is row i of the blocks of the windows in row y.

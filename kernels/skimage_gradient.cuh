@@ -3,18 +3,34 @@
 #include "skimage.cuh"
 #include "skimage_types.cuh"
 
-#ifndef SQRT
-#define SQRT 0
+#ifndef BIN_OF_45
 #define BIN_OF_45 2  // degrees, as NumPy bins them
 #define BIN_OF_90 4
 #define BIN_OF_135 6
 #endif
 
 #if PIXEL_BYTES <= 2 && !SQRT
+typedef int Level;
 typedef float Real;  // differences of whole numbers are exact
 #else
-typedef Working Real;
+typedef Working Level, Real;
 #endif
+
+__device__ __forceinline__ Level level_at(const char* address) {
+  const Level level = __ldg((const Source*)address);
+  return SQRT ? (Level)sqrt((Real)level) : level;
+}
+
+// One instruction, and up to 2 ulp off.
+__device__ __forceinline__ float quick_root(float x) {
+#ifdef __CUDA_ARCH__
+  float root;
+  asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(x));
+  return root;
+#else
+  return sqrtf(x) * 1.0000002f;
+#endif
+}
 
 // What a pixel adds inside a window, on its top or bottom line, and on its left or right line.
 struct alignas(16) Gradient {
@@ -23,13 +39,25 @@ struct alignas(16) Gradient {
 };
 
 // `hypots[256 * a + b]` is NumPy's hypot(a, b), which can differ in the last bit between vectors of equal length.
-__device__ __forceinline__ Working exact_length(double down, double across, const double* __restrict__ hypots) {
+__device__ __noinline__ Working exact_length(double down, double across, const double* __restrict__ hypots) {
   const double a = fabs(down), b = fabs(across);
   if (PIXEL_BYTES != 4 && a < 256 && b < 256 && a == (int)a && b == (int)b) return hypots[256 * (int)a + (int)b];
   return sqrt(dot(a, a, b, b));
 }
 
-__device__ __forceinline__ int exact_bin(double down, double across) {
+#ifdef BYTE_EDGES
+// The slopes of bytes are at least 1 / 255**2 apart. BYTE_EDGES has one from the middle of such a gap for each edge
+// below 90 degrees, and the other edges mirror those. The nudge puts 45, 90 and 135 degrees in the bin that they begin.
+__device__ __forceinline__ int bin_of(float down, float across) {
+  constexpr float edges[] = {BYTE_EDGES}, NUDGE = 2e-6f;
+  const float slope = fmaf(across, __fdividef(1.f, down), -NUDGE);
+  int bin = 0;
+#pragma unroll
+  for (int k = 1; 2 * k < BINS; k++) bin = fabsf(slope) < edges[k - 1] ? k : bin;
+  return slope < 0 && down != 0 ? BINS - 1 - bin : bin;
+}
+#else
+__device__ __noinline__ int exact_bin(double down, double across) {
   double degrees = times(atan2(down, across), 180 / 3.141592653589793);
   degrees = degrees < 0 ? degrees + 180 : degrees < 180 ? degrees : 0;  // a tiny negative angle becomes 180
   const int edge = degrees * (BINS / 180.) + .5;
@@ -48,6 +76,35 @@ __device__ __forceinline__ int bin_of(Real down, Real across) {
   if (fabsf(angle - floorf(angle) - .5f) < .5f - MARGIN) return angle;
   return down == across ? BIN_OF_45 : down == -across ? BIN_OF_135 : exact_bin(down, across);
 }
+#endif
+
+// The gradient of the strongest channel so far.
+struct Strongest {
+  Real down, across;
+  float strength;
+
+  __device__ Strongest(Real down, Real across) : down(down), across(across) {
+    const float rise = down, run = across;
+    strength = fmaf(rise, rise, times(run, run));
+  }
+
+  __device__ void offer(Real other_down, Real other_across, const double* __restrict__ hypots) {
+    const Strongest other(other_down, other_across);
+    bool wins = other.strength > strength;
+    if (fabsf(other.strength - strength) < strength * 2e-6f)
+      wins = !mirrors(other) && exact_length(other.down, other.across, hypots) > exact_length(down, across, hypots);
+    if (wins) *this = other;
+  }
+
+  // Nearly all ties are such, and need no doubles.
+  __device__ bool mirrors(const Strongest& other) const {
+    const Real rise = fabs(down), run = fabs(across), other_rise = fabs(other.down), other_run = fabs(other.across);
+    return (rise == other_rise && run == other_run) || (rise == other_run && run == other_rise);
+  }
+
+  __device__ int bin() const { return bin_of(down, across); }
+  __device__ float magnitude() const { return quick_root(strength); }
+};
 
 // On the patch's outline, only the share along it has a meaning.
 __device__ __forceinline__ Gradient gradient_at(const char* pixels, const Patch& patch, Place at,
@@ -56,22 +113,16 @@ __device__ __forceinline__ Gradient gradient_at(const char* pixels, const Patch&
                       at.x * patch.column_stride;
   const long long rows = at.y > 0 && at.y + 1 < patch.height ? patch.row_stride : 0;
   const long long columns = at.x > 0 && at.x + 1 < patch.width ? patch.column_stride : 0;
-  const auto value = [&](long long offset) {
-    const Real level = __ldg((const Source*)(pixel + offset));
-    return SQRT ? (Real)sqrt(level) : level;
-  };
 
-  Real down = 0, across = 0;
-  float strongest = 0, most_down = 0, most_across = 0;
+  Strongest strongest(0, 0);
+  float most_down = 0, most_across = 0;
 #pragma unroll 1
   for (int c = 0; c < CHANNELS; c++, pixel += patch.channel_stride) {
-    const Real other_down = value(rows) - value(-rows), other_across = value(columns) - value(-columns);
-    const float rise = fabsf((float)other_down), run = fabsf((float)other_across), other = dot(rise, rise, run, run);
-    bool wins = c == 0 || other > strongest;
-    if (c > 0 && fabsf(other - strongest) < strongest * 2e-6f && (other_down != down || other_across != across))
-      wins = exact_length(other_down, other_across, hypots) > exact_length(down, across, hypots);
-    if (wins) down = other_down, across = other_across, strongest = other;
-    most_down = fmaxf(most_down, rise), most_across = fmaxf(most_across, run);
+    const Real down = level_at(pixel + rows) - level_at(pixel - rows);
+    const Real across = level_at(pixel + columns) - level_at(pixel - columns);
+    if (c == 0) strongest = Strongest(down, across);
+    else strongest.offer(down, across, hypots);
+    most_down = fmaxf(most_down, fabsf((float)down)), most_across = fmaxf(most_across, fabsf((float)across));
   }
-  return {(float)bin_of(down, across), times(strongest, rsqrtf(strongest + 1e-37f)), most_across, most_down};
+  return {(float)strongest.bin(), strongest.magnitude(), most_across, most_down};
 }

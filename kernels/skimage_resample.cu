@@ -1,8 +1,11 @@
 // Cuts the patches of pyramid levels out of images, in the working type.
 //
-// A tile is THREADS consecutive pixels of one patch, with a thread for each.
+// In `resample_patches` a tile is THREADS consecutive pixels of one patch, with a thread for each.
+// In `check_pixels` a thread takes CHECKED_ROWS pixels of one column, and neighbouring threads take neighbouring ones.
 #include "image.cuh"
 #include "skimage_types.cuh"
+
+constexpr int CHECKED_ROWS = 16;
 
 struct Resampling {
   long long images;  // consecutive ones, from the origin's on
@@ -48,7 +51,19 @@ resample_patches(Working* __restrict__ patches, const int* __restrict__ taps, co
       const int side = origin.reduction;
       return dot(mean(plane, image, side, down >> 8, x), 1 - lower, mean(plane, image, side, (down + 255) >> 8, x), lower);
     };
-    patches[job.patches + (long long)n * CHANNELS + c] =
-        dot(blend_down(across >> 8), 1 - right, blend_down((across + 255) >> 8), right);
+    const Working value = dot(blend_down(across >> 8), 1 - right, blend_down((across + 255) >> 8), right);
+    // The host learns of bad pixels only at the end, and no later kernel should meet NaN. Halving allows for rounding.
+    patches[job.patches + (long long)n * CHANNELS + c] = !IS_FLOAT || is_allowed(value * .5f) ? value : 0;
   }
+}
+
+// Raises the flag of each image that has a pixel that is not allowed.
+extern "C" __global__ void __launch_bounds__(THREADS, 4)
+check_pixels(int* flags, const Image* __restrict__ images, const int* __restrict__ first_tiles,
+             const int* __restrict__ count) {
+  const Tile tile = own_tile(first_tiles, count);
+  const Image image = images[tile.row];
+  const int n = tile.number * THREADS + threadIdx.x, top = n / (int)image.width * CHECKED_ROWS, x = n % (int)image.width;
+  const char* pixel = (const char*)(image.address + top * image.row_stride + x * image.column_stride);
+  check_column(flags + tile.row, pixel, min((int)image.height - top, CHECKED_ROWS), image.row_stride, image.channel_stride);
 }

@@ -160,3 +160,8 @@ def write_video(path, frames, rate=10, codec="mpeg4", given="rgb24", stream_sett
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format=given)))
         container.mux(stream.encode())
+
+
+def upload(gpu, array):
+    with gpu.active():
+        return gpu.upload(array)

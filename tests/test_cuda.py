@@ -17,17 +17,12 @@ from gpuhog.backends.protocol import Job
 from gpuhog.backends.query import Templates
 from gpuhog.geometry import Lattice, plan_pyramid
 from tests.emulator.compiler import library
-from tests.support import assert_close, assert_same_detections, noise, photo, random_detector
+from tests.support import assert_close, assert_same_detections, noise, photo, random_detector, upload
 
 LATTICE = Lattice(HOG.dalal_triggs().descriptor, (8, 8))
 MACROS = DalalTriggsEngine.macros(LATTICE, channels=3) | Patches.of(LATTICE, templates=1).macros()
 SKIMAGE_MACROS = skimage.macros(HOG.skimage().descriptor, 3, np.uint8)
 MIXED = [photo("coffee", (200, 260)), photo("astronaut", (130, 70)), noise((9, 9, 3)), photo("chelsea", (190, 141))]
-
-
-def upload(gpu, array):
-    with gpu.active():
-        return gpu.upload(array)
 
 
 @pytest.mark.parametrize("order", [0, 1, 5])
@@ -88,11 +83,6 @@ def test_skimage_is_split_to_fit_the_memory(emulator):
     for found, wanted in zip(results(), expected, strict=True):
         assert_close(found, wanted, 0)
     assert len(emulator.launches) > 4 * launches
-
-
-def test_crops_take_three_launches(emulator):
-    HOG.skimage().describe(noise((40, 62, 47)), "cuda")
-    assert emulator.launches == ["histograms_from_pixels", "normalise_cells", "copy_blocks"]
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.int32, np.float16, np.float32])

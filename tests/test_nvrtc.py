@@ -12,6 +12,7 @@ from gpuhog.backends.cuda.felzenszwalb import FelzenszwalbEngine
 from gpuhog.backends.cuda.images import pack_macros
 from gpuhog.backends.cuda.lattice import LatticeEngine
 from gpuhog.backends.cuda.scoring import Patches
+from gpuhog.backends.cuda.skimage_parts import Parts
 from gpuhog.geometry import Lattice
 from tests.conftest import skip_outside_ci
 
@@ -114,15 +115,23 @@ def test_each_file_compiles_with_no_macros(file):
     [
         (HOG.skimage(), 1, "uint8"),
         (HOG.skimage(), 3, "float64"),
+        (HOG.skimage((1080, 1920)), 3, "uint8"),
+        (HOG.skimage((1080, 1920), 40, 2, 3), 4, "uint16"),  # fills the shared memory
+        (HOG.skimage(200, 8, 16, 1, transform_sqrt=True), 1, "uint8"),
         (HOG.skimage(block_norm="L1-sqrt", transform_sqrt=True), 3, "float32"),
         (HOG.skimage((1080, 1920), 100, 1, 1, "L1", transform_sqrt=True), 5, "uint16"),
     ],
-    ids=range(4),
+    ids=range(7),
 )
 def test_skimage_kernels(hog, channels, dtype, architecture):
     """scikit-image defines its bins and its resampled pixels in doubles."""
     for file in SKIMAGE_FILES:
-        source = sources.specialised(file, skimage.macros(hog.descriptor, channels, dtype))
+        macros = skimage.macros(hog.descriptor, channels, dtype)
+        if file == "skimage_fused.cu":
+            if not (parts := Parts.of(hog.descriptor, channels, np.dtype(dtype))):
+                continue
+            macros |= parts.macros() | {"ROW_STRIDE": 0}
+        source = sources.specialised(file, macros)
         compile_cleanly(source, architecture, doubles=file != "skimage_blocks.cu")
 
 

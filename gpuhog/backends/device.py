@@ -41,6 +41,12 @@ class Device(Protocol):
     def to_device(self, array: Array) -> Array:
         """The array where the back end computes, for one that is read several times."""
 
+    def empty_image(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """Main memory for an image to be searched, from which it reaches the device with no further copy."""
+
+    def copy(self, image: Array) -> Array:
+        """Inside `serving`, a copy that can wait for its batch. One in main memory is an `empty_image`."""
+
 
 @dataclass(frozen=True)
 class Host:
@@ -65,6 +71,12 @@ class Host:
 
     def to_device(self, array: np.ndarray) -> np.ndarray:
         return array
+
+    def empty_image(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        return np.empty(shape, dtype)
+
+    def copy(self, image: np.ndarray) -> np.ndarray:
+        return image.copy()
 
 
 HOST = Host()

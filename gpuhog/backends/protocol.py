@@ -93,8 +93,11 @@ class Backend(Protocol):
     def search(self, jobs: Sequence[Job], query: Query) -> list[Found | ValueError]:
         """Each job's final boxes, or what is wrong with its pixels, so that one bad image costs no other."""
 
-    def extremes(self, images: Array) -> tuple[float, float]:
-        """The least and the greatest of some float32 or float64 values; NaN if it has one."""
+    def screen(self, images: Array, root: bool) -> None:
+        """Raise for floats that cannot be taken as they are, or for their square `root`.
+
+        A back end may leave that to `describe`, `scan` and `search`, which read them anyway.
+        """
 
     def resize_as_opencv(self, grey: np.ndarray, size: Size) -> np.ndarray:
         """(height, width) bytes in main memory, as `cv2.resize` stretches them."""

@@ -40,7 +40,7 @@ class Search:
             if self.model.mask:
                 self.model.mask.check_fits(stored_size or size, size)
             plan = self.model.plan(size, shrunk)
-            return Job(pixels.copy() if copy else pixels, plan, hog.pixel_rule, device.stream())
+            return Job(device.copy(pixels) if copy else pixels, plan, hog.pixel_rule, device.stream())
 
     def decoded(self, frame: Frame) -> Job:
         """`prepare` for a frame of a file."""

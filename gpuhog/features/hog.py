@@ -372,6 +372,8 @@ class HOG:
         ]
         if len({part.shape[1] for part in parts}) > 1:
             raise ValueError("with per_channel=True, the images must all have the same number of channels")
+        if len(parts) == 1:
+            return parts[0]
         features = np.concatenate(parts) if parts else np.empty((0, self.length), np.float32)
         return features[np.argsort(np.concatenate([*kinds.values()])).tolist()] if len(kinds) > 1 else features
 

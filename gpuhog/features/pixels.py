@@ -3,19 +3,15 @@
 Arrays may be on a GPU: only functions that NumPy passes on to CuPy are used.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 
 from gpuhog.backends import HOST, Array, Backend, Device, PixelRule
-from gpuhog.backends.reference.levels import NOT_FINITE, to_bytes
+from gpuhog.backends.reference.levels import to_bytes
 from gpuhog.errors import real_number
 
 ValueRange = tuple[float, float]
-
-_LARGEST_VALUE = 1e15
-"""Sums of squares of gradients must fit a float32."""
 
 _LUMINANCE = (0.2125, 0.7154, 0.0721)
 
@@ -57,13 +53,7 @@ def to_reals(images: Array, rule: PixelRule, root: bool, backend: Backend) -> Ar
         images = (images.astype(_working_type(images)) - value_range[0]) / (value_range[1] - value_range[0])
     images = luminance(images) if grey else images
     if images.dtype.kind == "f" and 0 not in images.shape:
-        darkest, brightest = backend.extremes(images)
-        if not math.isfinite(darkest + brightest):
-            raise ValueError(NOT_FINITE)
-        if root and darkest < 0:
-            raise ValueError(f"transform_sqrt cannot take negative pixels, here down to {darkest:g}: clip them at 0")
-        if max(-darkest, brightest) > _LARGEST_VALUE:
-            raise ValueError(f"pixels from {darkest:g} to {brightest:g} are past the limit of 1e15: scale them down")
+        backend.screen(images, root)
     return images
 
 

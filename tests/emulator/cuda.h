@@ -10,6 +10,7 @@
 #define __device__
 #define __host__
 #define __forceinline__ inline
+#define __noinline__
 #define __launch_bounds__(...)
 
 struct alignas(16) float4 { float x, y, z, w; };
@@ -30,6 +31,7 @@ T __shfl_xor_sync(unsigned mask, T value, int distance, int line = __builtin_LIN
 }
 
 inline int atomicAdd(int* address, int value) { return __atomic_fetch_add(address, value, __ATOMIC_RELAXED); }
+inline void atomicOr(int* address, int value) { __atomic_fetch_or(address, value, __ATOMIC_RELAXED); }
 inline void atomicMin(int* address, int value) {
   int seen = __atomic_load_n(address, __ATOMIC_RELAXED);
   while (value < seen && !__atomic_compare_exchange_n(address, &seen, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {}

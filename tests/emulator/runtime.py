@@ -20,7 +20,7 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
     def __init__(self, memory, runtime):
         self._memory, self._runtime = memory, runtime
         self.shape, self.ndim, self.dtype = memory.shape, memory.ndim, memory.dtype
-        self.strides, self.flags = memory.strides, memory.flags
+        self.strides, self.flags, self.nbytes = memory.strides, memory.flags, memory.nbytes
         self.data = SimpleNamespace(ptr=memory.ctypes.data)
 
     def __getitem__(self, index):

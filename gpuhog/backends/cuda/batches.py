@@ -10,17 +10,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuhog.backends.arrays import Array
 from gpuhog.backends.cuda import sources
 from gpuhog.backends.cuda.commands import Buffer, Commands, Program
 from gpuhog.backends.cuda.device import Lane
-from gpuhog.backends.cuda.images import Images, Stack
+from gpuhog.backends.cuda.images import Checks, Images, Stack
 from gpuhog.backends.cuda.launch import THREADS
 from gpuhog.backends.cuda.library import Library
+from gpuhog.backends.cuda.runtime import DeviceArray
 from gpuhog.backends.cuda.second_stage import SecondStage
 from gpuhog.backends.cuda.tables import groups, starts
+from gpuhog.backends.cuda.transfers import Pinned, in_memory_order
 from gpuhog.backends.protocol import Hits, Job, PixelRule, float32_ceiling
 from gpuhog.backends.query import DISTINCT, Found, Layer, Query, Refiner
 from gpuhog.backends.reference.levels import fault
+from gpuhog.backends.reference.skimage import value_fault
 from gpuhog.geometry import Lattice, Plan
 
 _WINDOWS_PER_HIT = 16
@@ -61,17 +65,32 @@ class Kind(NamedTuple):
     def engine_pixels(self) -> tuple[int, np.dtype]:
         return self.channels, np.dtype(np.uint8) if self.lattice.descriptor.takes_bytes else self.dtype
 
-    def load(self, commands: Commands, stacks: Sequence[Stack], all_reductions: bool = False) -> Images:
-        images = Images.listed(commands, stacks, self.dtype, all_reductions)
+    def read(self, commands: Commands, images: Images) -> Checks:
+        """The first pass over the caller's pixels."""
         if self.lattice.descriptor.takes_bytes:
-            images.pack(commands, self.rule, self.channels)
-        return images
+            return images.pack(commands, self.rule, self.channels)
+        return images.check(commands, self.lattice.descriptor.transform_sqrt)
 
-    def faults(self, images: Images) -> list[ValueError | None]:
+    def faults(self, checks: Checks, images: Sequence[Array]) -> list[ValueError | None]:
         """After a download, what is wrong with each image."""
-        if images.ranges is None:
-            return [None] * len(images)
-        return [fault(darkest, brightest, self.dtype, self.rule) for darkest, brightest in images.ranges.host.tolist()]
+        if checks.ranges:
+            return [fault(low, high, self.dtype, self.rule) for low, high in checks.ranges.host.tolist()]
+        if checks.flags:
+            return [
+                self._flagged(image) if flag else None for image, flag in zip(images, checks.flags.host, strict=True)
+            ]
+        return [None] * len(images)
+
+    def check_stack(self, checks: Checks, images: Array) -> None:
+        """Raise the first fault. The images may be very many, so they are first judged together."""
+        if checks.flags and checks.flags.host.any():
+            raise self._flagged(images)
+        if checks.ranges and fault(checks.ranges.host.min(), checks.ranges.host.max(), self.dtype, self.rule):
+            raise next(filter(None, self.faults(checks, images)))
+
+    def _flagged(self, images: Array) -> ValueError:
+        error = value_fault(float(images.min()), float(images.max()), self.lattice.descriptor.transform_sqrt)
+        return error or ValueError("the pixels changed while they were being read: fill the array before the call")
 
 
 class Batch:
@@ -83,10 +102,10 @@ class Batch:
         self.library, self.kind, self.room = library, kind, room
         self.commands = commands = Commands(library.runtime)
         self.plans = [job.plan for job in jobs]
-        self.copies = [
-            commands.input(job.image.shape, kind.dtype) if isinstance(job.image, np.ndarray) else None for job in jobs
-        ]
-        self.images = kind.load(commands, [Stack(job.plan, 1, job.image.shape[2]) for job in jobs], all_reductions)
+        self.copies = [self._copy(job.image, n) for n, job in enumerate(jobs)]
+        stacks = [Stack(job.plan, 1, job.image.shape[2]) for job in jobs]
+        self.images = Images.listed(commands, stacks, kind.dtype, all_reductions)
+        self.checks = kind.read(commands, self.images)
         self.hit_counts = commands.counters(len(jobs))
 
     def bind(self, lane: Lane) -> None:
@@ -95,16 +114,28 @@ class Batch:
 
     def run(self, jobs: Sequence[Job]) -> bool:
         """Whether every list had room. If not, `room` has grown."""
-        places = []
-        for job, copy in zip(jobs, self.copies, strict=True):
-            if copy:
-                copy.host[...] = job.image
-            array = copy.array if copy else job.image
-            places.append((array.data.ptr, *array.strides))
-        self._places[:] = places
+        arrays = [
+            self._sent(job.image, copy) if copy else job.image for job, copy in zip(jobs, self.copies, strict=True)
+        ]
+        self._places[:] = [(array.data.ptr, *array.strides) for array in arrays]
         self.program.start()
         self.program.finish()
+        self.faults = self.kind.faults(self.checks, arrays)
         return self._had_room()
+
+    def _copy(self, image: Array, number: int) -> Buffer | None:
+        """Room for an image from main memory. One that is not pinned yet joins the batch's upload."""
+        if isinstance(image, Pinned):
+            return self.commands.scratch(f"image {number}", (image.size,), image.dtype)
+        return self.commands.input((image.size,), image.dtype) if isinstance(image, np.ndarray) else None
+
+    def _sent(self, image: np.ndarray, copy: Buffer) -> DeviceArray:
+        ordered, restore = in_memory_order(image)
+        if copy.host is None:
+            self.library.runtime.copy_in(copy.array, np.ascontiguousarray(ordered))
+        else:
+            copy.host.reshape(ordered.shape)[...] = ordered
+        return restore(copy.array.reshape(*ordered.shape))
 
     def _hit_capacity(self, templates: Layer, threshold: float) -> int:
         scores = max(plan.window_count for plan in self.plans) * len(templates)
@@ -115,7 +146,7 @@ class Batch:
         self.hits, engine = hits, self.library.engine(self.kind.lattice, *self.kind.engine_pixels)
         arguments = {"hits": hits, "hit_counts": self.hit_counts, "capacity": hits.shape[1]}
         arguments |= {"templates": len(templates), "threshold": float32_ceiling(threshold)}
-        for piece in engine.pieces(self.commands, self.images, limit, 0):
+        for piece in engine.pieces(self.commands, self.images, limit):
             engine.score(self.commands, piece, **arguments, **self.library.templates(engine, templates))
 
     def _had_room(self) -> bool:
@@ -140,7 +171,7 @@ class ScanBatch(Batch):
 
     def results(self) -> list[Hits | ValueError]:
         results: list[Hits | ValueError] = []
-        for hits, count, error in zip(self.hits.host, self.hit_counts.host, self.kind.faults(self.images), strict=True):
+        for hits, count, error in zip(self.hits.host, self.hit_counts.host, self.faults, strict=True):
             found = hits[:count]
             found = found[np.lexsort([found["model"], found["window"]])]
             windows, templates = found["window"].astype(np.int64), found["model"].astype(np.int64)
@@ -166,7 +197,7 @@ class SearchBatch(Batch):
 
     def results(self) -> list[Found | ValueError]:
         boxes, scores, templates = self.boxes.host, self.scores.host, self.templates.host
-        counts, faults = self.box_counts.host.tolist(), self.kind.faults(self.images)
+        counts, faults = self.box_counts.host.tolist(), self.faults
         return [
             faults[n] or Found(boxes[n, :count].copy(), scores[n, :count].copy(), templates[n, :count].copy())
             for n, count in enumerate(counts)

@@ -10,11 +10,11 @@ counters on.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import accumulate, chain
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,7 @@ class Buffer:
     dtype: np.dtype
     array: DeviceArray = None
     host: Any = None  # its twin in main memory
+    is_given: bool = False
 
     @property
     def nbytes(self) -> int:
@@ -72,6 +73,10 @@ class Commands:
         """Buffers of one name share their memory, so the earlier one's work must be written down by now."""
         return _added(self._scratch.setdefault(name, []), Buffer(shape, np.dtype(dtype)))
 
+    def given(self, dtype: Any) -> Buffer:
+        """An array that each run is given anew. One of floats must be contiguous."""
+        return Buffer((), np.dtype(dtype), is_given=True)
+
     def call(self, function: Callable[..., object], *arguments: Any) -> None:
         """The function will get each `Buffer` among the arguments as a device array."""
         self._calls.append((function, arguments))
@@ -87,17 +92,17 @@ class Commands:
             if values is not None:
                 buffer.host[...] = values
             offset += _room(buffer)
+        nbytes = end
         for buffers in self._scratch.values():
             memory = runtime.empty((max(buffer.nbytes for buffer in buffers),), np.uint8)
+            nbytes += len(memory)
             for buffer in buffers:
                 buffer.array = _typed(memory[: buffer.nbytes], buffer)
-        calls = [
-            partial(function, *[each.array if isinstance(each, Buffer) else each for each in arguments])
-            for function, arguments in self._calls
-        ]
+        calls = [_Call.bound(function, arguments) for function, arguments in self._calls]
         return Program(
             runtime,
             calls,
+            nbytes,
             counters=twin[counters:outputs],
             next_upload=(block[:outputs], twin[:outputs]),
             later_upload=(block[inputs:outputs], twin[inputs:outputs]),
@@ -105,24 +110,39 @@ class Commands:
         )
 
 
+class _Call(NamedTuple):
+    function: Callable[..., object]
+    arguments: list[Any]
+    takes_given: bool
+
+    @classmethod
+    def bound(cls, function: Callable[..., object], arguments: Sequence[Any]) -> "_Call":
+        values = [each.array if isinstance(each, Buffer) and not each.is_given else each for each in arguments]
+        return cls(function, values, any(isinstance(each, Buffer) for each in values))
+
+
 @dataclass(eq=False)
 class Program:
     """Commands with their memory. The copies are pairs of a target and a source."""
 
     runtime: Runtime
-    calls: Sequence[Callable[[], object]]
+    calls: Sequence[_Call]
+    nbytes: int  # on the device
     counters: np.ndarray
     next_upload: tuple[DeviceArray, np.ndarray]
     later_upload: tuple[DeviceArray, np.ndarray]
     download: tuple[np.ndarray, DeviceArray]
 
-    def start(self) -> None:
+    def start(self, given: Mapping[Buffer, DeviceArray] = MappingProxyType({})) -> None:
         """Queue the upload and the launches."""
-        self.counters[:] = 0
-        self.runtime.copy_in(*self.next_upload)
-        self.next_upload = self.later_upload
-        for call in self.calls:
-            call()
+        if len(self.next_upload[1]):
+            self.counters[:] = 0
+            self.runtime.copy_in(*self.next_upload)
+            self.next_upload = self.later_upload
+        for function, arguments, takes_given in self.calls:
+            if takes_given:
+                arguments = [given[each] if isinstance(each, Buffer) else each for each in arguments]
+            function(*arguments)
 
     def finish(self) -> None:
         """Wait until the counters and the outputs are in main memory."""

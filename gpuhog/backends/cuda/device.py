@@ -1,15 +1,16 @@
 """One GPU's memory and streams: callers' arrays, the room that a job may take, and batches kept for the next images."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
 from gpuhog.backends.arrays import Array, gpu_of, shareable, stream_of
 from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
+from gpuhog.backends.cuda.transfers import FEW_BYTES, Channel, Ring, in_memory_order
 from gpuhog.errors import DeviceError, DeviceMemoryError
 
 Result = TypeVar("Result")
@@ -21,32 +22,45 @@ _FEWEST_BYTES = 1 << 16
 _BYTES_PER_PIXEL = 128
 """A 1080p frame's pyramid has 100 bytes of blocks for each pixel at the finest usual cells."""
 
-_MOST_PINNED = 1 << 28
-"""Pinned memory is taken from the whole machine, so a batch of huge images goes through ordinary memory."""
-
 _LANES = 4
 """Two threads feed a GPU, and a batch may take turns with another model's or another size's."""
 
 
+_SHELVED, _SHELVED_BYTES = 32, 1 << 30
+"""Each channel of the ring has a description for its whole chunks, and one for a last chunk."""
+
+
 @dataclass(eq=False)
-class Lane:
+class Lane(Channel):
     """What one batch has to itself: a stream, pinned memory, and the batch that ran last."""
 
-    runtime: Runtime
-    stream: int
     key: object = None  # what that batch was written down for
     batch: Any = None
-    _pinned: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint8))
-
-    def staging(self, size: int) -> np.ndarray:
-        if size > _MOST_PINNED:
-            return np.empty(size, np.uint8)
-        if size > len(self._pinned):
-            self._pinned = self.runtime.pinned(1 << size.bit_length())
-        return self._pinned
 
     def forget(self) -> None:
         self.key = self.batch = None
+
+
+class Shelf:
+    """Work that is written down, with its `nbytes` of memory. Whoever takes some has it alone until it is put back."""
+
+    def __init__(self) -> None:
+        self._items: dict[Hashable, Any] = {}  # the least recently used first
+        self._lock = threading.Lock()
+
+    def take(self, key: Hashable) -> Any:
+        with self._lock:
+            return self._items.pop(key, None)
+
+    def put(self, key: Hashable, item: Any) -> None:
+        with self._lock:
+            self._items[key] = item
+            while len(self._items) > _SHELVED or sum(each.nbytes for each in self._items.values()) > _SHELVED_BYTES:
+                del self._items[next(iter(self._items))]
+
+    def clear(self) -> None:
+        with self._lock:
+            self._items.clear()
 
 
 class Gpu:
@@ -56,6 +70,7 @@ class Gpu:
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime, self._most_bytes = runtime, _MOST_BYTES
+        self.ring, self.shelf = Ring(runtime), Shelf()
         self._idle: list[Lane] = []  # the least recently used first
         self._lanes = 0
         self._lock, self._turns = threading.Lock(), threading.Semaphore(_LANES)  # so a lane is always free
@@ -79,12 +94,29 @@ class Gpu:
         return array if isinstance(array, self.runtime.array_type) else self.runtime.share(shareable(array))
 
     def to_host(self, array: Array) -> np.ndarray:
+        if isinstance(array, np.ndarray):
+            return array
         with self.runtime.active():
-            return array if isinstance(array, np.ndarray) else self.runtime.download(array)
+            if array.nbytes < FEW_BYTES or not array.flags.c_contiguous:
+                return self.runtime.download(array)
+            self.ring.download(array, copy := np.empty(array.shape, array.dtype))
+            return copy
 
     def to_device(self, array: Array) -> DeviceArray:
         with self.runtime.active():
-            return self.runtime.upload(np.ascontiguousarray(array)) if isinstance(array, np.ndarray) else array
+            return self.ring.upload(array) if isinstance(array, np.ndarray) else array
+
+    def empty_image(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        with self.runtime.active():
+            return self.ring.pinned_like(shape, dtype)
+
+    def copy(self, image: Array) -> Array:
+        if not isinstance(image, np.ndarray):
+            return image.copy()
+        ordered, restore = in_memory_order(image)
+        copy = self.empty_image(ordered.shape, ordered.dtype)
+        copy[...] = ordered
+        return restore(copy)
 
     def budget(self) -> int:
         """The bytes that a new batch may take. Other threads need theirs too, and idle batches yield to it."""
@@ -94,6 +126,7 @@ class Gpu:
         return min(room, self._most_bytes)
 
     def release_memory(self) -> None:
+        self.shelf.clear()
         with self._lock:
             for lane in self._idle:
                 lane.forget()

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gpuhog.backends.cuda.commands import Buffer, Commands
-from gpuhog.backends.cuda.images import Images, Stack
-from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
+from gpuhog.backends.cuda.images import Images, InPlace, Stack
+from gpuhog.backends.cuda.runtime import Runtime
 from gpuhog.backends.cuda.tables import Columns, starts
 from gpuhog.geometry import Lattice, Plan
 
@@ -30,6 +30,14 @@ class Slots(NamedTuple):
     in_use: Buffer  # how many slots are
 
 
+class Whole(NamedTuple):
+    """A single launch that describes a stack's first images."""
+
+    images: int
+    features: Buffer  # to be given
+    flag: Buffer | None  # a counter that is raised by pixels at fault, if their type can hold any
+
+
 class Engine(Hashable, Protocol):
     """The kernels for one lattice and one kind of pixel. Its methods write commands down."""
 
@@ -37,16 +45,16 @@ class Engine(Hashable, Protocol):
     def pixel_bytes(self) -> int:
         """The scratch memory that it takes for each pixel of a level, beside the blocks."""
 
-    def pieces(
-        self, commands: Commands, images: Images, limit: int, window_bytes: int, only: DeviceArray = None
-    ) -> Iterator[Piece]:
+    def describe_whole(self, commands: Commands, plan: Plan, place: InPlace) -> Whole | None:
+        """From the caller's pixels to features at once, if a kernel does that for this plan."""
+
+    def pieces(self, commands: Commands, images: Images, limit: int, place: InPlace | None = None) -> Iterator[Piece]:
         """The blocks of all the images, in order. A piece's blocks are gone once the next is asked for.
 
-        A piece takes about `limit` bytes at most, with `window_bytes` a window for what the caller makes of it.
-        If the images are one array that stays where it is, `only` is that array.
+        A piece takes about `limit` bytes at most. If the images are one array, `place` stands for it.
         """
 
-    def copy(self, commands: Commands, piece: Piece, features: Buffer | DeviceArray) -> None:
+    def copy(self, commands: Commands, piece: Piece, features: Buffer) -> None:
         """Fill a row of `features` for each window."""
 
     def arrange(self, weights: np.ndarray) -> np.ndarray:

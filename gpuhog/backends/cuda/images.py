@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuhog.backends.cuda import sources
 from gpuhog.backends.cuda.commands import Buffer, Commands
-from gpuhog.backends.cuda.launch import Launcher
+from gpuhog.backends.cuda.launch import THREADS, Launcher
 from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
 from gpuhog.backends.cuda.tables import Columns, groups, starts
 from gpuhog.backends.protocol import PixelRule
@@ -18,6 +18,10 @@ from gpuhog.geometry import REDUCTIONS, Plan, reduced
 
 _TILE_SIDE = REDUCTIONS[-1]
 _EXTREMES = 6
+_CHECKED_ROWS = 16
+
+_PACKED_BYTES = 6
+"""A packed colour pixel, with its share of the reductions."""
 
 _C_TYPES = {
     "b1": "unsigned char",
@@ -43,20 +47,52 @@ class Stack(NamedTuple):
     channels: int
 
 
+class InPlace(NamedTuple):
+    """An array of images that stays where the caller has it. Only its address changes from run to run."""
+
+    pixels: Buffer
+    images: int
+    strides: tuple[int, ...]
+
+
+class Checks(NamedTuple):
+    """What comes back about the values of each image, if its type can hold any that are at fault."""
+
+    ranges: Buffer | None = None  # for pixels that become bytes: the darkest and the brightest
+    flags: Buffer | None = None  # for floats that are taken as they are: whether any is not allowed
+
+
 @dataclass(eq=False)
 class Images:
-    """Stacks of one type, with a row of `table` for each image. Whoever runs the commands says where they lie."""
+    """Stacks of one type, with a row of `table` for each image."""
 
     stacks: Sequence[Stack]
     dtype: np.dtype
     columns: Columns
     table: Buffer
     pixels: Buffer | None = None  # once they are packed
-    ranges: Buffer | None = None  # [image]: its darkest and brightest value, if those can be at fault
 
     @classmethod
     def listed(cls, commands: Commands, stacks: Sequence[Stack], dtype: np.dtype, all_reductions: bool) -> "Images":
-        """A second stage may need any reduction, and a scan only those of its plan."""
+        """Images whose `places` are filled in for each run. A second stage may need any reduction."""
+        columns, table = cls._table(stacks, all_reductions)
+        return cls(stacks, dtype, columns, commands.input(table.shape, table.dtype, table))
+
+    @classmethod
+    def stacked(cls, commands: Commands, stack: Stack, place: InPlace) -> "Images":
+        """A kernel fills in their places, so that a run needs no upload."""
+        columns, rows = cls._table([stack], all_reductions=False)
+        strides = dict(
+            zip(("image_stride", "row_stride", "column_stride", "channel_stride"), place.strides, strict=True)
+        )
+        table, grid = commands.table(rows), groups(stack.images, THREADS)
+        _launcher(commands.runtime, CHANNELS=1).launch(
+            commands, "place_stack", grid, images=table, count=stack.images, pixels=place.pixels, **strides
+        )
+        return cls([stack], place.pixels.dtype, columns, table)
+
+    @staticmethod
+    def _table(stacks: Sequence[Stack], all_reductions: bool) -> tuple[Columns, np.ndarray]:
         rows = [
             (*plan.image_size, channels, REDUCTIONS[-1] if all_reductions else max(plan.reductions, default=1))
             for plan, _, channels in stacks
@@ -66,8 +102,7 @@ class Images:
         columns["packed"] = _packed_before(columns["height"], columns["width"], 2 * columns["largest_reduction"])
         columns["pixels"] = starts(columns["packed"])
         unknown = dict.fromkeys(("address", "row_stride", "column_stride", "channel_stride"), 0)
-        table = sources.table("Image", columns | unknown)
-        return cls(stacks, dtype, columns, commands.input(table.shape, table.dtype, table))
+        return columns, sources.table("Image", columns | unknown)
 
     def __len__(self) -> int:
         return self.table.shape[0]
@@ -76,10 +111,6 @@ class Images:
         """Once the commands are bound: each image's address and its three strides, to be filled in."""
         return self.table.host.view(np.int64).reshape(len(self), -1)[:, :4]
 
-    def place_stack(self, array: DeviceArray) -> None:
-        places = self.places()
-        places[:, 0], places[:, 1:] = array.data.ptr + np.arange(len(self)) * array.strides[0], array.strides[1:]
-
     def origins(self, numbers: np.ndarray, reductions: np.ndarray) -> np.ndarray:
         """The table for scans of the numbered images."""
         heights, widths, firsts = (self.columns[name][numbers] for name in ("height", "width", "pixels"))
@@ -87,10 +118,22 @@ class Images:
         columns = {"image": numbers, "reduction": reductions, "pixels": pixels, "width": reduced(widths, reductions)}
         return sources.table("Origin", columns)
 
-    def pack(self, commands: Commands, rule: PixelRule, channels: int) -> None:
+    def check(self, commands: Commands, root: bool) -> Checks:
+        """Floats that are taken as they are, or for their square `root`."""
+        if self.dtype.kind != "f":
+            return Checks()
+        kind = {"CHANNELS": self.stacks[0].channels, "PIXEL_BYTES": self.dtype.itemsize, "SQRT": int(root)}
+        tiles = groups(groups(self.columns["height"], _CHECKED_ROWS) * self.columns["width"], THREADS)
+        flags = commands.counters(len(self))
+        _launcher(commands.runtime, **kind).launch_tiles(
+            commands, "check_pixels", tiles, flags=flags, images=self.table
+        )
+        return Checks(flags=flags)
+
+    def pack(self, commands: Commands, rule: PixelRule, channels: int) -> Checks:
         """Bring the pixels to levels with so many channels, and reduce them."""
         plain = all(is_plain(self.dtype, stack.channels, rule) for stack in self.stacks)
-        launcher = _packer(commands.runtime, self.dtype, channels, plain)
+        launcher, checks = _launcher(commands.runtime, **pack_macros(self.dtype, channels, plain)), Checks()
         tiles = groups(self.columns["height"], _TILE_SIDE) * groups(self.columns["width"], _TILE_SIDE)
         conversions = commands.scratch("conversions", (len(self),), sources.struct("Conversion"))
         if not plain:
@@ -110,10 +153,11 @@ class Images:
                 tile_starts=commands.table(starts(np.append(tiles, 0)).astype(np.int32)),
                 images=self.table,
             )
-            self.ranges = ranges if self.dtype.kind in "if" else None
+            checks = Checks(ranges if self.dtype.kind in "if" else None)
         self.pixels = commands.scratch("pixels", (int(self.columns["packed"].sum()),), launcher.element("Pixel")[0])
         source = {"blue_first": self.stacks[0].plan.bgr, "conversions": conversions, "images": self.table}
         launcher.launch_tiles(commands, "pack_pixels", tiles, pixels=self.pixels, **source)
+        return checks
 
     def _given_scale(self, rule: PixelRule) -> tuple[float, float]:
         """A gain of 0 leaves the choice to the kernel."""
@@ -134,9 +178,15 @@ def pack_macros(dtype: np.dtype, channels: int, plain: bool) -> dict[str, int | 
     }
 
 
+def device_bytes(images: DeviceArray) -> int:
+    """What one image takes on the device, as it is given and once it is packed."""
+    height, width, channels = images.shape[-3:]
+    return height * width * (channels * images.dtype.itemsize + _PACKED_BYTES)
+
+
 @lru_cache(maxsize=32)
-def _packer(runtime: Runtime, dtype: np.dtype, channels: int, plain: bool) -> Launcher:
-    return Launcher(runtime, pack_macros(dtype, channels, plain))
+def _launcher(runtime: Runtime, **macros: int | str) -> Launcher:
+    return Launcher(runtime, macros)
 
 
 def _packed_before(heights: np.ndarray, widths: np.ndarray, reductions: np.ndarray) -> np.ndarray:

@@ -10,12 +10,12 @@ import numpy as np
 from gpuhog.backends.cuda import sources
 from gpuhog.backends.cuda.commands import Buffer, Commands
 from gpuhog.backends.cuda.engine import Piece, Slots, joined_taps
-from gpuhog.backends.cuda.images import Images
+from gpuhog.backends.cuda.images import Images, InPlace
 from gpuhog.backends.cuda.launch import THREADS, Launcher
-from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
+from gpuhog.backends.cuda.runtime import Runtime
 from gpuhog.backends.cuda.scoring import QUAD, Patches, overhang
 from gpuhog.backends.cuda.tables import Columns, check_index, groups, per_axis, row_runs, starts
-from gpuhog.geometry import Lattice
+from gpuhog.geometry import Lattice, Plan
 
 
 class LatticeEngine(ABC):
@@ -55,12 +55,12 @@ class LatticeEngine(ABC):
         )
         return levels
 
-    def pieces(
-        self, commands: Commands, images: Images, limit: int, window_bytes: int, only: DeviceArray = None
-    ) -> Iterator[Piece]:
+    def describe_whole(self, commands: Commands, plan: Plan, place: InPlace) -> None:
+        return None
+
+    def pieces(self, commands: Commands, images: Images, limit: int, place: InPlace | None = None) -> Iterator[Piece]:
         lattice, block_bytes = self.lattice, 4 * self.descriptor.block_length
         point_bytes = block_bytes + self.pixel_bytes * math.prod(lattice.pitch)
-        point_bytes += window_bytes // math.prod(lattice.window_step)
         host_taps, first_taps = joined_taps(images.stacks)
         bands = {plan: plan.bands(limit // point_bytes + 1, strict=True) for plan in first_taps}
         for plan, scans in bands.items():
@@ -72,12 +72,12 @@ class LatticeEngine(ABC):
         table["image"] = np.repeat(np.arange(len(images)), np.repeat(list(map(len, each_image)), counts))
 
         taps = commands.table(host_taps)
-        sizes = 4 * table["values"] + self.pixel_bytes * table["area"] + window_bytes * table["windows"]
+        sizes = 4 * table["values"] + self.pixel_bytes * table["area"]
         for part in row_runs(table, sizes, limit):
             origins = commands.table(images.origins(part["image"], part["reduction"]))
             yield self._piece(commands, images, part, taps, origins)
 
-    def copy(self, commands: Commands, piece: Piece, features: Buffer | DeviceArray) -> None:
+    def copy(self, commands: Commands, piece: Piece, features: Buffer) -> None:
         windows = piece.table["windows"]
         self.launcher.launch_tiles(commands, "copy_descriptors", windows, features=features, **piece.arguments)
 

@@ -1,5 +1,6 @@
 """The one place where kernels are launched. CuPy checks neither the number nor the types of arguments, so this does."""
 
+import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,9 @@ THREADS = sources.BLOCK_SIZES["THREADS"]
 
 _FLOAT_GROUPS = {"Vote": 2, "Gradient": 4, "float4": 4}
 """Structs that Python sees as the last axis of an array of floats."""
+
+_COMPILING = threading.Lock()
+"""Threads often want one kernel at the same moment. All but the first then find it in the runtime's cache."""
 
 
 class Launcher:
@@ -45,7 +49,8 @@ class Launcher:
             raise TypeError(f"{kernel} takes {[parameter.name for parameter in parameters]}, not {list(arguments)}")
         values = [self._checked(parameter, arguments[parameter.name]) for parameter in parameters]
         if kernel not in self._functions:
-            self._functions[kernel] = self.runtime.compile(sources.specialised(file, self.macros), kernel)
+            with _COMPILING:
+                self._functions[kernel] = self.runtime.compile(sources.specialised(file, self.macros), kernel)
         commands.call(_run, self._functions[kernel], (grid,), (threads,), *values)
 
     def element(self, c_type: str) -> tuple[np.dtype, int]:

@@ -5,25 +5,29 @@ A row of the table is one scan of a run of images, so a million crops need only 
 
 import math
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuhog.backends.cuda import sources
 from gpuhog.backends.cuda.commands import Buffer, Commands
-from gpuhog.backends.cuda.engine import Piece, Slots, joined_taps
-from gpuhog.backends.cuda.images import Images, Stack
+from gpuhog.backends.cuda.engine import Piece, Slots, Whole, joined_taps
+from gpuhog.backends.cuda.images import Images, InPlace, Stack
 from gpuhog.backends.cuda.launch import THREADS, Launcher
 from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
+from gpuhog.backends.cuda.skimage_parts import Parts
 from gpuhog.backends.cuda.tables import Columns, check_index, groups, per_axis, row_runs, starts
 from gpuhog.backends.reference.skimage import exact_bins, working_type
-from gpuhog.geometry import Lattice, Skimage
+from gpuhog.geometry import Lattice, Plan, Skimage
 from gpuhog.geometry.skimage import NORMS, Spans, spans
 
 _WARPS = THREADS // 32
 _COPY_TILE = 16 * THREADS
 _GRADIENT_BYTES = 16
+_MOST_COMPARED_BINS = 24
+"""Finding a bin by comparisons takes an instruction for each bin, and an arctangent about this many."""
+
 _STRIDES = ("image_stride", "row_stride", "column_stride", "channel_stride")
 
 
@@ -35,16 +39,30 @@ class SpanTables(NamedTuple):
     windows: Buffer
 
 
-def macros(descriptor: Skimage, channels: int, dtype: Any) -> dict[str, int]:
+def macros(descriptor: Skimage, channels: int, dtype: Any) -> dict[str, int | str]:
+    of_bytes = np.dtype(dtype) == np.uint8 and not descriptor.transform_sqrt
+    edges = byte_edges(descriptor.bins) if of_bytes else ()
     return {
         **per_axis(CELL=descriptor.cell, CELLS=descriptor.cells, BLOCKS=descriptor.blocks),
         **dict(zip(("BIN_OF_45", "BIN_OF_90", "BIN_OF_135"), exact_bins(descriptor.bins), strict=True)),
+        **({"BYTE_EDGES": ", ".join(f"{edge:.9e}f" for edge in edges)} if edges else {}),
         "BINS": descriptor.bins,
         "NORM": NORMS.index(descriptor.block_norm),
         "SQRT": int(descriptor.transform_sqrt),
         "CHANNELS": channels,
         "PIXEL_BYTES": np.dtype(dtype).itemsize,
     }
+
+
+@cache
+def byte_edges(bins: int) -> tuple[float, ...]:
+    """For each edge below 90 degrees, a slope between the nearest two that bytes can give; or none at all."""
+    if bins > _MOST_COMPARED_BINS or exact_bins(bins) != (bins // 4, bins // 2, 3 * bins // 4):
+        return ()
+    slopes = np.arange(1, 256)[:, None] / np.arange(1, 256)
+    edges = 1 / np.tan(np.pi / bins * np.arange(1, (bins + 1) // 2))
+    # A slope that is on the edge, as that of 45 degrees can be, is left out. The geometric mean is then 1 exactly.
+    return tuple(math.sqrt(slopes[slopes < edge - 1e-9].max() * slopes[slopes > edge + 1e-9].min()) for edge in edges)
 
 
 class SkimageEngine:
@@ -58,20 +76,45 @@ class SkimageEngine:
         self.of_given = Launcher(runtime, macros(self.descriptor, channels, dtype))
         self.of_resampled = Launcher(runtime, macros(self.descriptor, channels, self.working))
 
-    @cached_property
+    @property
     def hypots(self) -> DeviceArray:
-        table = self.runtime.upload(np.hypot(*np.indices((256, 256), np.float64)))
-        self.runtime.wait()  # later calls may come on other streams
-        return table
+        return _hypots(self.runtime)
 
-    def pieces(
-        self, commands: Commands, images: Images, limit: int, window_bytes: int, only: DeviceArray = None
-    ) -> Iterator[Piece]:
-        in_place = self.reads_in_place and only is not None and not images.stacks[0].plan.resamples
+    def describe_whole(self, commands: Commands, plan: Plan, place: InPlace) -> Whole | None:
+        dtype, (_, row_stride, column_stride, _) = place.pixels.dtype, place.strides
+        is_one_crop = plan.window_count == 1 and plan.image_size == self.descriptor.window and not plan.resamples
+        parts = Parts.of(self.descriptor, self.channels, dtype) if self.reads_in_place and is_one_crop else None
+        if parts is None or max(abs(row_stride), abs(column_stride)) >= 2**31:
+            return None
+        height, width = plan.image_size
+        # Crops with no gaps between their rows have few layouts. Other strides are not worth a compilation each.
+        is_dense = parts.an_image == 1 and row_stride == width * abs(column_stride)
+        launcher = Launcher(
+            self.runtime, {**self.of_given.macros, **parts.macros(), "ROW_STRIDE": row_stride * is_dense}
+        )
+        images, features = min(place.images, 2**30 // parts.an_image), commands.given(np.float32)
+        flag = commands.counters(1) if dtype.kind == "f" else None
+        launcher.launch(
+            commands,
+            "fused_descriptors",
+            groups(images * parts.an_image, parts.across),
+            features=features,
+            flag=flag or commands.scratch("flag", (1,), np.int32),
+            pixels=place.pixels,
+            **dict(zip(_STRIDES, place.strides, strict=True)),
+            height=height,
+            width=width,
+            parts=images * parts.an_image,
+            hypots=self.hypots,
+        )
+        return Whole(images, features, flag)
+
+    def pieces(self, commands: Commands, images: Images, limit: int, place: InPlace | None = None) -> Iterator[Piece]:
+        in_place = self.reads_in_place and place is not None and not images.stacks[0].plan.resamples
         host_taps, first_taps = joined_taps(images.stacks)
         first_images = starts(np.array([stack.images for stack in images.stacks]))
         parts = [
-            self._rows(stack, first_image, first_taps[stack.plan], limit, window_bytes, in_place)
+            self._rows(stack, first_image, first_taps[stack.plan], limit, in_place)
             for stack, first_image in zip(images.stacks, first_images, strict=True)
             if len(stack.plan.scans)
         ]
@@ -81,9 +124,9 @@ class SkimageEngine:
         taps = None if in_place else commands.table(host_taps)
         for part in row_runs(table, table["images"] * table["bytes"], limit):
             origins = commands.table(images.origins(part["image"], part["reduction"]))
-            yield self._piece(commands, images, part, origins, taps, only)
+            yield self._piece(commands, images, part, origins, taps, place)
 
-    def copy(self, commands: Commands, piece: Piece, features: Buffer | DeviceArray) -> None:
+    def copy(self, commands: Commands, piece: Piece, features: Buffer) -> None:
         tiles = piece.table["windows"] * groups(self.descriptor.length, _COPY_TILE)
         self.of_given.launch_tiles(commands, "copy_blocks", tiles, features=features, **piece.arguments)
 
@@ -118,15 +161,12 @@ class SkimageEngine:
             table[f"cell_{side}"], table[f"block_{side}"] = axis_spans.counts(table[side])
         return table
 
-    def _rows(
-        self, stack: Stack, first_image: int, first_tap: int, limit: int, window_bytes: int, in_place: bool
-    ) -> Columns:
+    def _rows(self, stack: Stack, first_image: int, first_tap: int, limit: int, in_place: bool) -> Columns:
         """The table for one stack, in which a row takes about `limit` bytes at most."""
         lattice, descriptor = self.lattice, self.descriptor
         pixel_bytes = _GRADIENT_BYTES if in_place else self.pixel_bytes
         # A lattice point is a block of up to nine kinds, by the window's edges that it touches.
         point_bytes = 9 * 4 * (descriptor.block_length + descriptor.bins) + pixel_bytes * math.prod(lattice.pitch)
-        point_bytes += window_bytes // math.prod(lattice.window_step)
         bands = stack.plan.bands(limit // point_bytes + 1, strict=True)
         table = self._table(bands)
         table["row_taps"] += first_tap
@@ -135,7 +175,6 @@ class SkimageEngine:
             pixel_bytes * table["height"] * table["width"]
             + 4 * descriptor.bins * table["cell_rows"] * table["cell_columns"]
             + 4 * descriptor.block_length * table["block_rows"] * table["block_columns"]
-            + window_bytes * table["rows"] * table["columns"]
         )
         # Windows are numbered image by image, so images can share a row only if each has a single scan.
         step = max(limit // int(table["bytes"][0]), 1) if len(bands) == 1 else 1
@@ -150,10 +189,10 @@ class SkimageEngine:
         table: Columns,
         origins: Buffer,
         taps: Buffer | None,
-        only: DeviceArray = None,
+        place: InPlace | None = None,
         count: Buffer | None = None,
     ) -> Piece:
-        """With no `taps`, the pixels are read from `only`."""
+        """With no `taps`, the pixels are read in `place`."""
         descriptor, stacked = self.descriptor, table["images"]
         table = table | {
             "windows": stacked * table["rows"] * table["columns"],
@@ -169,7 +208,8 @@ class SkimageEngine:
             "blocks": starts(table["block_count"]) * descriptor.block_length,
         }
         if taps is None:
-            launcher, pixels, layout = self.of_given, only, _given_layout(table, only)
+            assert place
+            launcher, pixels, layout = self.of_given, place.pixels, _given_layout(table, place)
         else:
             launcher, layout = self.of_resampled, self._resampled_layout(table)
             pixels = commands.scratch("patches", (int(table["pixel_count"].sum()) * self.channels,), self.working)
@@ -215,7 +255,14 @@ class SkimageEngine:
         launch("normalise_cells", groups(table["block_count"], _WARPS), blocks=piece.arguments["blocks"], **members)
 
 
-def _given_layout(table: Columns, images: DeviceArray) -> dict[str, Any]:
+@lru_cache(maxsize=16)
+def _hypots(runtime: Runtime) -> DeviceArray:
+    table = runtime.upload(np.hypot(*np.indices((256, 256), np.float64)))
+    runtime.wait()  # later calls may come on other streams
+    return table
+
+
+def _given_layout(table: Columns, images: InPlace) -> dict[str, Any]:
     image_stride, row_stride, column_stride, _ = images.strides
     offsets = table["image"] * image_stride + table["y"] * row_stride + table["x"] * column_stride
     return {"offset": offsets, **dict(zip(_STRIDES, images.strides, strict=True))}

@@ -44,7 +44,12 @@ class ReferenceBackend:
     def search(self, jobs: Sequence[Job], query: Query) -> list[Found | ValueError]:
         return around_faults(jobs, self._converted, lambda sound: self._search(sound, query))
 
+    def screen(self, images: np.ndarray, root: bool) -> None:
+        if error := skimage.value_fault(*self.extremes(images), root):
+            raise error
+
     def extremes(self, images: np.ndarray) -> tuple[float, float]:
+        """The least and the greatest of some float32 or float64 values; NaN if it has one."""
         return float(images.min()), float(images.max())
 
     def resize_as_opencv(self, grey: np.ndarray, size: Size) -> np.ndarray:

@@ -1,14 +1,30 @@
 """scikit-image's descriptor: the steps of docs/skimage.md, one function each. Every window is computed as a crop."""
 
+import math
 from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from gpuhog.backends.reference.levels import NOT_FINITE
 from gpuhog.geometry import Plan, Skimage
 
 EPSILON = 1e-5
+
+_LARGEST_VALUE = 1e15
+"""Sums of squares of gradients must fit a float32."""
+
+
+def value_fault(darkest: float, brightest: float, root: bool) -> ValueError | None:
+    """Why floats with these extremes have no descriptor, if they have none."""
+    if not math.isfinite(darkest + brightest):
+        return ValueError(NOT_FINITE)
+    if root and darkest < 0:
+        return ValueError(f"transform_sqrt cannot take negative pixels, here down to {darkest:g}: clip them at 0")
+    if max(-darkest, brightest) > _LARGEST_VALUE:
+        return ValueError(f"pixels from {darkest:g} to {brightest:g} are past the limit of 1e15: scale them down")
+    return None
 
 
 def working_type(dtype: np.dtype) -> type:
