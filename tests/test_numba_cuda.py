@@ -48,10 +48,11 @@ def simulate():
     """The simulator runs kernels as Python, on the emulator's memory. It lacks these few functions."""
     from numba import cuda
     from numba.cuda import libdevice
+    from numba.cuda.simulator.cudadrv.devicearray import FakeCUDAArray
 
     emulated = EmulatedRuntime()
     runtime.open_runtime = lambda number: emulated
-    cuda.as_cuda_array = lambda array, sync: (emulated.drain(), array._memory)[1]
+    cuda.as_cuda_array = lambda array, sync: (emulated.drain(), FakeCUDAArray(array._memory))[1]
     cuda.external_stream = lambda address: 0
     libdevice.fmul_rn, libdevice.dmul_rn, libdevice.fsqrt_rn = operator.mul, operator.mul, np.sqrt
     compare_with_reference()
