@@ -131,4 +131,5 @@ def test_a_generators_frames_are_copied_once(gpu, small_chunks, layout):
         assert_same_detections(found, detector.detect(frame))
         assert len(found)
     assert_same_detections(detector.detect(buffer), detector.detect(frames[-1]))
-    assert isinstance(choose("cuda", 1).device.copy(buffer), transfers.Pinned)
+    copy = choose("cuda", 1).device.copy(buffer)
+    assert transfers.home_of(detector.search().prepare(copy[::-1, :, 0]).image) == "pinned"

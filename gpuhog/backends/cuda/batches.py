@@ -20,7 +20,7 @@ from gpuhog.backends.cuda.library import Library
 from gpuhog.backends.cuda.runtime import DeviceArray
 from gpuhog.backends.cuda.second_stage import SecondStage
 from gpuhog.backends.cuda.tables import groups, starts
-from gpuhog.backends.cuda.transfers import Pinned, in_memory_order
+from gpuhog.backends.cuda.transfers import home_of, in_memory_order
 from gpuhog.backends.protocol import Hits, Job, PixelRule, float32_ceiling
 from gpuhog.backends.query import DISTINCT, Found, Layer, Query, Refiner
 from gpuhog.backends.reference.levels import fault
@@ -125,7 +125,7 @@ class Batch:
 
     def _copy(self, image: Array, number: int) -> Buffer | None:
         """Room for an image from main memory. One that is not pinned yet joins the batch's upload."""
-        if isinstance(image, Pinned):
+        if home_of(image) == "pinned":
             return self.commands.scratch(f"image {number}", (image.size,), image.dtype)
         return self.commands.input((image.size,), image.dtype) if isinstance(image, np.ndarray) else None
 

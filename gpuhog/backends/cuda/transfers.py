@@ -7,13 +7,12 @@ in the kernels.
 
 import math
 import os
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from queue import LifoQueue
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -31,9 +30,8 @@ _MOST_CHANNELS = 8
 _MOST_STAGED, _MOST_HELD = 1 << 28, 1 << 30
 """Pinned memory is taken from the whole machine. These bound one channel's, and that of all the frames that wait."""
 
-
-class Pinned(np.ndarray):
-    """An array that the GPU can copy from as it is."""
+_held: dict[int, int] = {}
+"""The size of each block of pinned memory that an image has, by the identity of its array. Any GPU can read them."""
 
 
 @dataclass(eq=False)
@@ -76,7 +74,6 @@ class Ring:
         self._idle: LifoQueue[Channel | None] = LifoQueue()  # None stands for a channel that is yet to be made
         for _ in range(self.size):
             self._idle.put(None)
-        self._held, self._lock = 0, threading.RLock()
 
     def in_chunks(self, work: Callable[[Channel, slice], object], items: int, step: int) -> None:
         """`work` on each run of `step` items, on its channel's stream, behind what the current stream has queued."""
@@ -108,18 +105,14 @@ class Ring:
         self.in_chunks(lambda channel, run: channel.fetch(target[run], source[run]), len(target), _rows_a_chunk(target))
 
     def pinned_like(self, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
-        """An empty array, which is `Pinned` unless it is small or too much memory is pinned already."""
+        """An empty array, which is pinned unless it is small or too much memory is pinned already."""
         size = math.prod(shape) * dtype.itemsize
-        if size < FEW_BYTES or self._held + size > _MOST_HELD:
+        if size < FEW_BYTES or sum(_held.values()) + size > _MOST_HELD:
             return np.empty(shape, dtype)
         memory = self.runtime.pinned(size)
-        self._hold(size)
-        weakref.finalize(memory, self._hold, -size)
-        return memory.view(dtype).reshape(shape).view(Pinned)
-
-    def _hold(self, size: int) -> None:
-        with self._lock:
-            self._held += size
+        _held[id(memory)] = size
+        weakref.finalize(memory, _held.pop, id(memory))
+        return memory.view(dtype).reshape(shape)
 
     def _on_a_channel(self, work: Callable[[Channel, slice], object], run: slice, caller: int) -> None:
         runtime, channel = self.runtime, self._idle.get()
@@ -135,6 +128,13 @@ class Ring:
                     runtime.wait()  # queued work may still read the channel's pinned memory
         finally:
             self._idle.put(channel)
+
+
+def home_of(image: Any) -> Literal["device", "pinned", "pageable"]:
+    """Every view of an array from `pinned_like` has that array's memory as its base."""
+    if not isinstance(image, np.ndarray):
+        return "device"
+    return "pinned" if id(image.base) in _held else "pageable"
 
 
 def in_memory_order(array: np.ndarray) -> tuple[np.ndarray, Callable[[Any], Any]]:
