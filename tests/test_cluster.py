@@ -11,7 +11,10 @@ from PIL import Image
 
 import gpuhog
 from gpuhog.batch import cluster
-from tests.support import json_lines, run_cli, street, write_video
+from gpuhog.batch.files import Source
+from gpuhog.io import video_parts
+from tests.films import KINDS, write_film
+from tests.support import json_lines, random_detector, run_cli, street, write_video
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +58,19 @@ def test_the_command_resumes_on_a_cluster(client):
     Path("r.jsonl").write_bytes(whole[:400])
     assert "2 workers" in run_cli(*job, "--scheduler", client.scheduler.address, status=3).stderr
     assert Path("r.jsonl").read_bytes() == whole
+
+
+@pytest.mark.parametrize(("step", "lost_bytes"), [(1, 0), (7, 0), (7, 300)])
+def test_a_long_video_is_shared_out(client, monkeypatch, step, lost_bytes):
+    monkeypatch.setattr(video_parts, "_FEWEST_FRAMES", 6)
+    film = Path(write_film("a.mp4", *KINDS["open-gop.mp4"], muxing={"movflags": "faststart"}))
+    film.write_bytes(film.read_bytes()[: -lost_bytes or None])
+    inputs = ["photos/000.jpg", "a.mp4", "a.mp4", "photos/001.jpg"]
+    detector = random_detector(gpuhog.HOG.dalal_triggs((32, 32)), device="cpu", threshold=-9)
+    shared_out = gpuhog.iter_records(inputs, detector, client=client, frame_step=step)
+    assert list(shared_out) == list(gpuhog.iter_records(inputs, detector, frame_step=step, threads=1))
+    tasks = cluster._tasks([*map(Source, inputs)], threads=2)
+    assert sum(task.part is not None for _, task in tasks) >= 4
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,13 @@ import pytest
 from PIL import Image
 
 import gpuhog
-from gpuhog.backends import lending
+import gpuhog.backends.nvdec
+from gpuhog.backends import choose, lending
+from gpuhog.io import video_parts
+from gpuhog.io.frames import open_frames
 from gpuhog.io.plain import PlainFile
 from tests.emulator import nvidia
+from tests.films import KINDS, write_film
 from tests.support import random_detector, street
 
 SCENE = street([(30, 5, 50)], (64, 80))
@@ -73,3 +77,84 @@ def test_batches_of_jpegs_stay_on_the_emulator(photos, emulator, monkeypatch, ho
 def test_a_batch_that_the_emulator_refuses_goes_to_the_cpu(photos, emulator, monkeypatch):
     monkeypatch.setitem(sys.modules, "nvidia.nvimgcodec", nvidia.ImageCodec(emulator, fails=True))
     assert records("photos", "cuda", gpu_decode=True) == records("photos", "cuda")
+
+
+@pytest.fixture
+def nvdec(emulator, monkeypatch):
+    monkeypatch.setitem(sys.modules, "nvidia.nvimgcodec", nvidia.ImageCodec(emulator))
+    monkeypatch.setitem(sys.modules, "PyNvVideoCodec", codec := nvidia.VideoCodec(emulator))
+    gpuhog.backends.nvdec._library.cache_clear()
+    yield codec
+    gpuhog.backends.nvdec._library.cache_clear()
+
+
+def frames_on_the_device(name):
+    """How many there were. All are held to the end, and must then be PyAV's, errors included."""
+    backend = choose("cuda", 1)
+
+    def seen(frame):
+        try:
+            return frame.place(), frame.size, backend.device.to_host(frame.square_pixels()).tobytes()
+        except ValueError as error:
+            return str(error)
+
+    frames = list(open_frames(name, gpu=gpuhog.backends.nvdec.decoder(backend)))
+    assert list(map(seen, frames)) == list(map(seen, open_frames(name)))
+    return sum(frame.on_device for frame in frames)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_video_is_decoded_on_the_emulator(nvdec, name):
+    assert frames_on_the_device(write_film(name, *KINDS[name])) == (0 if name.startswith("mpeg") else 45)
+
+
+@pytest.mark.parametrize(
+    ("options", "on_device"),
+    [
+        ({"rotation": 90}, 45),
+        ({"start": -7, "uneven": False}, 38),
+        ({"sample_aspect_ratio": 2}, 0),
+        ({"pix_fmt": "yuv420p10le"}, 0),
+        ({"pix_fmt": "yuvj420p"}, 0),
+    ],
+    ids=str,
+)
+def test_the_emulator_gets_only_what_it_decodes_faithfully(nvdec, options, on_device):
+    assert frames_on_the_device(write_film("a.mp4", **options)) == on_device
+
+
+def test_pyav_takes_over_from_the_emulator(nvdec):
+    def failing(number, pixels):
+        if number == 20:
+            raise RuntimeError("the engine is lost")
+        return pixels
+
+    content = Path(write_film("a.mkv")).read_bytes()
+    Path("cut.mkv").write_bytes(content[:-600])
+    assert frames_on_the_device("cut.mkv") > 20
+    for alter, on_device in [
+        (lambda number, pixels: pixels[..., ::-1], 0),
+        (lambda number, pixels: None if number == 20 else pixels, 20),
+        (lambda number, pixels: None if number == 44 else pixels, 44),
+        (lambda number, pixels: pixels[:32] if number == 20 else pixels, 20),
+    ]:
+        nvdec.alter = alter
+        assert frames_on_the_device("a.mkv") == on_device
+    nvdec.alter = failing
+    with pytest.warns(RuntimeWarning, match="on the CPU: the engine is lost"):
+        assert frames_on_the_device("a.mkv") == 20
+
+
+def test_without_the_extra_the_emulator_leaves_video_to_pyav(nvdec, monkeypatch):
+    monkeypatch.setitem(sys.modules, "PyNvVideoCodec", None)
+    with pytest.warns(RuntimeWarning, match="gpu-video"):
+        assert frames_on_the_device(write_film("a.mp4")) == 0
+
+
+@pytest.mark.parametrize(("threads", "sessions"), [(1, 1), (2, 5)])
+def test_a_job_searches_video_on_the_emulator_whole_or_in_parts(nvdec, monkeypatch, threads, sessions):
+    monkeypatch.setattr(video_parts, "_FEWEST_FRAMES", 6)
+    name = write_film("a.mp4", *KINDS["open-gop.mp4"], rotation=90)
+    expected = records(name, "cuda", frame_step=7, threads=1)
+    assert records(name, "cuda", frame_step=7, threads=threads, gpu_decode=True) == expected
+    assert (nvdec.sessions, nvdec.frames >= 45) == (sessions, True)

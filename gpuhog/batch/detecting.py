@@ -9,7 +9,9 @@ from functools import partial
 import numpy as np
 
 from gpuhog.backends import Array, Backend, Job, jpeg
-from gpuhog.batch.files import Outcome, Reading, Source, all_frames, process
+from gpuhog.backends.device import Host
+from gpuhog.batch.files import Outcome, Reading, Source, process
+from gpuhog.batch.spreading import FileWork
 from gpuhog.boxes import sides
 from gpuhog.detection import Detections, Search
 from gpuhog.detection.model import Model
@@ -18,12 +20,16 @@ from gpuhog.io.frames import Frame
 from gpuhog.io.records import Record
 from gpuhog.streaming import Hardware
 
+_SEARCHES_PER_DECODER = 32
+"""On a CPU, searching a frame takes about so many times as long as decoding one of H.264."""
 
-def detect_sources(
-    model: Model, hardware: Hardware, sources: Iterable[Source], reading: Reading, folder: str = ""
-) -> Iterator[Outcome]:
-    """Relative names are taken from `folder`."""
-    return detected(model, reading, all_frames(sources, reading.frame_step, hardware.threads, folder), hardware)
+
+def detect_sources(model: Model, hardware: Hardware, sources: Iterable[Source], reading: Reading) -> Iterator[Outcome]:
+    """A video is split only if one decoding thread would fall behind, since a part's records come all at once."""
+    files = FileWork(partial(detected, model, reading), reading)
+    on_cpu = isinstance(hardware.backends[0].device, Host)
+    keeps_up = on_cpu and hardware.threads * reading.frame_step < _SEARCHES_PER_DECODER
+    return files.whole(sources, hardware) if keeps_up else files.spread(sources, hardware)
 
 
 def detected(model: Model, reading: Reading, frames: Iterable[Frame], hardware: Hardware) -> Iterator[Outcome]:

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpuhog.backends import Backend
-from gpuhog.batch.files import Outcome, Source, all_frames, process
+from gpuhog.batch.files import Outcome, Reading, Source, process
+from gpuhog.batch.spreading import FileWork
 from gpuhog.batch.summary import Summary
 from gpuhog.features import HOG
 from gpuhog.features.patches import resize
@@ -41,7 +43,8 @@ def describe_files(
         records.writing(sources) as write_source,
         matrix.writing(output, hog.length) as append,
     ):
-        described = summary.counted(_described(hog, hardware, listing.sources, frame_step))
+        files = FileWork(partial(_described, hog), Reading(frame_step))
+        described = summary.counted(files.spread(map(Source, listing.sources), hardware))
         for record in summary.tallied(described, len(listing.files), progress or silent):
             row = record.pop("features", None)
             if on_record:
@@ -52,7 +55,7 @@ def describe_files(
     return summary
 
 
-def _described(hog: HOG, hardware: Hardware, sources: Iterable[str], frame_step: int) -> Iterator[Outcome]:
+def _described(hog: HOG, frames: Iterable[Frame], hardware: Hardware) -> Iterator[Outcome]:
     """Records with the "features" of each image, stretched to the window."""
 
     def stretched(frame: Frame, _: Backend) -> np.ndarray:
@@ -61,5 +64,4 @@ def _described(hog: HOG, hardware: Hardware, sources: Iterable[str], frame_step:
     def describe(_: list[Frame], crops: list[np.ndarray], backend: Backend) -> list[Record]:
         return [{"features": row} for row in hog.describe_prepared(crops, backend)]
 
-    frames = all_frames(map(Source, sources), frame_step, hardware.threads)
     return process(frames, stretched, "describing", describe, hardware, math.prod(hog.window))

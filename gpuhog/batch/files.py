@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from gpuhog.backends import Backend, jpeg
 from gpuhog.errors import whole_number
+from gpuhog.io import video_gpu
 from gpuhog.io.frames import Frame, open_frames
 from gpuhog.io.records import Record
 from gpuhog.streaming import Hardware, batches, ordered_map, pipeline
@@ -37,11 +38,13 @@ class Outcome(NamedTuple):
     seconds: dict[str, float]  # of one thread, by step
 
 
-def all_frames(sources: Iterable[Source], step: int, threads: int, folder: str = "") -> Iterator[Frame]:
+def all_frames(
+    sources: Iterable[Source], step: int, threads: int, folder: str = "", gpu: video_gpu.Decoder | None = None
+) -> Iterator[Frame]:
     """Headers are read on threads too, since a network's disk answers slowly."""
 
     def opened(some: list[Source]) -> list[Iterator[Frame]]:
-        return [open_frames(source.name, step, source.first_frame, folder) for source in some]
+        return [open_frames(source.name, step, source.first_frame, folder, gpu) for source in some]
 
     groups = ordered_map(opened, batches(sources, lambda _: 0, lambda: 1, most=16), threads)
     return chain.from_iterable(chain.from_iterable(groups))

@@ -23,7 +23,7 @@ from gpuhog.detection import Detector
 @options.output_options
 @click.option("--resume", is_flag=True, help="Finish the .jsonl file of a job that was stopped.")
 @click.option("--fast-decode", is_flag=True, help="Decode JPEGs at reduced size where --min-size allows it.")
-@click.option("--gpu-decode", is_flag=True, help="Decode JPEGs with nvImageCodec. Its pixels differ slightly.")
+@click.option("--gpu-decode", is_flag=True, help="Decode JPEGs and video on the GPU. Its pixels differ slightly.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on a Dask cluster, such as tcp://host:8786.")
 @click.option("-q", "--quiet", is_flag=True, help="Leave out the closing summary.")
 @options.device_options

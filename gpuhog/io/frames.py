@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from gpuhog.errors import Size
-from gpuhog.io import heic, images, tiff, video
+from gpuhog.io import heic, images, tiff, video, video_gpu
 from gpuhog.io.formats import UnreadableImageError
 from gpuhog.io.plain import SMALL_FILE, PlainFile, Shape
 
@@ -43,14 +43,23 @@ class Frame(NamedTuple):
         return {name: value for name, value in fields.items() if value is not None}
 
 
-def open_frames(source: str, step: int = 1, start: int = 0, folder: str = "") -> Iterator[Frame]:
-    """Every `step`th frame, from `start` on. Only a header is read now, and the rest when it is asked for."""
-    path = str(Path(folder, source)) if folder else source
+def open_frames(
+    source: str, step: int = 1, start: int = 0, folder: str = "", gpu: video_gpu.Decoder | None = None
+) -> Iterator[Frame]:
+    """Every `step`th frame, from `start` on. Only a header is read now, and the rest when it is asked for.
+
+    With a `gpu`, the frames of a video that it can decode are on that device.
+    """
+    path = located(source, folder)
     if not video.has_suffix(path):
         with suppress(Exception):  # whatever is wrong, decoding will name it
             if still := _still(source, path):
                 return iter([still])
-    return _sequence(source, path, step, start)
+    return _sequence(source, path, step, start, gpu)
+
+
+def located(source: str, folder: str) -> str:
+    return str(Path(folder, source)) if folder else source
 
 
 def _still(source: str, path: str) -> Frame | None:
@@ -89,9 +98,10 @@ def _first_frame(path: str) -> np.ndarray:
     return next(images.read_frames(path)).pixels
 
 
-def _sequence(source: str, path: str, step: int, start: int) -> Iterator[Frame]:
+def _sequence(source: str, path: str, step: int, start: int, gpu: video_gpu.Decoder | None) -> Iterator[Frame]:
     if video.has_suffix(path):
-        frames = (Frame(source, *frame) for frame in video.read_frames(path))
+        decoded = video_gpu.read_frames(path, gpu) if gpu else video.read_frames(path)
+        frames = (Frame(source, *frame) for frame in decoded)
     else:
         frames = (Frame(source, pixels.view, pixels.shape[:2], number) for pixels, number in images.read_frames(path))
     try:

@@ -43,6 +43,17 @@ class VideoFrame(NamedTuple):
     number: int
     time: float | None
     decode_square: Callable[[], np.ndarray] | None  # if its pixels are not square
+    on_device: bool
+
+
+class Picture(NamedTuple):
+    """A frame that has no number yet."""
+
+    stamp: int | None  # when it is shown, in the stream's ticks
+    decode: Callable[[], np.ndarray]
+    size: Size
+    decode_square: Callable[[], np.ndarray] | None = None
+    on_device: bool = False
 
 
 def has_suffix(source: str) -> bool:
@@ -84,29 +95,67 @@ def _opened(source: str) -> Iterator[tuple[Any, Any]]:
             yield container, stream
 
 
-def read_frames(source: str) -> Iterator[VideoFrame]:
-    with _opened(source) as (container, stream):
-        decoder, is_avi, number = _decoder(stream), container.format.name == "avi", -1
+class Video:
+    """An open video and its decoder, which has `threads` of its own, or with 0 as many as FFmpeg sees fit."""
+
+    def __init__(self, container: Any, stream: Any, threads: int) -> None:
+        self.container, self.stream, decoder = container, stream, _decoder(stream)
+        decoder.thread_type, decoder.thread_count = "AUTO", threads
+        self.decoding, self._decoder = Decoding(container, stream, decoder, require().FFmpegError), decoder
+        is_avi = container.format.name == "avi"
+        # AVI has no times of its own, and FFmpeg's guesses are out of order where frames refer to later ones.
+        self._fixed_rate = stream.average_rate if is_avi else None
         # The fourth byte of an AVI's uncompressed pixels is padding, which FFmpeg calls alpha.
-        with_alpha = not (is_avi and decoder.name == "rawvideo" and not decoder.codec_tag.strip("\0"))
+        self._with_alpha = not (is_avi and decoder.name == "rawvideo" and not decoder.codec_tag.strip("\0"))
         # A container's ratio overrides the codec's. Only the codec's can change on the way, as in a broadcast.
-        stated = stream.sample_aspect_ratio if stream.sample_aspect_ratio != decoder.sample_aspect_ratio else None
-        decoding = Decoding(container, stream, decoder, require().FFmpegError)
-        for number, frame in enumerate(decoding.frames()):
-            # AVI has no times of its own, and FFmpeg's guesses are out of order where frames refer to later ones.
-            time = float(number / stream.average_rate) if is_avi and stream.average_rate else frame.time
+        overrides = stream.sample_aspect_ratio != decoder.sample_aspect_ratio
+        self._stated_aspect = stream.sample_aspect_ratio if overrides else None
+
+    @property
+    def aspect(self) -> Fraction:
+        """Of the pixels that were decoded last: their width over their height."""
+        return self._stated_aspect or self._decoder.sample_aspect_ratio or Fraction(1)
+
+    def pictures(self, packets: Iterator[Any]) -> Iterator[Picture]:
+        return map(self.picture, self.decoding.frames(packets))
+
+    def picture(self, frame: Any) -> Picture:
+        turn, aspect = Turn.of_frame(frame), self.aspect
+        decode = partial(_pixels, frame, turn, self._with_alpha)
+        decode_square = None if aspect == 1 else partial(decode, aspect)
+        return Picture(frame.pts, decode, turn.size(frame.height, frame.width), decode_square)
+
+    def frame(self, picture: Picture, number: int, origin: int) -> VideoFrame:
+        """`origin` is the stamp of frame 0."""
+        if self._fixed_rate:
+            time = round(float(number / self._fixed_rate), 6)
+        elif picture.stamp is None:
+            time = None
+        else:
+            ticks, second = self.stream.time_base.as_integer_ratio()
+            time = round(picture.stamp * ticks / second - origin * ticks / second, 6)
+        return VideoFrame(picture.decode, picture.size, number, time, picture.decode_square, picture.on_device)
+
+
+Decode = Callable[[Video, Iterator[Any]], Iterator[Picture]]
+"""From some of a video's packets to their pictures, in the order in which they are shown."""
+
+
+@contextmanager
+def opened(source: str, threads: int = 0) -> Iterator[Video]:
+    """Whatever goes wrong inside becomes an `UnreadableImageError`."""
+    with _opened(source) as (container, stream):
+        yield Video(container, stream, threads)
+
+
+def read_frames(source: str, decode: Decode = Video.pictures) -> Iterator[VideoFrame]:
+    with opened(source) as video:
+        number, origin = -1, 0
+        for number, picture in enumerate(decode(video, video.decoding.packets())):
             if not number:
-                start = time or 0
-            turn, aspect = Turn.of_frame(frame), stated or decoder.sample_aspect_ratio or 1
-            decode = partial(_pixels, frame, turn, with_alpha)
-            yield VideoFrame(
-                decode,
-                turn.size(frame.height, frame.width),
-                number,
-                None if time is None else round(time - start, 6),
-                None if aspect == 1 else partial(decode, aspect),
-            )
-        if fault := decoding.fault(formats.head(source), Path(source).stat().st_size):
+                origin = picture.stamp or 0
+            yield video.frame(picture, number, origin)
+        if fault := video.decoding.fault(source):
             raise UnreadableImageError(fault)
         if number < 0:
             raise UnreadableImageError("the video has no frames")
@@ -115,8 +164,7 @@ def read_frames(source: str) -> Iterator[VideoFrame]:
 def _decoder(stream: Any) -> Any:
     decoder, tags = stream.codec_context, {name.lower(): value for name, value in stream.metadata.items()}
     if tags.get("alpha_mode") == "1" and decoder.name in _ALPHA_DECODERS:
-        decoder = require().CodecContext.create(_ALPHA_DECODERS[decoder.name], "r")
-    decoder.thread_type = "AUTO"
+        return require().CodecContext.create(_ALPHA_DECODERS[decoder.name], "r")
     return decoder
 
 
@@ -127,9 +175,9 @@ def _pixels(*arguments: Any) -> np.ndarray:
 
 def _rate_and_aspect(source: str) -> tuple[Fraction, Fraction]:
     """The aspect is that of the upright frames' pixels."""
-    with _opened(source) as (container, stream):
-        aspect = Fraction(stream.sample_aspect_ratio or 1)
-        first = next(Decoding(container, stream, stream.codec_context, require().FFmpegError).frames())
+    with opened(source, threads=1) as video:
+        stream, decoding = video.stream, video.decoding
+        aspect, first = Fraction(stream.sample_aspect_ratio or 1), next(decoding.frames(decoding.packets()))
         rate = Fraction(stream.average_rate or stream.guessed_rate or 25)
         return rate, 1 / aspect if Turn.of_frame(first).swap else aspect
 

@@ -1,10 +1,13 @@
 """Decoding a video past damaged packets, and then saying whether anything was missing."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from gpuhog.io import formats
 
 _SLACK_SECONDS = 0.3
 """A stated length may include a little sound after the last frame, or frames that an edit list hides."""
@@ -20,11 +23,20 @@ class Decoding:
         self._packets, self._end = 0, 0.0
         self._refused, self._patched = 0, 0
 
-    def frames(self) -> Iterator[Any]:
+    @property
+    def met_damage(self) -> bool:
+        return bool(self._refused or self._patched)
+
+    def packets(self) -> Iterator[Any]:
+        """From where the file stands. The last is empty, and draws the frames that a decoder still holds."""
         for packet in self._container.demux(self._stream):
             self._packets += packet.size > 0
             if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
                 self._end = max(self._end, float((stamp + (packet.duration or 0)) * packet.time_base))
+            yield packet
+
+    def frames(self, packets: Iterable[Any]) -> Iterator[Any]:
+        for packet in packets:
             try:
                 frames = self._decoder.decode(packet)
             except self._errors:
@@ -33,12 +45,12 @@ class Decoding:
             self._patched += max(packet.is_corrupt, sum(frame.is_corrupt for frame in frames))
             yield from frames
 
-    def fault(self, head: bytes, file_bytes: int) -> str | None:
-        """Once all frames are out. `head` is the start of the file."""
-        length = self._stated_seconds()
+    def fault(self, source: str) -> str | None:
+        """Once all packets are out."""
+        length, file_bytes = self._stated_seconds(), Path(source).stat().st_size
         if length > self._end + 1 / (self._stream.average_rate or 1) + _SLACK_SECONDS:
             return f"the video is cut short: it ends at {self._end:.1f} s of {length:.1f} s"
-        if (stated := self._stated_bytes(head)) > file_bytes:
+        if (stated := self._stated_bytes(formats.head(source))) > file_bytes:
             return f"the video is cut short: it has {file_bytes:,} bytes of {stated:,}"
         if self._refused:
             return f"damaged frames were passed over: {self._refused}"

@@ -1,10 +1,12 @@
 """From one of PyAV's frames to an upright array that keeps its bits and its alpha."""
 
 from fractions import Fraction
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from gpuhog.errors import optional
 from gpuhog.io import formats
 from gpuhog.io.orientation import Turn
 
@@ -22,13 +24,15 @@ def pixels(frame: Any, turn: Turn, with_alpha: bool, aspect: Fraction = Fraction
     width, height = round(frame.width * max(aspect, 1)), round(frame.height / min(aspect, 1))
     formats.check_size(height, width)
     scaling = {} if aspect == 1 else {"width": width, "height": height, "interpolation": "BICUBIC"}
-    wanted = _array_format(frame.format, with_alpha)
+    wanted = _array_format(frame.format.name, with_alpha)
     # PyAV would keep a pool for each of our threads, and a forked child would wait for those pools for ever.
     return turn.upright(frame.to_ndarray(format=wanted, threads=1, **scaling))
 
 
-def _array_format(stored: Any, with_alpha: bool) -> str:
+@cache
+def _array_format(name: str, with_alpha: bool) -> str:
     """FFmpeg's name for grey, RGB or RGBA that holds all of a format. Deep grey keeps its very values."""
+    stored = optional("av", "video").VideoFormat(name)
     bits = max(component.bits for component in stored.components)
     has_alpha = with_alpha and (stored.has_palette or any(component.is_alpha for component in stored.components))
     is_float = "f16" in stored.name or "f32" in stored.name

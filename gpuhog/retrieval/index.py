@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import chain, pairwise
 from pathlib import Path
@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from gpuhog.backends import SMALL_JOB, Backend, check_device, choose, distances
-from gpuhog.batch.files import Source, all_frames
+from gpuhog.batch.files import Outcome, Reading, Source, all_frames
+from gpuhog.batch.spreading import FileWork
 from gpuhog.batch.summary import Summary
 from gpuhog.errors import real_number, whole_number
 from gpuhog.features import HOG
@@ -107,17 +108,19 @@ class Index:
             raise ValueError("names are for arrays: a file is called by its path")
         summary, stamps = Summary(hardware.name, boxes=None), dict[str, Stamp | None]()
 
+        def work(frames: Iterable[Frame], hardware: Hardware) -> Iterator[Outcome]:
+            return described(frames, self.signature.with_range(self._value_range), hardware)
+
         def update(old: Collection) -> tuple[list[int], Iterator[tuple[Entry, np.ndarray]]]:
             if not isinstance(given, Listing):
-                return [], added(array_frames(given, names, len(old)), 0, silent)
+                return [], added(work(array_frames(given, names, len(old)), hardware), 0, silent)
             new, outdated = _new_or_changed(given.sources, old)
             stamps.update(new)
             summary.skipped_files, summary.passed_over = len(given.files) - len(new), given.passed_over
-            frames = all_frames(map(Source, new), step, hardware.threads)
-            return outdated, added(frames, len(given.files), progress or silent)
+            outcomes = FileWork(work, Reading(step)).spread(map(Source, new), hardware)
+            return outdated, added(outcomes, len(given.files), progress or silent)
 
-        def added(frames: Iterator[Frame], files: int, report: Progress) -> Iterator[tuple[Entry, np.ndarray]]:
-            outcomes = described(frames, self.signature.with_range(self._value_range), hardware)
+        def added(outcomes: Iterator[Outcome], files: int, report: Progress) -> Iterator[tuple[Entry, np.ndarray]]:
             records = summary.tallied(summary.counted(outcomes), files, report)
             for record, following in pairwise(chain(records, [{}])):
                 features, source = record.pop("features", None), record["source"]

@@ -1,6 +1,7 @@
 """Bounded, ordered pipelines over iterables of any length."""
 
 import math
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -73,8 +74,12 @@ def ordered_map(
     threads: int,
     size: Callable[[Item], int] = lambda _: 0,
     limit: int = 1,
+    stopped: threading.Event | None = None,
 ) -> Iterator[Result]:
-    """`map` on threads. It works ahead by two items a thread, and no further than sizes that add up to `limit`."""
+    """`map` on threads. It works ahead by two items a thread, and no further than sizes that add up to `limit`.
+
+    `stopped` is set once no more results are wanted, so that a long call can end early.
+    """
     if threads == 1:
         yield from map(function, items)
         return
@@ -91,6 +96,8 @@ def ordered_map(
         while pending:
             yield pending.popleft()[0].result()
     finally:
+        if stopped:
+            stopped.set()
         pool.shutdown(cancel_futures=True)
     stream.check()
 

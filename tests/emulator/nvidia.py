@@ -1,9 +1,12 @@
 """Stand-ins for NVIDIA's decoders on an emulated GPU. Their pixels arrive only when their stream gets that far."""
 
+import ctypes
 import io
 from functools import partial
+from itertools import count
 from types import SimpleNamespace
 
+import av
 import numpy as np
 from PIL import Image
 
@@ -40,3 +43,43 @@ class ImageCodec:
         pixels = np.asarray(Image.open(io.BytesIO(content)).convert("RGB"))
         with self.gpu.active(stream):
             return _queued(self.gpu, stream, self.gpu.empty(pixels.shape, np.uint8), pixels)
+
+
+class VideoCodec:
+    """The module `PyNvVideoCodec`. Like NVDEC, it gets bare packets with no container's header, and reuses its frames.
+
+    `alter` may change or drop each frame, given its number in the session.
+    """
+
+    cudaVideoCodec = SimpleNamespace(H264="h264", HEVC="hevc", VP9="vp9", AV1="libdav1d")
+    OutputColorType = SimpleNamespace(RGB="rgb24")
+
+    def __init__(self, gpu, alter=lambda number, pixels: pixels):
+        self.gpu, self.alter, self.sessions, self.frames = gpu, alter, 0, 0
+
+    def PacketData(self):
+        return SimpleNamespace(bsl_data=0, bsl=0, pts=0)
+
+    def CreateDecoder(self, *, gpuid, codec, cudacontext, cudastream, usedevicememory, outputColorType):
+        assert (gpuid, cudacontext, usedevicememory) == (self.gpu.number, 0, True)
+        self.sessions += 1
+        decoder, surfaces, numbers = av.CodecContext.create(codec, "r"), {}, count()
+        decoder.thread_count = 1
+
+        def decode(data):
+            packet, frames = None, []
+            if data.bsl:
+                packet = av.Packet(data.bsl)
+                packet.update(ctypes.string_at(data.bsl_data, data.bsl))
+                packet.pts = data.pts
+            for slot, frame in enumerate(decoder.decode(packet)):
+                pixels = self.alter(next(numbers), frame.to_ndarray(format=outputColorType, threads=1))
+                if pixels is not None:
+                    if (slot, pixels.shape) not in surfaces:
+                        surfaces[slot, pixels.shape] = self.gpu.empty(pixels.shape, np.uint8)
+                    frames.append(_queued(self.gpu, cudastream, surfaces[slot, pixels.shape], pixels))
+                    frames[-1].getPTS = partial(int, frame.pts)
+            self.frames += len(frames)
+            return frames
+
+        return SimpleNamespace(Decode=decode)
