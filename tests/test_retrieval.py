@@ -29,8 +29,38 @@ def photos(tmp_path, monkeypatch):
         Image.fromarray(view).save(f"photos/{NAMES[n // 4]}/{n % 4}.png")
 
 
+class Rows:
+    def __init__(self, rows):
+        self.rows = rows
+
+    def __len__(self):
+        return len(self.rows)
+
+    def chunks(self):
+        return iter(np.array_split(self.rows, 7))
+
+    def take(self, numbers):
+        return self.rows[numbers]
+
+
+@pytest.mark.parametrize("fits", [True, False])
+def test_vectors_stay_on_a_gpu_where_they_fit(emulator, monkeypatch, fits):
+    monkeypatch.setattr(distances, "_KEPT_BLOCK_ROWS", 1000)
+    emulator.capacity = 1 << 30 if fits else 500_000
+    values = np.random.default_rng(0).random((3005, 40), np.float32)
+    queries, rows = values[:5], Rows(values[5:])
+    expected = distances.nearest(choose("numpy", 1), queries, rows, 3, np.inf)
+    for _ in range(2):
+        emulator.uploads.clear()
+        assert_close(distances.nearest(choose("cuda", 1), queries, rows, 3, np.inf), expected, 0)
+    assert (sum(emulator.uploads) < values.nbytes / 100) == fits
+    del rows
+    emulator.drain()
+    assert emulator.used < values.nbytes / 100
+
+
 def nearest(device, queries, rows, k, radius=np.inf):
-    found = distances.nearest(choose(device, 1), queries, np.array_split(rows, 7), k, radius)
+    found = distances.nearest(choose(device, 1), queries, Rows(rows), k, radius)
     return [each[0].tolist() for each in found], [each[1] for each in found]
 
 

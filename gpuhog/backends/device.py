@@ -41,6 +41,9 @@ class Device(Protocol):
     def to_device(self, array: Array) -> Array:
         """The array where the back end computes, for one that is read several times."""
 
+    def spare_bytes(self) -> int:
+        """How much may be kept on it from call to call. Main memory needs no second copy of anything, so it has 0."""
+
     def empty_image(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         """Main memory for an image to be searched, from which it reaches the device with no further copy."""
 
@@ -71,6 +74,9 @@ class Host:
 
     def to_device(self, array: np.ndarray) -> np.ndarray:
         return array
+
+    def spare_bytes(self) -> int:
+        return 0
 
     def empty_image(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         return np.empty(shape, dtype)

@@ -190,7 +190,7 @@ class Index:
         on_host = self.device == "cpu" or (self.device == "auto" and work < SMALL_JOB)
         backend = choose("numpy" if on_host else self.device, self.threads)  # on the host, BLAS does it without Numba
         with self._own_threads():
-            found = distances.nearest(backend, vectors, collection.chunks(), max(wanted, 1), radius)
+            found = distances.nearest(backend, vectors, collection, max(wanted, 1), radius)
             if rerank:
                 found = _reranked(collection, backend, vectors, found, wanted, radius)
         return [Matches(rows, lengths, collection.entries(rows.tolist())) for rows, lengths in found]
@@ -259,7 +259,7 @@ def _reranked(
     collection: Collection, backend: Backend, vectors: np.ndarray, found: list[Any], wanted: int, radius: float
 ) -> list[Any]:
     """The graph's order for the nearest images, followed by any others that were found."""
-    nearby = distances.nearest(backend, vectors, collection.chunks(), diffusion.CANDIDATES, math.inf)
+    nearby = distances.nearest(backend, vectors, collection, diffusion.CANDIDATES, math.inf)
     results = []
     for vector, near, plain in zip(vectors, nearby, found, strict=True):
         order = diffusion.reranked(vector, collection.take(near[0]))

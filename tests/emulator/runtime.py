@@ -85,7 +85,9 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         if not isinstance(result, np.ndarray):
             return result
         with self._runtime.active():
-            return self._runtime.upload(result.copy())
+            target = self._runtime.empty(result.shape, result.dtype)
+        target._memory[...] = result
+        return target
 
 
 class _Thread(threading.local):

@@ -106,6 +106,10 @@ class Gpu:
         with self.runtime.active():
             return self.ring.upload(array) if isinstance(array, np.ndarray) else array
 
+    def spare_bytes(self) -> int:
+        with self.runtime.active():
+            return self.runtime.free_bytes() // 2
+
     def empty_image(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         with self.runtime.active():
             return self.ring.pinned_like(shape, dtype)
