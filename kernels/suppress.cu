@@ -53,16 +53,19 @@ struct Box {
   Real left, top, right, bottom;
   int kind;
 
+  Box() = default;
   __device__ Box(const Candidate& candidate, const int* kinds)
       : left(candidate.box[0]), top(candidate.box[1]), right(candidate.box[2]), bottom(candidate.box[3]),
         kind(kinds[candidate.model]) {}
 
   __device__ Real area() const { return Contest<FINAL>::product(right - left, bottom - top); }
 
+  // Both have an area. Most pairs lie apart, and cost only the comparisons.
   __device__ bool clashes(const Box& other, Real limit) const {
+    if (left >= other.right || other.left >= right || top >= other.bottom || other.top >= bottom) return false;
     const Real width = min(right, other.right) - max(left, other.left);
     const Real height = min(bottom, other.bottom) - max(top, other.top);
-    if (kind != other.kind || width <= 0 || height <= 0) return false;
+    if (kind != other.kind) return false;
     return Contest<FINAL>::share(Contest<FINAL>::product(width, height), area(), other.area()) > limit;
   }
 };
@@ -90,6 +93,7 @@ template <bool FINAL>
 __device__ __forceinline__ int suppress(Key* kept, const Key* keys, int count, const Candidate* candidates,
                                         const int* kinds, double limit, int most) {
   __shared__ int winners[3];  // one is being found, one may still be read, and one is cleared
+  __shared__ Box<FINAL> rivals[WIDE];  // in global memory, a box is three loads away, each waiting for the last
   const int t = threadIdx.x;
   int kept_count = 0, round = 0;
   if (t == 0) winners[0] = WIDE;
@@ -98,7 +102,14 @@ __device__ __forceinline__ int suppress(Key* kept, const Key* keys, int count, c
     const Key key = keys[min(first + t, count - 1)];
     const Box<FINAL> box(candidates[key.index], kinds);
     bool alive = first + t < count;
-    for (int k = 0; k < kept_count && alive; k++) alive = !box.clashes({candidates[kept[k].index], kinds}, limit);
+    for (int first_kept = 0; first_kept < kept_count; first_kept += WIDE) {
+      const int some = min(kept_count - first_kept, WIDE);
+      if (t < some) rivals[t] = {candidates[kept[first_kept + t].index], kinds};
+      __syncthreads();
+      for (int k = 0; k < some && alive; k++) alive = !box.clashes(rivals[k], limit);
+      __syncthreads();
+    }
+    rivals[t] = box;
     while (kept_count < most) {
       int& winner = winners[round];
       round = (round + 1) % 3;
@@ -108,7 +119,7 @@ __device__ __forceinline__ int suppress(Key* kept, const Key* keys, int count, c
       if (winner == WIDE) break;
       if (winner == t) kept[kept_count] = key;
       kept_count++;
-      alive = alive && winner != t && !box.clashes({candidates[keys[first + winner].index], kinds}, limit);
+      alive = alive && winner != t && !box.clashes(rivals[winner], limit);
     }
   }
   __syncthreads();
@@ -117,7 +128,7 @@ __device__ __forceinline__ int suppress(Key* kept, const Key* keys, int count, c
 
 // Survivors go to `shortlist`, which all images share. `listed` counts them all; if that passes `capacity`, the host
 // makes room and runs the batch again. `keys` and `kept` have a place for each candidate.
-extern "C" __global__ void __launch_bounds__(WIDE)
+extern "C" __global__ void __launch_bounds__(WIDE, 1)
 shortlist_candidates(Candidate* __restrict__ shortlist, Span* __restrict__ short_spans, int* listed, int capacity,
                      Key* keys, Key* kept, const Candidate* __restrict__ candidates, const Span* __restrict__ spans,
                      const int* __restrict__ kinds, double size_prior, double limit, const int* __restrict__ most) {
@@ -137,7 +148,7 @@ shortlist_candidates(Candidate* __restrict__ shortlist, Span* __restrict__ short
 }
 
 // The results have `capacity` places for each image. `box_counts`, which starts at 0, also counts those past it.
-extern "C" __global__ void __launch_bounds__(WIDE)
+extern "C" __global__ void __launch_bounds__(WIDE, 1)
 select_boxes(float* __restrict__ boxes, float* __restrict__ scores, int* __restrict__ models, int* box_counts,
              int capacity, Key* keys, Key* kept, Candidate* candidates, const Span* __restrict__ spans,
              const Image* __restrict__ images, const int* __restrict__ kinds, double size_prior, double limit,
