@@ -102,8 +102,13 @@ class CupyRuntime:
                 yield
                 return
             foreign = SimpleNamespace(__cuda_stream__=lambda: (0, stream))
-            with self._streams[stream] if stream in self._streams else cuda.Stream.from_external(foreign):
+            # Leaving `with stream:` would forget a stream that the caller chose with `use()`.
+            before = cuda.get_current_stream()
+            (self._streams[stream] if stream in self._streams else cuda.Stream.from_external(foreign)).use()
+            try:
                 yield
+            finally:
+                before.use()
 
     def stream(self) -> int:
         return self._cupy.cuda.get_current_stream().ptr
