@@ -47,6 +47,12 @@ def coverage(first: Boxes, second: Boxes) -> NDArray[np.floating]:
     return shared / a
 
 
+def enclosed_overlaps(first: Boxes, second: Boxes) -> NDArray[np.floating]:
+    """[i, j]: the share of the rectangle round first[i] and second[j] that both cover."""
+    extents = np.maximum(first[:, None, 2:], second[:, 2:]) - np.minimum(first[:, None, :2], second[:, :2])
+    return _areas(first, second)[0] / extents.prod(axis=2)
+
+
 def _areas(first: Boxes, second: Boxes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     a, b = first.T[:, :, None], np.ascontiguousarray(second.T)[:, None, :]
     width = np.maximum(np.minimum(a[2], b[2]) - np.maximum(a[0], b[0]), 0)

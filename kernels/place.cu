@@ -13,6 +13,8 @@ struct Placement {
   long long level;
   long long level_height;
   long long level_width;
+  long long row_edges;  // the first window's rows in the table of edges, if the plan has a chain
+  long long column_edges;
 };
 
 // `plans[image]` says which placements are its own. `inner` is the region in the window, and then each template's box.
@@ -21,7 +23,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 place_hits(Candidate* __restrict__ candidates, Span* __restrict__ spans, const Hit* __restrict__ hits,
            const int* __restrict__ hit_counts, int capacity, const Image* __restrict__ images,
            const Span* __restrict__ plans, const Placement* __restrict__ placements, int stride_y, int stride_x,
-           const double* __restrict__ inner, const int* __restrict__ levels, int templates) {
+           const double* __restrict__ inner, const int* __restrict__ levels, int templates,
+           const int* __restrict__ edges, int chained) {
   const int image = blockIdx.x / groups(capacity, THREADS), n = blockIdx.x % groups(capacity, THREADS) * THREADS + threadIdx.x;
   const long long first = (long long)image * capacity;
   const int count = min(hit_counts[image], capacity);
@@ -42,6 +45,11 @@ place_hits(Candidate* __restrict__ candidates, Span* __restrict__ spans, const H
   Candidate& candidate = candidates[first + n];
 #pragma unroll
   for (int k = 0; k < 4; k++) {
+    if (chained) {
+      const int* const own = edges + 4 * (k % 2 ? scan.row_edges + window / columns : scan.column_edges + window % columns);
+      candidate.region[k] = own[k / 2], candidate.box[k] = own[2 + k / 2];
+      continue;
+    }
     const double corner = k % 2 ? y : x, side = k % 2 ? images[image].height : images[image].width;
     const double level_side = k % 2 ? scan.level_height : scan.level_width;
     candidate.region[k] = (corner + inner[k]) * side / level_side;

@@ -1,4 +1,5 @@
-// Greedy suppression: before the second stage in `shortlist_candidates`, and at the end in `select_boxes`.
+// Greedy suppression: before the second stage in `shortlist_candidates`, and at the end in `select_boxes` or
+// `select_dlib_boxes`.
 //
 // A block of WIDE threads takes one image. It sorts the candidates by rank, and then takes WIDE of them at a time, a
 // thread for each. Each is first compared with all that are kept. Then the best that is left is kept and compared with
@@ -30,54 +31,66 @@ __device__ __forceinline__ void sort(Key* keys, int count) {
     }
 }
 
-// The shortlist measures IoU in doubles. The final contest measures the share of the smaller box, in floats.
-template <bool FINAL> struct Contest;
-
-template <>
-struct Contest<false> {
-  typedef double Real;
-  static __device__ double product(double a, double b) { return __dmul_rn(a, b); }
-  static __device__ double share(double shared, double a, double b) { return shared / (a + b - shared); }
-};
-
-template <>
-struct Contest<true> {
-  typedef float Real;
-  static __device__ float product(float a, float b) { return __fmul_rn(a, b); }
-  static __device__ float share(float shared, float a, float b) { return __fdiv_rn(shared, min(a, b)); }
-};
-
-template <bool FINAL>
+template <class Real>
 struct Box {
-  typedef typename Contest<FINAL>::Real Real;
   Real left, top, right, bottom;
   int kind;
 
   Box() = default;
-  __device__ Box(const Candidate& candidate, const int* kinds)
-      : left(candidate.box[0]), top(candidate.box[1]), right(candidate.box[2]), bottom(candidate.box[3]),
-        kind(kinds[candidate.model]) {}
+  __device__ Box(const double (&edges)[4], int kind)
+      : left(edges[0]), top(edges[1]), right(edges[2]), bottom(edges[3]), kind(kind) {}
 
-  __device__ Real area() const { return Contest<FINAL>::product(right - left, bottom - top); }
+  static __device__ double product(double a, double b) { return __dmul_rn(a, b); }
+  static __device__ float product(float a, float b) { return __fmul_rn(a, b); }
 
-  // Both have an area. Most pairs lie apart, and cost only the comparisons.
-  __device__ bool clashes(const Box& other, Real limit) const {
-    if (left >= other.right || other.left >= right || top >= other.bottom || other.top >= bottom) return false;
-    const Real width = min(right, other.right) - max(left, other.left);
-    const Real height = min(bottom, other.bottom) - max(top, other.top);
-    if (kind != other.kind) return false;
-    return Contest<FINAL>::share(Contest<FINAL>::product(width, height), area(), other.area()) > limit;
+  __device__ Real area() const { return product(right - left, bottom - top); }
+};
+
+// A contest says which box of a candidate competes, in what precision, and when two that share some area clash.
+struct ByIou {
+  const int* kinds;
+  double limit;
+  __device__ Box<double> box(const Candidate& candidate) const { return {candidate.box, kinds[candidate.model]}; }
+  __device__ bool exceeded(double shared, const Box<double>& a, const Box<double>& b) const {
+    return shared / (a.area() + b.area() - shared) > limit;
   }
 };
 
+struct BySmaller {
+  const int* kinds;
+  float limit;
+  __device__ Box<float> box(const Candidate& candidate) const { return {candidate.box, kinds[candidate.model]}; }
+  __device__ bool exceeded(float shared, const Box<float>& a, const Box<float>& b) const {
+    return __fdiv_rn(shared, min(a.area(), b.area())) > limit;
+  }
+};
+
+struct AsDlib {
+  const int* kinds;
+  double limit, enclosing_limit;
+  __device__ Box<double> box(const Candidate& candidate) const { return {candidate.region, kinds[candidate.model]}; }
+  __device__ bool exceeded(double shared, const Box<double>& a, const Box<double>& b) const {
+    const double across = max(a.right, b.right) - min(a.left, b.left), down = max(a.bottom, b.bottom) - min(a.top, b.top);
+    return shared / (across * down) > enclosing_limit || shared / min(a.area(), b.area()) > limit;
+  }
+};
+
+// Both have an area. Most pairs lie apart, and cost only the comparisons.
+template <class Contest, class Real>
+__device__ __forceinline__ bool clash(const Contest& contest, const Box<Real>& a, const Box<Real>& b) {
+  if (a.left >= b.right || b.left >= a.right || a.top >= b.bottom || b.top >= a.bottom || a.kind != b.kind) return false;
+  const Real width = min(a.right, b.right) - max(a.left, b.left), height = min(a.bottom, b.bottom) - max(a.top, b.top);
+  return contest.exceeded(Box<Real>::product(width, height), a, b);
+}
+
 // Fills `keys` with the wanted candidates that have an area, best first, and returns their number.
-template <bool FINAL>
-__device__ __forceinline__ int rank(Key* keys, const Candidate* candidates, int count, const int* kinds, double size_prior) {
+template <class Contest>
+__device__ __forceinline__ int rank(Key* keys, const Candidate* candidates, int count, Contest contest, double size_prior) {
   __shared__ int ranked;
   if (threadIdx.x == 0) ranked = 0;
   __syncthreads();
   for (int n = threadIdx.x; n < count; n += WIDE) {
-    const Box<FINAL> box(candidates[n], kinds);
+    const auto box = contest.box(candidates[n]);
     if (candidates[n].number < 0 || !(box.right > box.left && box.bottom > box.top)) continue;
     const float rank = candidates[n].score + __dmul_rn(size_prior, log2((double)(box.bottom - box.top)));
     keys[atomicAdd(&ranked, 1)] = {rank, n, candidates[n].number};
@@ -89,24 +102,25 @@ __device__ __forceinline__ int rank(Key* keys, const Candidate* candidates, int 
 }
 
 // Fills `kept` with the first `most` survivors of the sorted keys, and returns their number.
-template <bool FINAL>
+template <class Contest>
 __device__ __forceinline__ int suppress(Key* kept, const Key* keys, int count, const Candidate* candidates,
-                                        const int* kinds, double limit, int most) {
+                                        Contest contest, int most) {
+  typedef decltype(contest.box(*candidates)) Competitor;
   __shared__ int winners[3];  // one is being found, one may still be read, and one is cleared
-  __shared__ Box<FINAL> rivals[WIDE];  // in global memory, a box is three loads away, each waiting for the last
+  __shared__ Competitor rivals[WIDE];  // in global memory, a box is three loads away, each waiting for the last
   const int t = threadIdx.x;
   int kept_count = 0, round = 0;
   if (t == 0) winners[0] = WIDE;
   __syncthreads();
   for (int first = 0; first < count && kept_count < most; first += WIDE) {
     const Key key = keys[min(first + t, count - 1)];
-    const Box<FINAL> box(candidates[key.index], kinds);
+    const auto box = contest.box(candidates[key.index]);
     bool alive = first + t < count;
     for (int first_kept = 0; first_kept < kept_count; first_kept += WIDE) {
       const int some = min(kept_count - first_kept, WIDE);
-      if (t < some) rivals[t] = {candidates[kept[first_kept + t].index], kinds};
+      if (t < some) rivals[t] = contest.box(candidates[kept[first_kept + t].index]);
       __syncthreads();
-      for (int k = 0; k < some && alive; k++) alive = !box.clashes(rivals[k], limit);
+      for (int k = 0; k < some && alive; k++) alive = !clash(contest, box, rivals[k]);
       __syncthreads();
     }
     rivals[t] = box;
@@ -119,7 +133,7 @@ __device__ __forceinline__ int suppress(Key* kept, const Key* keys, int count, c
       if (winner == WIDE) break;
       if (winner == t) kept[kept_count] = key;
       kept_count++;
-      alive = alive && winner != t && !box.clashes(rivals[winner], limit);
+      alive = alive && winner != t && !clash(contest, box, rivals[winner]);
     }
   }
   __syncthreads();
@@ -135,8 +149,9 @@ shortlist_candidates(Candidate* __restrict__ shortlist, Span* __restrict__ short
   __shared__ int first_slot;
   const Span span = spans[blockIdx.x];
   candidates += span.first, keys += span.first, kept += span.first;
-  const int ranked = rank<false>(keys, candidates, span.count, kinds, size_prior);
-  const int count = suppress<false>(kept, keys, ranked, candidates, kinds, limit, most[blockIdx.x]);
+  const ByIou contest{kinds, limit};
+  const int ranked = rank(keys, candidates, span.count, contest, size_prior);
+  const int count = suppress(kept, keys, ranked, candidates, contest, most[blockIdx.x]);
   if (threadIdx.x == 0) first_slot = atomicAdd(listed, count);
   __syncthreads();
   const int stored = first_slot + count <= capacity ? count : 0;
@@ -148,29 +163,53 @@ shortlist_candidates(Candidate* __restrict__ shortlist, Span* __restrict__ short
 }
 
 // The results have `capacity` places for each image. `box_counts`, which starts at 0, also counts those past it.
+struct Results {
+  float* boxes;
+  float* scores;
+  int* models;
+  int* box_counts;
+  int capacity;
+};
+
+template <class Contest>
+__device__ __forceinline__ void select_by(Results results, Key* keys, Key* kept, const Candidate* candidates, Span span,
+                                          Contest contest, bool may_clash, double size_prior, float threshold) {
+  candidates += span.first, keys += span.first, kept += span.first;
+  int count = rank(keys, candidates, span.count, contest, size_prior);
+  if (may_clash) count = suppress(kept, keys, count, candidates, contest, count);
+  else kept = keys;
+
+  for (int n = threadIdx.x; n < count; n += WIDE) kept[n].rank = candidates[kept[n].index].score, kept[n].number = n;
+  sort(kept, count);
+  for (int n = threadIdx.x; n < count && kept[n].rank >= threshold; n += WIDE) {
+    atomicAdd(results.box_counts + blockIdx.x, 1);
+    if (n >= results.capacity) continue;
+    const Candidate& candidate = candidates[kept[n].index];
+    const long long slot = (long long)blockIdx.x * results.capacity + n;
+    for (int k = 0; k < 4; k++) results.boxes[4 * slot + k] = candidate.box[k];
+    results.scores[slot] = candidate.score, results.models[slot] = candidate.model;
+  }
+}
+
 extern "C" __global__ void __launch_bounds__(WIDE, 1)
 select_boxes(float* __restrict__ boxes, float* __restrict__ scores, int* __restrict__ models, int* box_counts,
              int capacity, Key* keys, Key* kept, Candidate* candidates, const Span* __restrict__ spans,
              const Image* __restrict__ images, const int* __restrict__ kinds, double size_prior, double limit,
              float threshold) {
   const Span span = spans[blockIdx.x];
-  candidates += span.first, keys += span.first, kept += span.first;
   for (long long n = threadIdx.x; n < 4 * span.count; n += WIDE) {
-    double& edge = candidates[n / 4].box[n % 4];
+    double& edge = candidates[span.first + n / 4].box[n % 4];
     edge = min(max(edge, 0.), (double)(n % 2 ? images[blockIdx.x].height : images[blockIdx.x].width));
   }
-  int count = rank<true>(keys, candidates, span.count, kinds, size_prior);
-  if (limit < 1) count = suppress<true>(kept, keys, count, candidates, kinds, limit, count);
-  else kept = keys;
+  select_by({boxes, scores, models, box_counts, capacity}, keys, kept, candidates, span, BySmaller{kinds, (float)limit},
+            limit < 1, size_prior, threshold);
+}
 
-  for (int n = threadIdx.x; n < count; n += WIDE) kept[n].rank = candidates[kept[n].index].score, kept[n].number = n;
-  sort(kept, count);
-  for (int n = threadIdx.x; n < count && kept[n].rank >= threshold; n += WIDE) {
-    atomicAdd(box_counts + blockIdx.x, 1);
-    if (n >= capacity) continue;
-    const Candidate& candidate = candidates[kept[n].index];
-    const long long slot = (long long)blockIdx.x * capacity + n;
-    for (int k = 0; k < 4; k++) boxes[4 * slot + k] = candidate.box[k];
-    scores[slot] = candidate.score, models[slot] = candidate.model;
-  }
+extern "C" __global__ void __launch_bounds__(WIDE, 1)
+select_dlib_boxes(float* __restrict__ boxes, float* __restrict__ scores, int* __restrict__ models, int* box_counts,
+                  int capacity, Key* keys, Key* kept, const Candidate* candidates, const Span* __restrict__ spans,
+                  const int* __restrict__ kinds, double size_prior, double limit, double enclosing_limit,
+                  float threshold) {
+  select_by({boxes, scores, models, box_counts, capacity}, keys, kept, candidates, spans[blockIdx.x],
+            AsDlib{kinds, limit, enclosing_limit}, min(limit, enclosing_limit) < 1, size_prior, threshold);
 }

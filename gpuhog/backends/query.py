@@ -144,6 +144,9 @@ class Query:
     overlap: float
     prefer_larger: float
     refiner: Refiner | None
+    # With these, regions compete in place of boxes, as in dlib: two clash if they share more than the first of the
+    # rectangle round both, or more than the second of the smaller one.
+    dlib_overlaps: tuple[float, float] | None = None
 
     @cached_property
     def region(self) -> Boxes:
@@ -153,7 +156,10 @@ class Query:
 
 
 class Candidates(NamedTuple):
-    """Windows as regions of the image, the object's box in each, and the template and score that they have."""
+    """Windows as regions of the image, the object's box in each, and the template and score that they have.
+
+    From a plan with a chain, a region is the rectangle that competes, in the pixels of the upsampled image.
+    """
 
     regions: Boxes
     boxes: Boxes

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhog.errors import Size
+from gpuhog.geometry.chain import Chain
 from gpuhog.geometry.descriptors import Descriptor
 from gpuhog.geometry.lattice import Lattice
 
@@ -45,6 +46,9 @@ class Plan:
     `taps` has one entry for each row and each column of each padded level, and so holds both the resizing and the
     mirrored border. Entry `i << 8 | a` blends source pixels i and i + 1 with weights 256 - a and a. Where a is 0,
     pixel i + 1 may not exist. `bgr` gives the order of the channels, which decides ties between them.
+
+    With a `chain`, a scan reads its level as it is, and `a` holds marks for the descriptor. Such a plan is for scans
+    and searches alone.
     """
 
     lattice: Lattice
@@ -54,6 +58,7 @@ class Plan:
     scans: NDArray[np.void]
     bgr: bool
     resamples: bool  # false if the only level is the image itself, with no padding
+    chain: Chain | None = None
 
     @cached_property
     def window_count(self) -> int:

@@ -263,6 +263,19 @@ def gather_three(_: Any, array: Any, offsets: Any, first: Any) -> Any:
     return types.UniTuple(INTS, 3)(array, offsets, first), lower
 
 
+def _permute(builder: Any, words: Any, numbers: Any) -> Any:
+    """Each lane takes the word of its number. LLVM has no portable instruction for this, and seldom finds x86's."""
+    if "+avx2" in _FEATURES:
+        name = "llvm.x86.avx512.permvar.si.512" if HAS_MASKS else "llvm.x86.avx2.permd"
+        kind = ir.FunctionType(words.type, [words.type, numbers.type])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [words, numbers])
+    permuted = words
+    for n in map(_LANE_NUMBER, range(LANES)):
+        word = builder.extract_element(words, builder.extract_element(numbers, n))
+        permuted = builder.insert_element(permuted, word, n)
+    return permuted
+
+
 @intrinsic
 def pick_bytes(_: Any, array: Any, index: Any, offsets: Any) -> Any:
     """The bytes that lie `offsets` after `array[index]`, as int32. All 4 * LANES from there on are read."""
@@ -270,14 +283,22 @@ def pick_bytes(_: Any, array: Any, index: Any, offsets: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = context.get_value_type(INTS)
         words = builder.load(_address(context, builder, signature, values, vector), align=1)
-        numbers, picked = builder.lshr(values[2], vector([2] * LANES)), vector(None)
-        for n in map(_LANE_NUMBER, range(LANES)):  # LLVM makes one permutation of these
-            word = builder.extract_element(words, builder.extract_element(numbers, n))
-            picked = builder.insert_element(picked, word, n)
+        picked = _permute(builder, words, builder.lshr(values[2], vector([2] * LANES)))
         shifts = builder.shl(builder.and_(values[2], vector([3] * LANES)), vector([3] * LANES))
         return builder.and_(builder.lshr(picked, shifts), vector([255] * LANES))
 
     return INTS(array, index, INTS), lower
+
+
+@intrinsic
+def store_bytes(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """The lowest byte of each lane."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        narrow = builder.trunc(values[2], ir.VectorType(ir.IntType(8), LANES))
+        builder.store(narrow, _address(context, builder, signature, values, narrow.type), align=1)
+
+    return types.void(array, index, INTS), lower
 
 
 @intrinsic

@@ -3,15 +3,18 @@
 import math
 from collections.abc import Callable, Iterable
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numba import types
+from numba.extending import overload
 
 from gpuhog.backends.cpu.caching import compile_kernel
+from gpuhog.backends.cpu.chain import HEIGHT, LEVELS_TYPE, START, STRIDE, Levels, make_levels
 from gpuhog.backends.cpu.jit import array_type, inner
 from gpuhog.backends.cpu.pool import Pool
 from gpuhog.backends.cpu.reduce import reduce
-from gpuhog.geometry import REDUCTIONS
+from gpuhog.geometry import REDUCTIONS, Plan
 
 Reductions = tuple[np.ndarray, ...]
 """The bytes of an image for each of `REDUCTIONS`, shaped (height, width * channels). Unneeded ones are empty."""
@@ -24,6 +27,12 @@ class Source:
         self.image, self.channels = image, image.shape[2]
         self._reduced: dict[int, np.ndarray] = {}
 
+    def for_scans(self, pool: Pool, plan: Plan) -> Reductions | Levels:
+        """What `pixels_of` takes."""
+        if plan.chain and len(plan.scans):
+            return make_levels(pool, self.image, plan)
+        return self.reductions(pool, plan.reductions)
+
     def reductions(self, pool: Pool, sides: Iterable[int]) -> Reductions:
         made = self._reduced
         if not made:
@@ -33,6 +42,20 @@ class Source:
             images = pool.map(lambda side: _read_only(kernel(made[1], self.channels, side)), missing)
             made.update(zip(missing, images, strict=True))
         return tuple([made.get(side, _UNNEEDED) for side in REDUCTIONS])
+
+
+def pixels_of(sources: Reductions | Levels, scan: np.void) -> np.ndarray:
+    """In a kernel: the image that a scan's taps point into, as rows of bytes."""
+    raise TypeError("only a compiled kernel can call this")
+
+
+@overload(pixels_of, strict=False, jit_options={"error_model": "numpy", "no_cfunc_wrapper": True})
+def _pixels_of(sources: Any, scan: Any) -> Any:
+    def of_level(sources: Levels, scan: np.void) -> np.ndarray:
+        own = sources.layout[scan["level"]]
+        return sources.pixels[own[START] :][: own[HEIGHT] * own[STRIDE]].reshape(own[HEIGHT], own[STRIDE])
+
+    return of_level if sources == LEVELS_TYPE else lambda sources, scan: sources[reduction_number(scan)]
 
 
 @inner

@@ -11,6 +11,7 @@ import numpy as np
 from gpuhog.backends import opencv_resize
 from gpuhog.backends.arrays import Array
 from gpuhog.backends.cuda.batches import Kind, Room, ScanBatch, SearchBatch
+from gpuhog.backends.cuda.chain import chain_pixels
 from gpuhog.backends.cuda.dalal_triggs import DalalTriggsEngine
 from gpuhog.backends.cuda.describing import Describer
 from gpuhog.backends.cuda.device import Gpu
@@ -86,7 +87,8 @@ class CudaBackend:
         with self.device.lane(key, streams) as lane:
             while lane.batch is None or not lane.batch.run(jobs):
                 lane.forget()
-                budget, pixels = self.device.budget(), sum(device_bytes(job.image) for job in jobs)
+                budget = self.device.budget()
+                pixels = sum(device_bytes(job.image) + 4 * chain_pixels(job.plan) for job in jobs)
                 if len(jobs) > 1 and pixels > budget // 2:
                     return None
                 limit = max(budget - pixels, budget // 2)

@@ -226,6 +226,8 @@ class SearchBatch(Batch):
             stride_x=self.kind.lattice.stride[1],
             inner=commands.table(np.vstack([query.region, query.boxes])),
             levels=commands.table(query.levels),
+            edges=commands.table(np.concatenate([_edges(plan) for plan in distinct])),
+            chained=self.kind.lattice.chained,
             templates=len(query.templates),
         )
         return candidates, spans
@@ -261,9 +263,15 @@ class SearchBatch(Batch):
         lists = count, min(self.room.boxes, self.hits.shape[1])
         self.box_counts, self.boxes = commands.counters(count), commands.output((*lists, 4), np.float32)
         self.scores, self.templates = commands.output(lists, np.float32), commands.output(lists, np.int32)
+        limits: dict[str, Any]
+        if query.dlib_overlaps:
+            enclosing, smaller = query.dlib_overlaps
+            kernel, limits = "select_dlib_boxes", {"limit": smaller, "enclosing_limit": enclosing}
+        else:
+            kernel, limits = "select_boxes", {"limit": query.overlap, "images": self.images.table}
         self.kernels.launch(
             commands,
-            "select_boxes",
+            kernel,
             count,
             boxes=self.boxes,
             scores=self.scores,
@@ -272,10 +280,9 @@ class SearchBatch(Batch):
             capacity=lists[1],
             candidates=candidates,
             spans=spans,
-            images=self.images.table,
             size_prior=query.prefer_larger,
-            limit=query.overlap,
             threshold=float32_ceiling(query.threshold),
+            **limits,
             **self.contest,
         )
 
@@ -292,4 +299,14 @@ def _placements(plans: Sequence[Plan]) -> np.ndarray:
     scans = np.concatenate([plan.scans for plan in plans])
     heights, widths = np.concatenate([plan.level_sizes[plan.scans["level"]] for plan in plans]).T
     columns = {name: scans[name] for name in ("first_window", "columns", "y", "x", "level")}
+    first_edges = np.repeat(
+        starts(np.array([len(_edges(plan)) for plan in plans])), [len(plan.scans) for plan in plans]
+    )
+    columns["row_edges"] = first_edges + scans["row_taps"] // plans[0].lattice.stride[0]
+    columns["column_edges"] = first_edges + scans["column_taps"] // plans[0].lattice.stride[1]
     return sources.table("Placement", columns | {"level_height": heights, "level_width": widths})
+
+
+def _edges(plan: Plan) -> np.ndarray:
+    """A kernel needs a table even if it does not read it."""
+    return plan.chain.edges if plan.chain and len(plan.scans) else np.zeros((1, 4), np.int32)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuhog.backends.cuda import sources
+from gpuhog.backends.cuda.chain import Chains, chain_pixels
 from gpuhog.backends.cuda.commands import Buffer, Commands
 from gpuhog.backends.cuda.launch import THREADS, Launcher
 from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
@@ -71,6 +72,7 @@ class Images:
     columns: Columns
     table: Buffer
     pixels: Buffer | None = None  # once they are packed
+    chains: Chains | None = None
 
     @classmethod
     def listed(cls, commands: Commands, stacks: Sequence[Stack], dtype: np.dtype, all_reductions: bool) -> "Images":
@@ -100,6 +102,7 @@ class Images:
         repeated = np.repeat(np.array(rows, np.int64), [stack.images for stack in stacks], axis=0)
         columns = dict(zip(("height", "width", "channels", "largest_reduction"), repeated.T, strict=True))
         columns["packed"] = _packed_before(columns["height"], columns["width"], 2 * columns["largest_reduction"])
+        columns["packed"] += np.repeat([chain_pixels(stack.plan) for stack in stacks], [s.images for s in stacks])
         columns["pixels"] = starts(columns["packed"])
         unknown = dict.fromkeys(("address", "row_stride", "column_stride", "channel_stride"), 0)
         return columns, sources.table("Image", columns | unknown)
@@ -111,8 +114,11 @@ class Images:
         """Once the commands are bound: each image's address and its three strides, to be filled in."""
         return self.table.host.view(np.int64).reshape(len(self), -1)[:, :4]
 
-    def origins(self, numbers: np.ndarray, reductions: np.ndarray) -> np.ndarray:
-        """The table for scans of the numbered images."""
+    def origins(self, scans: Columns) -> np.ndarray:
+        """The table for some scans, which say whose image they are."""
+        numbers, reductions = scans["image"], scans["reduction"]
+        if self.chains:
+            return self.chains.origins(numbers, scans["level"])
         heights, widths, firsts = (self.columns[name][numbers] for name in ("height", "width", "pixels"))
         pixels = firsts + _packed_before(heights, widths, reductions)
         columns = {"image": numbers, "reduction": reductions, "pixels": pixels, "width": reduced(widths, reductions)}
@@ -131,7 +137,7 @@ class Images:
         return Checks(flags=flags)
 
     def pack(self, commands: Commands, rule: PixelRule, channels: int) -> Checks:
-        """Bring the pixels to levels with so many channels, and reduce them."""
+        """Bring the pixels to levels with so many channels, and make their reductions or chains."""
         plain = all(is_plain(self.dtype, stack.channels, rule) for stack in self.stacks)
         launcher, checks = _launcher(commands.runtime, **pack_macros(self.dtype, channels, plain)), Checks()
         tiles = groups(self.columns["height"], _TILE_SIDE) * groups(self.columns["width"], _TILE_SIDE)
@@ -157,6 +163,10 @@ class Images:
         self.pixels = commands.scratch("pixels", (int(self.columns["packed"].sum()),), launcher.element("Pixel")[0])
         source = {"blue_first": self.stacks[0].plan.bgr, "conversions": conversions, "images": self.table}
         launcher.launch_tiles(commands, "pack_pixels", tiles, pixels=self.pixels, **source)
+        if self.stacks[0].plan.chain:
+            plans = [stack.plan for stack in self.stacks for _ in range(stack.images)]
+            self.chains = Chains(plans, self.columns["pixels"])
+            self.chains.write(commands, self.pixels, channels)
         return checks
 
     def _given_scale(self, rule: PixelRule) -> tuple[float, float]:

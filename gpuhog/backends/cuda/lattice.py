@@ -74,7 +74,7 @@ class LatticeEngine(ABC):
         taps = commands.table(host_taps)
         sizes = 4 * table["values"] + self.pixel_bytes * table["area"]
         for part in row_runs(table, sizes, limit):
-            origins = commands.table(images.origins(part["image"], part["reduction"]))
+            origins = commands.table(images.origins(part))
             yield self._piece(commands, images, part, taps, origins)
 
     def copy(self, commands: Commands, piece: Piece, features: Buffer) -> None:

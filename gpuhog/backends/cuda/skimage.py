@@ -123,7 +123,7 @@ class SkimageEngine:
         table = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         taps = None if in_place else commands.table(host_taps)
         for part in row_runs(table, table["images"] * table["bytes"], limit):
-            origins = commands.table(images.origins(part["image"], part["reduction"]))
+            origins = commands.table(images.origins(part))
             yield self._piece(commands, images, part, origins, taps, place)
 
     def copy(self, commands: Commands, piece: Piece, features: Buffer) -> None:

@@ -10,7 +10,7 @@ from gpuhog.backends import opencv_resize
 from gpuhog.backends.device import HOST
 from gpuhog.backends.protocol import DEFAULT_RULE, Hits, Job, PixelRule
 from gpuhog.backends.query import Found, Layer, Query
-from gpuhog.backends.reference import dalal_triggs, felzenszwalb, skimage
+from gpuhog.backends.reference import chain, dalal_triggs, felzenszwalb, skimage
 from gpuhog.backends.reference.lattice import LatticeVariant
 from gpuhog.backends.reference.levels import to_bytes
 from gpuhog.backends.reference.search import boxes_of_hits
@@ -18,7 +18,7 @@ from gpuhog.geometry import Plan, Size, implementation
 
 _VARIANTS: dict[str, Any] = {
     "dalal_triggs": LatticeVariant(dalal_triggs.blocks),
-    "felzenszwalb": LatticeVariant(felzenszwalb.blocks),
+    "felzenszwalb": LatticeVariant(felzenszwalb.blocks, felzenszwalb.marked_blocks),
     "skimage": skimage,
 }
 """Each has `reduce(image, side)` and `windows(image, plan, scan)`."""
@@ -97,7 +97,10 @@ def around_faults(
 def _rows_of_windows(image: np.ndarray, plan: Plan) -> Iterator[tuple[int, np.ndarray]]:
     """For each row of each scan, the number of its first window and its descriptors."""
     variant = implementation(_VARIANTS, plan.lattice.descriptor)
-    sources = {side: variant.reduce(image, side) for side in plan.reductions}
+    if plan.chain:
+        key, sources = "level", dict(enumerate(chain.levels(image, plan)))
+    else:
+        key, sources = "reduction", {side: variant.reduce(image, side) for side in plan.reductions}
     for scan in plan.bands(_BAND_PIXELS // math.prod(plan.lattice.pitch)):
-        for n, row in enumerate(variant.windows(sources[scan["reduction"]], plan, scan)):
+        for n, row in enumerate(variant.windows(sources[scan[key]], plan, scan)):
             yield int(scan["first_window"] + n * len(row)), row.reshape(len(row), -1)

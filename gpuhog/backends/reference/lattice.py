@@ -12,21 +12,26 @@ from gpuhog.geometry import Lattice, Plan
 class LatticeVariant(NamedTuple):
     """`blocks(pixels, lattice, tie_column)` is all that is the descriptor's own.
 
-    It takes a scan's pixels with their halo, blue first, and gives (lattice row, lattice column, value).
+    It takes a scan's pixels with their halo, blue first, and gives (lattice row, lattice column, value). One that
+    can scan a chain also has `marked_blocks(pixels, lattice, row_marks, column_marks)`.
     """
 
     blocks: Callable[[np.ndarray, Lattice, int], np.ndarray]
+    marked_blocks: Callable[[np.ndarray, Lattice, np.ndarray, np.ndarray], np.ndarray] | None = None
 
     def reduce(self, image: np.ndarray, side: int) -> np.ndarray:
         return reduce(image, side)
 
     def windows(self, image: np.ndarray, plan: Plan, scan: np.void) -> np.ndarray:
-        """A scan's descriptors, as a view shaped (row, column, ...). `image` has the scan's reduction."""
+        """A scan's descriptors, as a view shaped (row, column, ...). `image` has the scan's reduction or level."""
         lattice = plan.lattice
         row_taps = plan.taps[scan["row_taps"] :][: lattice.taps(scan["rows"], 0)]
         column_taps = plan.taps[scan["column_taps"] :][: lattice.taps(scan["columns"], 1)]
-        pixels = resample(image if plan.bgr else image[..., ::-1], row_taps, column_taps)
-        return as_windows(self.blocks(pixels, lattice, scan["tie_column"]), lattice)
+        bgr = image if plan.bgr else image[..., ::-1]
+        if lattice.chained and self.marked_blocks:
+            pixels = bgr[row_taps >> 8][:, column_taps >> 8]
+            return as_windows(self.marked_blocks(pixels, lattice, row_taps & 255, column_taps & 255), lattice)
+        return as_windows(self.blocks(resample(bgr, row_taps, column_taps), lattice, scan["tie_column"]), lattice)
 
 
 def reduce(image: np.ndarray, side: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from gpuhog.backends.protocol import Backend, Hits, Job
 from gpuhog.backends.query import COLOUR_SAMPLES, DISTINCT, LARGEST_OFFSET, Candidates, Found, Layer, Query, Refiner
 from gpuhog.backends.reference.lattice import reduce
-from gpuhog.boxes import Boxes, Measure, around, centres, iou, overlaps, sides, suppress
+from gpuhog.boxes import Boxes, Measure, around, centres, enclosed_overlaps, iou, overlaps, sides, suppress
 from gpuhog.geometry import Plan, Size, plan_regions
 
 
@@ -29,6 +29,8 @@ def place(plan: Plan, hits: Hits, query: Query) -> Candidates:
     image_extent, level_extents = np.array(plan.image_size)[as_box], plan.level_sizes[levels][:, as_box]
     regions = (corners[:, as_box] + query.region) * image_extent / level_extents
     boxes = (corners[:, as_box] + query.boxes[hits.templates]) * image_extent / level_extents
+    if plan.chain:
+        regions, boxes = _chain_boxes(plan, hits)
     first_levels, last_levels = query.levels[hits.templates].T
     wanted = (first_levels <= levels) & (levels <= last_levels)
     return Candidates(regions, boxes, hits.templates, hits.scores).take(wanted)
@@ -79,17 +81,41 @@ def extra_inputs(image: np.ndarray, found: Candidates, refiner: Refiner) -> np.n
 
 def select(found: Candidates, query: Query, image: Size) -> Found:
     """One box for each object, inside the image. Of equal scores, the winner of suppression comes first."""
-    found = found._replace(boxes=found.boxes.clip(0, image[::-1] * 2).astype(np.float32))
-    found = found.take(np.all(sides(found.boxes) > 0, axis=1))
-    found = found.take(_survivors(found, query, query.prefer_larger, query.overlap, overlaps))
+    if query.dlib_overlaps:
+        found = found.take(dlib_survivors(found, query))
+    else:
+        found = found._replace(boxes=found.boxes.clip(0, image[::-1] * 2).astype(np.float32))
+        found = found.take(np.all(sides(found.boxes) > 0, axis=1))
+        found = found.take(_survivors(found, query, query.prefer_larger, query.overlap, overlaps))
     found = found.take(found.scores.astype(np.float64) >= query.threshold)
     found = found.take(np.argsort(-found.scores, kind="stable"))
-    return Found(found.boxes, found.scores, found.templates)
+    return Found(found.boxes.astype(np.float32), found.scores, found.templates)
+
+
+def dlib_survivors(found: Candidates, query: Query) -> np.ndarray:
+    """Suppression by dlib's two limits. The indices are in order of rank."""
+    assert query.dlib_overlaps
+    enclosing, smaller = query.dlib_overlaps
+
+    def clash(first: Boxes, second: Boxes) -> np.ndarray:
+        return (enclosed_overlaps(first, second) > enclosing) | (overlaps(first, second) > smaller)
+
+    # A clash counts as an overlap of 1, which is past the lower limit unless both are 1.
+    return _survivors(found._replace(boxes=found.regions), query, query.prefer_larger, min(enclosing, smaller), clash)
 
 
 def offsets(regions: Boxes, boxes: Boxes, wanted: Boxes) -> np.ndarray:
     """What box regression predicts: a shift in regions, and the logarithms of a stretch, each as (x, y)."""
     return np.hstack([(centres(wanted) - centres(boxes)) / sides(regions), np.log(sides(wanted) / sides(boxes))])
+
+
+def _chain_boxes(plan: Plan, hits: Hits) -> tuple[Boxes, Boxes]:
+    """The rectangles that compete, and those that are reported."""
+    assert plan.chain
+    scans, (stride_y, stride_x) = plan.only(hits.windows).scans, plan.lattice.stride
+    x, y = plan.chain.edges[scans["column_taps"] // stride_x], plan.chain.edges[scans["row_taps"] // stride_y]
+    edges = np.stack([x, y], axis=2).reshape(-1, 8).astype(np.float64)
+    return edges[:, :4], edges[:, 4:]
 
 
 def _survivors(found: Candidates, query: Query, size_prior: float, limit: float, measure: Measure) -> np.ndarray:

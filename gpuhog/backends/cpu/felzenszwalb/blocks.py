@@ -15,8 +15,8 @@ from gpuhog.backends.cpu.jit import aligned, groups, inlined, inner, outer
 from gpuhog.backends.cpu.simd import LANES, load
 from gpuhog.geometry.felzenszwalb import DESCRIBED, DIRECTIONS, LAST_WINS, VOTES, Felzenszwalb
 
-TILE_CELLS = 64
-"""Their quads take 23 KB."""
+TILE_CELLS = 48
+"""With cells of 8 pixels, all that a row of them touches takes 36 KB."""
 
 _BLOCK_LENGTH = Felzenszwalb.block_length
 
@@ -26,6 +26,7 @@ class _Scratch(NamedTuple):
     gains: np.ndarray  # [cell]
     blended: np.ndarray
     pixels: np.ndarray  # a ring of three rows
+    gradients: np.ndarray
     places: np.ndarray
     magnitudes: np.ndarray
     quads: np.ndarray  # [direction, (quad, corner)]
@@ -60,10 +61,10 @@ def _fill_table(
     for tap in taps:
         low, high = min(low, tap >> 8), max(high, (tap + 255) >> 8)
     for n in range(len(taps) + LANES):
-        tap, voter = taps[min(n, len(taps) - 1)], taps[min(n + 1, len(taps) - 1)]
+        tap = taps[min(n, len(taps) - 1)]
         table[SOURCE, n], table[WEIGHT, n] = ((tap >> 8) - low) * channels, tap & 255
-        table[QUAD, n] = np.uint32(skipped + n) // np.uint32(constants.cell[1]) * CORNERS
-        table[TIE, n] = constants.chained and voter & LAST_WINS > 0
+        table[QUAD, n] = np.uint32(max(skipped + n - 1, 0)) // np.uint32(constants.cell[1]) * CORNERS
+        table[TIE, n] = constants.chained and tap & LAST_WINS > 0
     return low, high + 1
 
 
@@ -89,13 +90,14 @@ def _fill_tile(
     blocks: np.ndarray,
 ) -> None:
     """The grid whose first cell is the lattice point (top, left), `columns` cells wide. The taps start at its halo."""
-    table, gains, blended, pixels, places, magnitudes, quads, halves, histograms, block = scratch
+    table, gains, blended, pixels, gradients, places, magnitudes, quads, halves, histograms, block = scratch
     (cell_y, cell_x), (step_y, step_x), channels = constants.cell, constants.block_step, pixels.shape[1]
     rows = groups(len(blocks) - top, step_y)
     first_row, end_row = _voters(row_taps, (rows + 3) * cell_y, constants)
     skipped, end = _voters(column_taps, (columns + 3) * cell_x, constants)
     count = end - skipped
     low, high = _fill_table(column_taps[skipped : end + 2], skipped, channels, constants, table)
+    right_shares = constants.right_shares[skipped % cell_x :][:cell_x]
 
     above, middle, below, next_tap = pixels[0], pixels[1], pixels[2], first_row
     upper_cells, middle_cells, lower_cells = histograms[0], histograms[1], histograms[2]
@@ -111,9 +113,9 @@ def _fill_tile(
                 blend_rows(image, tap, low * channels, high * channels, blended)
                 resize_row(blended, count + 2, table, constants.bgr, below)
             if y >= first_row:
-                vote_row(above, middle, below, count, table, quads.shape[1], places, magnitudes)
+                vote_row(above, middle, below, count + 1, table, quads.shape[1], gradients, places, magnitudes)
                 lower_share = constants.lower_shares[y - band * cell_y]
-                add_votes(places[:count], magnitudes, skipped, lower_share, constants.right_shares, quads[0])
+                add_votes(places[1 : count + 1], magnitudes[1:], lower_share, right_shares, quads[0])
 
         upper_cells, middle_cells, lower_cells = middle_cells, lower_cells, upper_cells
         close_row(quads, columns + 2, halves, lower_cells)
@@ -155,7 +157,8 @@ def compute_blocks(
         aligned(4 * pixel_room).view(np.int32).reshape(4, -1),
         _zeros(cell_room),
         aligned(image.shape[1] // 2 + LANES).view(np.uint16),
-        _zeros(3 * channels * pixel_room).reshape(3, channels, -1),
+        _zeros(LANES + 3 * channels * pixel_room)[LANES:].reshape(3, channels, -1),
+        aligned(2 * pixel_room).reshape(2, -1),
         aligned(pixel_room).view(np.int32),
         aligned(pixel_room),
         _zeros(DIRECTIONS * (CORNERS * cell_room + LANES)).reshape(DIRECTIONS, -1),

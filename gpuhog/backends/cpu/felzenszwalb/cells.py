@@ -35,12 +35,12 @@ ENERGY = DIRECTIONS
 
 @inlined
 def add_votes(
-    places: np.ndarray, magnitudes: np.ndarray, skipped: int, lower: float, right_shares: np.ndarray, quads: np.ndarray
+    places: np.ndarray, magnitudes: np.ndarray, lower: float, right_shares: np.ndarray, quads: np.ndarray
 ) -> None:
-    """The votes start `skipped` pixels into the row. Successive ones go to different quads, so that none waits."""
+    """`right_shares` are those of the first few votes. Successive ones go to different quads, so that none waits."""
     side, upper = len(right_shares), np.float32(1) - lower
     for first in range(side):
-        right = right_shares[(skipped + first) % side]
+        right = right_shares[first]
         left = np.float32(1) - right
         shares = upper * left, upper * right, lower * left, lower * right
         for n in range(np.uintp(first), np.uintp(len(places)), np.uintp(side)):

@@ -19,7 +19,7 @@ class Constants(NamedTuple):
     chained: bool
     bgr: bool
     lower_shares: np.ndarray
-    right_shares: np.ndarray
+    right_shares: np.ndarray  # twice over, so that a cell's worth can start anywhere
 
     @classmethod
     def of(cls, lattice: Lattice, bgr: bool) -> "Constants":
@@ -34,5 +34,5 @@ class Constants(NamedTuple):
             lattice.chained,
             bgr,
             descriptor.later_shares(0),
-            descriptor.later_shares(1),
+            np.tile(descriptor.later_shares(1), 2),
         )

@@ -19,7 +19,7 @@ from gpuhog.backends.cpu.simd import (
     where,
     zeros,
 )
-from gpuhog.geometry.felzenszwalb import DIRECTIONS, ORIENTATIONS, SLOPES
+from gpuhog.geometry.felzenszwalb import ORIENTATIONS, SLOPES
 
 SOURCE, WEIGHT, QUAD, TIE = range(4)
 """The rows of a tile's column table."""
@@ -28,11 +28,20 @@ SOURCE, WEIGHT, QUAD, TIE = range(4)
 @inlined
 def copy_row(image: np.ndarray, y: int, left: int, count: int, table: np.ndarray, bgr: bool, row: np.ndarray) -> None:
     """The pixels as they are. This reads past the end of the image's row."""
-    channels, offsets = len(row), load(table, (SOURCE, 0))
-    for channel in range(channels):
-        first = left * channels + (channel if bgr else channels - 1 - channel)
-        for n in range(0, count, LANES):
-            store(row, (channel, n), to_float(pick_bytes(image, (y, first + n * channels), offsets)))
+    offsets, blue = load(table, (SOURCE, 0)), 0 if bgr else 2
+    for n in range(0, count, LANES):
+        if len(row) == 1:
+            store(row, (0, n), to_float(pick_bytes(image, (y, left + n), offsets)))
+        else:
+            first = y, 3 * (left + n)
+            a, b, c = (
+                pick_bytes(image, first, offsets),
+                pick_bytes(image, first, offsets + 1),
+                pick_bytes(image, first, offsets + 2),
+            )
+            store(row, (blue, n), to_float(a))
+            store(row, (1, n), to_float(b))
+            store(row, (2 - blue, n), to_float(c))
 
 
 @inlined
@@ -59,21 +68,20 @@ def resize_row(blended: np.ndarray, count: int, table: np.ndarray, bgr: bool, ro
 @inlined
 def _gradient(above: np.ndarray, row: np.ndarray, below: np.ndarray, channel: int, n: int) -> tuple[Vector, ...]:
     """All three are whole numbers below 2**24, and so exact."""
-    dx = load(row, (channel, n + 2)) - load(row, (channel, n))
-    dy = load(below, (channel, n + 1)) - load(above, (channel, n + 1))
+    dx = load(row, (channel, n + 1)) - load(row, (channel, n - 1))
+    dy = load(below, (channel, n)) - load(above, (channel, n))
     return dx, dy, fma(dx, dx, dy * dy)
 
 
 @inlined
-def _direction(dx: Vector, dy: Vector) -> Vector:
-    """An upward gradient is the opposite of a downward one."""
+def _direction(dx: Vector, dy: Vector, unit: float) -> Vector:
+    """Its number, times a unit. An upward gradient is the opposite of a downward one."""
     across, down, steepness = absolute(dx), absolute(dy), zeros()
     for n in range(len(SLOPES)):
-        steepness = where(down > across * SLOPES[n], zeros() + (n + 1), steepness)
-    upward = dy < 0
-    downward = where(where(upward, 0 - dx, dx) < 0, ORIENTATIONS - steepness, steepness)
-    direction = where(upward, downward + ORIENTATIONS, downward)
-    return where(direction < DIRECTIONS, direction, 0)
+        steepness = where(down > across * SLOPES[n], zeros() + (n + 1) * unit, steepness)
+    upward, half_turn = dy < 0, ORIENTATIONS * unit
+    downward = where(where(upward, 0 - dx, dx) < 0, half_turn - steepness, steepness)
+    return where(upward, where(downward < half_turn, downward + half_turn, 0), downward)
 
 
 @inlined
@@ -84,10 +92,14 @@ def vote_row(
     count: int,
     table: np.ndarray,
     plane_length: int,
+    gradients: np.ndarray,
     places: np.ndarray,
     magnitudes: np.ndarray,
 ) -> None:
-    """For pixel n + 1 of the row: its magnitude, and where its direction's quad lies, among planes of quads."""
+    """For each pixel: its magnitude, and where its direction's quad lies, among planes of quads.
+
+    Pixel 0 has no left neighbour, and its vote is not used. It is taken along so that most loads are aligned.
+    """
     for n in range(0, count, LANES):
         dx, dy, strongest = _gradient(above, row, below, 0, n)
         if len(row) == 3:
@@ -96,5 +108,9 @@ def vote_row(
                 other_dx, other_dy, other = _gradient(above, row, below, channel, n)
                 wins = other + tie > strongest
                 dx, dy, strongest = where(wins, other_dx, dx), where(wins, other_dy, dy), where(wins, other, strongest)
-        store(places, n, truncate(_direction(dx, dy) * plane_length) + load(table, (QUAD, n)))
+        store(gradients, (0, n), dx)  # parked: the processor overlaps two short loops better than one long one
+        store(gradients, (1, n), dy)
         store(magnitudes, n, sqrt(strongest))
+    for n in range(0, count, LANES):
+        plane = _direction(load(gradients, (0, n)), load(gradients, (1, n)), np.float32(plane_length))
+        store(places, n, truncate(plane) + load(table, (QUAD, n)))

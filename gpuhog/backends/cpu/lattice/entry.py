@@ -7,13 +7,17 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
+from numba.extending import overload
 
 from gpuhog.backends.cpu.caching import compile_kernel
+from gpuhog.backends.cpu.chain import LEVELS_TYPE, Levels
 from gpuhog.backends.cpu.jit import array_type
+from gpuhog.backends.cpu.lattice import separable
 from gpuhog.backends.cpu.lattice.lone import score_lone_windows
+from gpuhog.backends.cpu.lattice.separable import Terms
 from gpuhog.backends.cpu.lattice.variants import Constants, compute_blocks, constants_of
 from gpuhog.backends.cpu.lattice.windows import copy_windows, score_windows
-from gpuhog.backends.cpu.sources import REDUCTIONS_TYPE, Reductions, reduction_number
+from gpuhog.backends.cpu.sources import REDUCTIONS_TYPE, Reductions, pixels_of
 from gpuhog.geometry import SCAN, Lattice
 
 
@@ -27,13 +31,31 @@ def _describe(
             copy_windows(blocks, scan["columns"], constants, features)
 
 
+def _score(blocks: Any, weights: Any, biases: Any, constants: Any, scan: Any, first: Any, scores: Any) -> None:
+    """In a kernel: fill in a scan's `scores[template, window]`, from `first` on, by whole templates or by terms."""
+    raise TypeError("only a compiled kernel can call this")
+
+
+@overload(_score, strict=False, jit_options={"error_model": "numpy", "no_cfunc_wrapper": True})
+def _score_by_type(blocks: Any, weights: Any, biases: Any, constants: Any, scan: Any, first: Any, scores: Any) -> Any:
+    def whole(blocks: Any, weights: Any, biases: Any, constants: Any, scan: Any, first: Any, scores: Any) -> None:
+        for t in range(len(biases)):
+            own = scores[t, first:][: scan["rows"] * scan["columns"]]
+            score_windows(blocks, weights[t], biases[t], constants, own.reshape(scan["rows"], scan["columns"]))
+
+    def by_terms(blocks: Any, weights: Any, biases: Any, constants: Any, scan: Any, first: Any, scores: Any) -> None:
+        separable.score_windows(blocks, weights, biases, constants.blocks[1], scan, first, scores)
+
+    return whole if isinstance(weights, types.Array) else by_terms
+
+
 def _scan(
-    reductions: Reductions,
+    sources: Reductions | Levels,
     channels: int,
     taps: np.ndarray,
     scans: np.ndarray,
     constants: Constants,
-    weights: np.ndarray,
+    weights: np.ndarray | Terms,
     biases: np.ndarray,
     threshold: float,
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -41,10 +63,8 @@ def _scan(
     first, last = scans[0]["first_window"], scans[-1]
     scores = np.empty((len(biases), last["first_window"] + last["rows"] * last["columns"] - first), np.float32)
     for scan in scans:
-        blocks = compute_blocks(reductions[reduction_number(scan)], channels, taps, scan, constants)
-        for t in range(len(biases)):
-            own = scores[t, scan["first_window"] - first :][: scan["rows"] * scan["columns"]]
-            score_windows(blocks, weights[t], biases[t], constants, own.reshape(scan["rows"], scan["columns"]))
+        blocks = compute_blocks(pixels_of(sources, scan), channels, taps, scan, constants)
+        _score(blocks, weights, biases, constants, scan, scan["first_window"] - first, scores)
 
     count = 0
     for t in range(len(biases)):
@@ -65,9 +85,10 @@ def describe_kernel(lattice: Lattice) -> Callable[..., None]:
 
 
 @lru_cache(maxsize=64)
-def scan_kernel(lattice: Lattice) -> Callable[..., tuple[np.ndarray, np.ndarray]]:
-    model = array_type(np.float32, 5), array_type(np.float32, 1), types.float32
-    return compile_kernel(_scan, (REDUCTIONS_TYPE, *_plan_types(lattice), *model))
+def scan_kernel(lattice: Lattice, by_terms: bool = False) -> Callable[..., tuple[np.ndarray, np.ndarray]]:
+    weights = separable.terms_type(lattice) if by_terms else array_type(np.float32, 5)
+    model = weights, array_type(np.float32, 1), types.float32
+    return compile_kernel(_scan, (LEVELS_TYPE if lattice.chained else REDUCTIONS_TYPE, *_plan_types(lattice), *model))
 
 
 @lru_cache(maxsize=64)

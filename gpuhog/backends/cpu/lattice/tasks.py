@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from gpuhog.backends.cpu.lattice import lone, windows
+from gpuhog.backends.cpu.lattice import lone, separable, windows
 from gpuhog.backends.cpu.lattice.entry import describe_kernel, lone_kernel, scan_kernel
 from gpuhog.backends.cpu.lattice.variants import constants_of
 from gpuhog.backends.cpu.pool import Pool
@@ -49,17 +49,22 @@ def scan(
     pool: Pool, sources: Sequence[Source], plans: Sequence[Plan], templates: Layer, threshold: float
 ) -> list[Hits]:
     lattice = plans[0].lattice
+    if lattice.chained and len(plans) > 1:  # one image's levels at a time, while they are in the cache
+        return [
+            scan(pool, [source], [plan], templates, threshold)[0] for source, plan in zip(sources, plans, strict=True)
+        ]
     if lattice.lone:
         scores = (score_regions(pool, *each, templates) for each in zip(sources, plans, strict=True))
         return [Hits.above(threshold, each, 0) for each in scores]
-    kernel, constants = scan_kernel(lattice), constants_of(lattice, plans[0].bgr)
-    model = _arranged(templates, lattice), templates.biases, float32_ceiling(threshold)
-    reductions = [source.reductions(pool, plan.reductions) for source, plan in zip(sources, plans, strict=True)]
+    terms = _factored(templates, lattice)
+    kernel, constants = scan_kernel(lattice, terms is not None), constants_of(lattice, plans[0].bgr)
+    model = terms or _arranged(templates, lattice), templates.biases, float32_ceiling(threshold)
+    pixels = [source.for_scans(pool, plan) for source, plan in zip(sources, plans, strict=True)]
     runs = [_runs(plan, pool.threads, math.ceil(pool.threads / len(plans))) for plan in plans]
 
     def run(task: tuple[int, np.ndarray]) -> Hits:
         n, scans = task
-        numbers, scores = kernel(reductions[n], sources[n].channels, plans[n].taps, scans, constants, *model)
+        numbers, scores = kernel(pixels[n], sources[n].channels, plans[n].taps, scans, constants, *model)
         return Hits(numbers[0], numbers[1], scores)
 
     parts = iter(pool.map(run, [(n, scans) for n in range(len(plans)) for scans in runs[n]]))
@@ -85,6 +90,9 @@ def score_regions(pool: Pool, source: Source, plan: Plan, layer: Layer) -> np.nd
 @lru_cache(maxsize=16)
 def _arranged(layer: Layer, lattice: Lattice) -> np.ndarray:
     return (lone if lattice.lone else windows).arrange_weights(layer, lattice.descriptor)
+
+
+_factored = lru_cache(maxsize=16)(separable.factored)
 
 
 def _task_values(threads: int) -> int:

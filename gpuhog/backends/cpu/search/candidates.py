@@ -42,6 +42,19 @@ def place(
     return count
 
 
+def place_on_chain(hits: Hits, scans: np.ndarray, stride: Size, edges: np.ndarray, found: Candidates) -> None:
+    """Every hit is a candidate, since all the templates have one size."""
+    s = 0
+    for n in range(len(hits.scores)):
+        while s + 1 < len(scans) and scans[s + 1]["first_window"] <= hits.windows[n]:
+            s += 1
+        row, column = divmod(hits.windows[n] - scans[s]["first_window"], scans[s]["columns"])
+        slots = scans[s]["column_taps"] // stride[1] + column, scans[s]["row_taps"] // stride[0] + row
+        for k in range(4):
+            found.regions[n, k], found.boxes[n, k] = edges[slots[k % 2], k // 2], edges[slots[k % 2], 2 + k // 2]
+        found.templates[n], found.scores[n] = hits.templates[n], hits.scores[n]
+
+
 def fill_regions(
     regions: np.ndarray, image: Size, window: Size, halo: Size, scans: np.ndarray, taps: np.ndarray
 ) -> None:

@@ -11,6 +11,7 @@ from gpuhog.backends.cpu.caching import compile_kernel
 from gpuhog.backends.cpu.jit import array_type
 from gpuhog.backends.cpu.pool import Pool
 from gpuhog.backends.cpu.search import candidates, suppression
+from gpuhog.backends.cpu.search.suppression import DLIB, IOU, SMALLER, Contest
 from gpuhog.backends.cpu.sources import REDUCTIONS_TYPE, Source
 from gpuhog.backends.protocol import Hits, float32_ceiling
 from gpuhog.backends.query import DISTINCT, Candidates, Found, Layer, Network, Query, Refiner
@@ -29,11 +30,16 @@ def boxes_of_hits(
     found = _place(plan, hits, query)
     if query.refiner and score and len(found.scores):
         most = query.refiner.most_candidates(plan)
-        found = found.take(_survivors(found, query, query.refiner.size_prior, DISTINCT, _UNCLIPPED, most))
+        found = found.take(_survivors(found, query, query.refiner.size_prior, Contest(IOU, DISTINCT), _UNCLIPPED, most))
         _refine(pool, source, found, query.refiner, score)
     if not len(found.scores):
         return Found.nothing()
-    kept = _survivors(found, query, query.prefer_larger, query.overlap, plan.image_size[::-1], len(found.scores))
+    if query.dlib_overlaps:
+        rivals, contest = found._replace(boxes=found.regions), Contest(DLIB, *query.dlib_overlaps[::-1])
+        kept = _survivors(rivals, query, query.prefer_larger, contest, _UNCLIPPED, len(found.scores))
+    else:
+        contest = Contest(SMALLER, query.overlap)
+        kept = _survivors(found, query, query.prefer_larger, contest, plan.image_size[::-1], len(found.scores))
     kept = kept[found.scores[kept] >= float32_ceiling(query.threshold)]
     kept = kept[(-found.scores[kept]).argsort(kind="stable")]
     return Found(found.boxes[kept].astype(np.float32), found.scores[kept], found.templates[kept])
@@ -42,18 +48,21 @@ def boxes_of_hits(
 def _place(plan: Plan, hits: Hits, query: Query) -> Candidates:
     room = len(hits.scores)
     found = Candidates(np.empty((room, 4)), np.empty((room, 4)), np.empty(room, np.int64), np.empty(room, np.float32))
+    if plan.chain:
+        _kernel(candidates.place_on_chain)(hits, plan.scans, plan.lattice.stride, plan.chain.edges, found)
+        return found
     pyramid = plan.scans, plan.level_sizes, plan.lattice.stride, plan.image_size
     count = _kernel(candidates.place)(hits, *pyramid, query.region, query.boxes, query.levels, found)
     return found.take(slice(count))
 
 
 def _survivors(
-    found: Candidates, query: Query, size_prior: float, limit: float, clip_to: Size, most: int
+    found: Candidates, query: Query, size_prior: float, contest: Contest, clip_to: Size, most: int
 ) -> np.ndarray:
     keys = np.empty_like(found.scores)
     _kernel(suppression.rank)(found.boxes, found.scores, size_prior, clip_to, keys)
     kinds, order = query.kinds[found.templates], keys.argsort(kind="stable")
-    return _kernel(suppression.suppress)(found.boxes, kinds, order, limit, clip_to != _UNCLIPPED, most)
+    return _kernel(suppression.suppress)(found.boxes, kinds, order, contest, most)
 
 
 def _refine(pool: Pool, source: Source, found: Candidates, refiner: Refiner, score: ScoreRegions) -> None:
@@ -94,18 +103,20 @@ _HITS = types.NamedTuple([_output(np.int64, 1), _output(np.int64, 1), _output(np
 _BOXES, _FLOATS, _MATRIX = _output(np.float64, 2), _output(np.float32, 1), _output(np.float32, 2)
 _CANDIDATES = types.NamedTuple([_BOXES, _BOXES, _output(np.int64, 1), _FLOATS], Candidates)
 _NETWORK = types.NamedTuple([_MATRIX, _MATRIX, _FLOATS, types.float64], Network)
+_CONTEST = types.NamedTuple([types.intp, types.float64, types.float64], Contest)
 _PYRAMID = array_type(SCAN, 1), array_type(np.int64, 2), _PAIR, _PAIR
 _PLACES = array_type(np.float64, 1), array_type(np.float64, 2), array_type(np.int32, 2)
 _REGIONS = _output(np.int32, 1), _output(SCAN, 1)
 
 _SIGNATURES: dict[Callable[..., Any], tuple[Any, ...]] = {
     candidates.place: (_HITS, *_PYRAMID, *_PLACES, _CANDIDATES),
+    candidates.place_on_chain: (_HITS, array_type(SCAN, 1), _PAIR, array_type(np.int32, 2), _CANDIDATES),
     candidates.fill_regions: (_BOXES, _PAIR, _PAIR, _PAIR, *_REGIONS[::-1]),
     candidates.align: (_CANDIDATES, _MATRIX, types.intp),
     candidates.finish: (_CANDIDATES, _MATRIX, _MATRIX, _NETWORK),
     candidates.cell_colours: (REDUCTIONS_TYPE, types.intp, *_REGIONS, _PAIR, _PAIR, _output(np.float64, 4)),
     suppression.rank: (_BOXES, _FLOATS, types.float64, _PAIR, _FLOATS),
-    suppression.suppress: (_BOXES, _output(np.int32, 1), _output(np.int64, 1), types.float64, types.bool_, types.intp),
+    suppression.suppress: (_BOXES, _output(np.int32, 1), _output(np.int64, 1), _CONTEST, types.intp),
 }
 
 

@@ -1,6 +1,7 @@
 """Ranking boxes, and greedy suppression in time that grows with their number and not with its square."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +9,15 @@ from gpuhog.backends.cpu.jit import inlined
 
 _BOXES_PER_CELL = 64
 """Only the few that are kept are compared with, so a finer grid saves nothing."""
+
+IOU, SMALLER, DLIB = range(3)
+"""The measures of overlap. SMALLER is the share of the smaller box, in float32. DLIB is that share in float64."""
+
+
+class Contest(NamedTuple):
+    measure: int
+    limit: float
+    enclosing_limit: float = 1.0  # of the share of the rectangle round both boxes
 
 
 def rank(boxes: np.ndarray, scores: np.ndarray, size_prior: float, clip_to: tuple[int, int], keys: np.ndarray) -> None:
@@ -32,17 +42,22 @@ def _area(width: float, height: float, single: bool) -> float:
 
 
 @inlined
-def _clash(boxes: np.ndarray, a: int, b: int, limit: float, final: bool) -> bool:
-    """The final contest measures the share of the smaller box, in float32. The other measures IoU."""
+def _clash(boxes: np.ndarray, a: int, b: int, contest: Contest) -> bool:
     width = min(boxes[a, 2], boxes[b, 2]) - max(boxes[a, 0], boxes[b, 0])
     height = min(boxes[a, 3], boxes[b, 3]) - max(boxes[a, 1], boxes[b, 1])
     if width <= 0 or height <= 0:
         return False
-    shared = _area(width, height, final)
-    first = _area(boxes[a, 2] - boxes[a, 0], boxes[a, 3] - boxes[a, 1], final)
-    second = _area(boxes[b, 2] - boxes[b, 0], boxes[b, 3] - boxes[b, 1], final)
-    whole = min(first, second) if final else first + second - shared
-    return _rounded(shared / whole, final) > _rounded(limit, final)
+    single = contest.measure == SMALLER
+    shared = _area(width, height, single)
+    if contest.measure == DLIB:
+        across = max(boxes[a, 2], boxes[b, 2]) - min(boxes[a, 0], boxes[b, 0])
+        down = max(boxes[a, 3], boxes[b, 3]) - min(boxes[a, 1], boxes[b, 1])
+        if shared / (across * down) > contest.enclosing_limit:
+            return True
+    first = _area(boxes[a, 2] - boxes[a, 0], boxes[a, 3] - boxes[a, 1], single)
+    second = _area(boxes[b, 2] - boxes[b, 0], boxes[b, 3] - boxes[b, 1], single)
+    whole = first + second - shared if contest.measure == IOU else min(first, second)
+    return _rounded(shared / whole, single) > _rounded(contest.limit, single)
 
 
 @inlined
@@ -53,9 +68,7 @@ def _cells(boxes: np.ndarray, n: int, side: float, rows: int, columns: int) -> t
     return top, bottom + 1, left, right + 1
 
 
-def suppress(
-    boxes: np.ndarray, kinds: np.ndarray, order: np.ndarray, limit: float, final: bool, most: int
-) -> np.ndarray:
+def suppress(boxes: np.ndarray, kinds: np.ndarray, order: np.ndarray, contest: Contest, most: int) -> np.ndarray:
     """The first `most` boxes in `order` that have an area and clash with no earlier kept box of their kind.
 
     Each cell of a grid lists the kept boxes that touch it: `heads[cell]` is its newest entry, and an entry holds a box
@@ -85,12 +98,12 @@ def suppress(
                 entry = heads[y * columns + x]
                 while entry >= 0 and not dropped:
                     other, entry = entries[entry, 0], entries[entry, 1]
-                    dropped = kinds[other] == kinds[n] and _clash(boxes, other, n, limit, final)
+                    dropped = kinds[other] == kinds[n] and _clash(boxes, other, n, contest)
         if dropped:
             continue
         kept[count] = n
         count += 1
-        for y in range(top, below if limit < 1 else top):
+        for y in range(top, below if min(contest.limit, contest.enclosing_limit) < 1 else top):
             for x in range(left, beyond):
                 entries[used, 0], entries[used, 1] = n, heads[y * columns + x]
                 heads[y * columns + x] = used

@@ -1,0 +1,103 @@
+// Makes one level of a chain from the one before, for all the images that have it. gpuhog/backends/reference/chain.py
+// has the arithmetic, of which nothing may be fused or reordered.
+//
+// A tile is TILE_ROWS x THREADS pixels, and a thread takes a column of it.
+#include "batch.cuh"
+
+constexpr int TILE_ROWS = 8;
+
+// One level of one image.
+struct Link {
+  long long source;  // where the level before starts among the packed pixels
+  long long source_height;
+  long long source_width;
+  long long target;  // and where this one does. A spare pixel follows it
+  long long height;
+  long long width;
+  long long row_positions;
+  long long column_positions;
+  long long body;  // how many of its columns are computed in floats
+};
+
+// Doubles are slow on most GPUs, so a few threads unpack the rows' positions for all.
+struct Row {
+  long long above, below;  // among the packed pixels
+  double wide_lower;
+  float upper, lower;  // the shares of those two
+};
+
+__device__ __forceinline__ float level_of(unsigned pixel, int channel) { return __byte_perm(pixel, 0, 0x4440 + channel); }
+
+// `four` is the upper left, upper right, lower left and lower right neighbour. Grey is rounded, and colour is cut off.
+__device__ __forceinline__ unsigned body_pixel(const unsigned (&four)[4], const Row& row, float right) {
+  const float left = 1 - right;
+  const float shares[4] = {row.upper * left, row.upper * right, row.lower * left, row.lower * right};
+  unsigned pixel = 0;
+#pragma unroll
+  for (int c = 0; c < CHANNELS; c++) {
+    float blend = __fmul_rn(shares[0], level_of(four[0], c));
+#pragma unroll
+    for (int k = 1; k < 4; k++) blend = __fadd_rn(blend, __fmul_rn(shares[k], level_of(four[k], c)));
+    // Adding the float below a half rounds every value as adding a half in doubles would.
+    pixel |= (unsigned)(CHANNELS == 1 ? __fadd_rn(blend, 0x1.fffffep-2f) : blend) << 8 * c;
+  }
+  return pixel;
+}
+
+__device__ __forceinline__ float blended(float first, float second, float share) {
+  return __fadd_rn(__fmul_rn(1 - share, first), __fmul_rn(share, second));
+}
+
+__device__ __forceinline__ double blended(double first, double second, double share) {
+  return __dmul_rn(1 - share, first) + __dmul_rn(share, second);
+}
+
+#if CHANNELS == 1
+typedef float TailReal;
+#else
+typedef double TailReal;
+#endif
+
+__device__ __forceinline__ unsigned tail_pixel(const unsigned (&four)[4], const Row& row, TailReal right) {
+  unsigned pixel = 0;
+  for (int c = 0; c < CHANNELS; c++) {
+    const double top = blended((TailReal)level_of(four[0], c), (TailReal)level_of(four[1], c), right);
+    const double bottom = blended((TailReal)level_of(four[2], c), (TailReal)level_of(four[3], c), right);
+    pixel |= (unsigned)(TailReal)blended(top, bottom, row.wide_lower) << 8 * c;
+  }
+  return pixel;
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 4)
+resize_link(Pixel* pixels, const double* __restrict__ positions, const Link* __restrict__ links,
+            const int* __restrict__ first_tiles, const int* __restrict__ count) {
+  __shared__ Row rows[TILE_ROWS];
+  const Tile tile = own_tile(first_tiles, count);
+  const Link link = links[tile.row];
+  const int tiles_across = groups(link.width, THREADS), t = threadIdx.x;
+  const int top = tile.number / tiles_across * TILE_ROWS, column = tile.number % tiles_across * THREADS + t;
+  const int height = min(TILE_ROWS, (int)link.height - top);
+  if (t < height) {
+    const double y = positions[link.row_positions + top + t];
+    const long long above = y, below = min(above + 1, link.source_height - 1);
+    const double lower = y - above;
+    rows[t] = {link.source + above * link.source_width, link.source + below * link.source_width, lower,
+               (float)(1 - lower), (float)lower};
+  }
+  __syncthreads();
+  if (column >= link.width) return;
+
+  const double x = positions[link.column_positions + column];
+  const int left = x, next = min(left + 1, (int)link.source_width - 1);
+  const double right = x - left;
+  const float narrow_right = right;
+  Pixel* target = pixels + link.target + top * link.width + column;
+#pragma unroll 4
+  for (int r = 0; r < height; r++, target += link.width) {
+    const Row& row = rows[r];
+    const unsigned four[4] = {__ldg(pixels + row.above + left), __ldg(pixels + row.above + next),
+                              __ldg(pixels + row.below + left), __ldg(pixels + row.below + next)};
+    *target = column < link.body ? body_pixel(four, row, narrow_right) : tail_pixel(four, row, right);
+  }
+  if (top + height == link.height && column == link.width - 1) pixels[link.target + link.height * link.width] = 0;
+}
