@@ -14,7 +14,7 @@ from PIL import Image
 from gpuhog import plots
 from gpuhog.backends import Array, check_device, choose, host_array, outside_graphs
 from gpuhog.boxes import sides
-from gpuhog.detection import model_file, streams
+from gpuhog.detection import dlib_models, model_file, streams
 from gpuhog.detection.estimators import Estimator
 from gpuhog.detection.model import Model, checked_boxes, checked_labels
 from gpuhog.detection.results import Detections
@@ -75,7 +75,8 @@ class Detector:
         """Load a built-in model or a model file.
 
         Args:
-            source: "person", "face", or the path of a model file, such as one from `save` or from OpenCV.
+            source: "person", "face", "dlib" for dlib's frontal face detector, or the path of a model file from `save`,
+                from OpenCV or from dlib.
             device: The back end, as for the constructor.
             threads: The number of CPU threads. By default all cores are used.
             **changes: Other defaults than the model's own, as `replace` takes them.
@@ -230,6 +231,20 @@ class Detector:
             ValueError: The model has several templates, or another descriptor than `HOG.dalal_triggs`.
         """
         return model_file.export_opencv(self.model, Path(path))
+
+    def export_dlib(self, path: str | os.PathLike[str]) -> list[str]:
+        """Write a file that both of dlib's HOG detectors can load, and with which they give windows the same scores.
+
+        Args:
+            path: The file to write. Its name ends in .svm.
+
+        Returns:
+            A phrase for each part of the model that the file cannot hold, such as the second stage.
+
+        Raises:
+            ValueError: The model is not linear, or has another descriptor than `HOG.felzenszwalb` with square cells.
+        """
+        return dlib_models.export(self.model, Path(path))
 
     def draw_weights(self) -> Image.Image:
         """Draw what the model looks for.

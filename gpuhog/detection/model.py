@@ -13,6 +13,7 @@ from gpuhog.detection.settings import Settings
 from gpuhog.features import HOG
 from gpuhog.features.pixels import ValueRange
 from gpuhog.geometry import MAX_LEVELS, Mask, Plan, Size, plan_pyramid
+from gpuhog.geometry.dlib import SCALE_STEP, Scanner, plan_chain
 
 MARGIN = -1.0
 """Where an SVM puts the background. No lower score is of interest."""
@@ -29,6 +30,7 @@ class Model:
     settings: Settings
     refiner: Refiner | None = None
     mask: Mask | None = None  # it belongs to a camera, and is not stored with the model
+    scanner: Scanner | None = None  # for one of dlib's detectors
 
     @classmethod
     def checked(cls, hog: HOG, weights: Any, bias: Any, label: Any, box: Any, **settings: Any) -> "Model":
@@ -74,16 +76,46 @@ class Model:
             overlap=settings.overlap,
             prefer_larger=settings.prefer_larger,
             refiner=refiner,
+            dlib_overlaps=self._dlib_overlaps(),
         )
 
     @lru_cache(maxsize=128)  # noqa: B019
     def plan(self, size: Size, shrunk: float = 1.0) -> Plan:
         """For an image that is `shrunk` already, the range of sizes still refers to the original."""
         settings, (widths, heights) = self.settings, sides(self.boxes).T.tolist()
-        scales = settings.scales(size, tuple(heights), min(widths), shrunk)
-        padding = settings.padding or self._edge_padding()
-        plan = plan_pyramid(self.hog.descriptor, size, settings.stride, padding, scales, smooth=settings.smooth)
+        if scanner := self._scanner_in_use:
+            max_size = settings.max_size and settings.max_size / shrunk
+            plan = plan_chain(scanner.within(settings.min_size / shrunk, max_size), size)
+        else:
+            scales = settings.scales(size, tuple(heights), min(widths), shrunk)
+            padding = settings.padding or self._edge_padding()
+            plan = plan_pyramid(self.hog.descriptor, size, settings.stride, padding, scales, smooth=settings.smooth)
         return self.mask.cut(plan, self.boxes) if self.mask else plan
+
+    def beyond_templates(self) -> dict[str, Any]:
+        """The parts that no other library's file can hold, each with whether this model has it."""
+        return {
+            f"the settings, among them the threshold, {self.settings.threshold:g}": True,
+            "box regression": self.refiner is not None,
+            "the second stage, for whose scores the threshold was set": self.refiner and self.refiner.output,
+            "the conversion to grey": self.hog.grey,
+            "the range of pixel values": self.hog.value_range,
+        }
+
+    @cached_property
+    def _scanner_in_use(self) -> Scanner | None:
+        """dlib's search has one pyramid, stride, border and box. Any other choice of those is an ordinary search."""
+        scanner, settings = self.scanner, self.settings
+        if scanner is None or self.refiner or (self.boxes != scanner.box).any():
+            return None
+        chosen = settings.scale_step, settings.stride, settings.padding, settings.smooth
+        return scanner if chosen == (SCALE_STEP, scanner.descriptor.cell, None, False) else None
+
+    def _dlib_overlaps(self) -> tuple[float, float] | None:
+        """The setting `overlap` is the second of dlib's limits. Another value than dlib's stands alone."""
+        if (scanner := self._scanner_in_use) is None:
+            return None
+        return scanner.overlaps if self.settings.overlap == scanner.overlaps[1] else (1.0, self.settings.overlap)
 
     def _edge_padding(self) -> Size:
         """Whole strides that let the object's box reach past every edge of the image."""

@@ -11,11 +11,12 @@ import numpy as np
 
 from gpuhog import models
 from gpuhog.backends import Layer, Refiner
+from gpuhog.detection import dlib_models
 from gpuhog.detection.model import Model
 from gpuhog.errors import real_number
 from gpuhog.features import HOG
 from gpuhog.geometry import DalalTriggs
-from gpuhog.io import opencv_file, tensor_file
+from gpuhog.io import dlib_file, opencv_file, tensor_file
 
 FORMAT_VERSION = 1
 
@@ -37,6 +38,8 @@ def _contents(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "boxes": model.boxes.tolist(),
         "settings": asdict(model.settings),
     }
+    if model.scanner:
+        description["dlib"] = dlib_models.scanner_data(model.scanner)
     layers: dict[str, Layer | None] = {"templates": model.templates}
     if refiner := model.refiner:
         description["refiner"] = {"hog": HOG(refiner.descriptor).to_data(), "gate": refiner.gate}
@@ -46,13 +49,19 @@ def _contents(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
 
 def load(source: str | os.PathLike[str]) -> Model:
+    if source == dlib_models.FRONTAL:
+        return dlib_models.from_stored(dlib_file.frontal(), "face")
     path = models.find(source)
+    if dlib_file.has_suffix(path):
+        return dlib_models.from_stored(dlib_file.read(path))
     if opencv_file.has_suffix(path):
         return _from_opencv(path)
     description, arrays = tensor_file.read(path, "model", FORMAT_VERSION)
     try:
         hog, templates = HOG.from_data(description["hog"]), (arrays["templates.weights"], arrays["templates.biases"])
         model = Model.checked(hog, *templates, description["labels"], description["boxes"], **description["settings"])
+        if "dlib" in description:
+            model = dlib_models.with_scanner(model, description["dlib"])
         if "refiner" not in description:
             return model
         return replace(model, refiner=_refiner(description["refiner"], arrays, len(model.labels)))
@@ -89,14 +98,10 @@ def export_opencv(model: Model, path: Path) -> list[str]:
     if not opencv_file.has_suffix(path):
         raise ValueError(f"OpenCV's files end in .xml, .yml or .json: name it {path.stem}.xml")
     opencv_file.write(path, opencv_file.Parameters.of(descriptor, np.append(templates.weights, templates.biases)))
-    refiner, box = model.refiner, ", ".join(f"{corner:.1f}" for corner in model.boxes[0])
+    box = ", ".join(f"{corner:.1f}" for corner in model.boxes[0])
     left_out = {
         f"the label, {model.labels[0]!r}": True,
         f"the object's box in the window, ({box})": True,
-        f"the settings, among them the threshold, {model.settings.threshold:g}": True,
-        "box regression": refiner is not None,
-        "the second stage, for whose scores the threshold was set": refiner and refiner.output,
-        "the conversion to grey": model.hog.grey,
-        "the range of pixel values": model.hog.value_range,
+        **model.beyond_templates(),
     }
     return [name for name, present in left_out.items() if present]
