@@ -45,6 +45,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "sklearn":  # imported only when used, since scikit-learn takes a second to load
-        return importlib.import_module("gpuhog.sklearn")
+    if name in ("dlib", "sklearn"):  # imported only when used, since they load those libraries
+        return importlib.import_module(f"gpuhog.{name}")
     raise AttributeError(f"module 'gpuhog' has no attribute {name!r}")

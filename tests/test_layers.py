@@ -9,7 +9,7 @@ from gpuhog.cli import main
 
 LAYERS = [
     {"__init__", "__main__", "cli"},
-    {"batch", "bench", "evaluation", "heatmaps", "opencv", "retrieval", "sklearn", "training"},
+    {"batch", "bench", "dlib", "evaluation", "heatmaps", "opencv", "retrieval", "sklearn", "training"},
     {"detection"},
     {"features"},
     {"streaming"},

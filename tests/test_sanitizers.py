@@ -41,6 +41,7 @@ def test_kernels_are_clean(build, emulator):
         "tests/test_backends.py",
         "tests/test_cuda.py",
         "tests/test_search.py",
+        "tests/test_dlib_parity.py",
         "tests/test_felzenszwalb.py",
         "tests/test_levels.py",
         "tests/test_skimage_parity.py",
