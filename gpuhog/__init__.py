@@ -15,6 +15,8 @@ from gpuhog.features.patches import sample_patches
 from gpuhog.heatmaps import Heatmap, heatmap
 from gpuhog.heatmaps.network import ImageNetScorer
 from gpuhog.io.annotations import Example, read_annotations
+from gpuhog.io.frames import read_frames
+from gpuhog.io.live import Camera, Stream
 from gpuhog.retrieval import Index
 from gpuhog.training import BoxRegressor, train
 
@@ -22,6 +24,7 @@ __version__ = "0.1.0"
 __all__ = [
     "HOG",
     "BoxRegressor",
+    "Camera",
     "Detections",
     "Detector",
     "DeviceError",
@@ -30,6 +33,7 @@ __all__ = [
     "ImageNetScorer",
     "Index",
     "MissingDependencyError",
+    "Stream",
     "convert",
     "detect_files",
     "evaluate",
@@ -39,6 +43,7 @@ __all__ = [
     "iter_records",
     "opencv",
     "read_annotations",
+    "read_frames",
     "sample_patches",
     "train",
 ]

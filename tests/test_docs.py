@@ -22,7 +22,13 @@ def test_page(page, tmp_path, monkeypatch):
     for target in re.findall(r"\]\((?!https:)([^)#]+)", text):
         assert (page.parent / target).exists(), target
 
-    monkeypatch.chdir(tmp_path)
+    if page.name != "counting.md":  # which needs the tracker, and runs in test_counting.py
+        monkeypatch.chdir(tmp_path)
+        run_page(page)
+
+
+def run_page(page):
+    text = page.read_text(encoding="utf-8")
     make_the_readers_files()
     exec(compile("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), page.name, "exec"), {})
     for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL):

@@ -16,12 +16,14 @@ from gpuhog.batch.detecting import detect_sources
 from gpuhog.batch.files import Outcome, Reading, Source
 from gpuhog.batch.outputs import JSON_LINES, Outputs
 from gpuhog.batch.summary import Summary
+from gpuhog.batch.watching import live_outcomes, watch
 from gpuhog.detection import Detector
 from gpuhog.errors import real_number
 from gpuhog.features.pixels import ValueRange, checked_range
 from gpuhog.io import records, video
 from gpuhog.io.annotations.writing import DatasetWriter
 from gpuhog.io.inputs import Input, list_inputs
+from gpuhog.io.live import Live
 from gpuhog.io.records import Record
 from gpuhog.streaming import Progress, silent
 
@@ -32,12 +34,15 @@ _PIXELS_PER_FILE = 640 * 400
 def iter_records(
     inputs: Any, model: Detector | str | os.PathLike[str] = "person", *, client: Any = None, **options: Any
 ) -> Iterator[Record]:
-    """The record of each image or frame in some files, folders and patterns, in order.
+    """The record of each image or frame in some files, folders and patterns, or of a `Camera` or `Stream`, in order.
 
     `client` is a Dask `Client`. `options` takes `frame_step`, `fast_decode` and `gpu_decode`, and those of
     `Detector.replace`.
     """
     reading = Reading(**_pop_fields(options, Reading))
+    if isinstance(inputs, Live):
+        _, outcomes = live_outcomes(_detector(model).replace(**options), inputs, reading, client)
+        return (outcome.record for outcome in outcomes)
     sources = [*map(Source, list_inputs(inputs).sources)]
     return (outcome.record for outcome in _outcomes(_detector(model).replace(**options), sources, reading, client)[1])
 
@@ -59,11 +64,16 @@ def detect_files(
 ) -> Summary:
     """What `gpuhog detect` does. Like the inputs, the `protected` files are never replaced.
 
+    `inputs` may also be one `Camera` or `Stream`. That job ends with the stream, or cleanly on Ctrl-C.
     `options` takes `counts`, `draw`, `crops`, `coco_ids` and `overwrite`, and those of `Detector.replace`.
     """
     outputs = _pop_fields(options, Outputs)
     detector, reading = _detector(model).replace(**options), Reading(frame_step, fast_decode, gpu_decode)
     where = Outputs(None if output is None else Path(output), **outputs)
+    if isinstance(inputs, Live):
+        if resume:
+            raise ValueError("a camera or a stream cannot be resumed: write to a new file")
+        return watch(detector, inputs, reading, client, where, list(protected), progress or silent, on_record)
     if resume and where.suffix not in JSON_LINES:
         raise ValueError("only JSON Lines can be resumed: write a .jsonl file, and convert that afterwards")
     listing, note = list_inputs(inputs, [where.draw, where.crops]), resuming.job_note(detector.model, reading)

@@ -43,6 +43,7 @@ class Summary:
             if self.boxes is not None:
                 self.boxes += len(record.get("boxes", ()))
             done, previous = done + starts_a_file(record, previous), record
+            self.seconds = time.perf_counter() - start  # for a job that is interrupted
             yield record
             progress("files", done - ("frame" in record), files)
         progress("files", files, files)

@@ -12,10 +12,15 @@ from gpuhog.batch.outputs import JSON_LINES, Outputs
 from gpuhog.cli import options
 from gpuhog.cli.progress import SOME_FAILED, Bars
 from gpuhog.detection import Detector
+from gpuhog.io.live import Camera, Live, Stream
 
 
 @click.command()
 @options.input_options
+@click.option("--camera", metavar="DEVICE", help="Read a camera, by its number or name, until Ctrl-C.")
+@click.option(
+    "--stream", metavar="ADDRESS", help="Read a stream such as rtsp://HOST/PATH, a pipe, or - for standard input."
+)
 @options.detector_options
 @click.option(
     "--mask", type=options.FILE, help="A picture that is white where objects are wanted, and black elsewhere."
@@ -39,10 +44,11 @@ def detect(
     job = {name: rest.pop(name) for name in ("resume", "frame_step", "fast_decode", "gpu_decode")}
     detector = Detector.load(model)
     with options.usage_errors():
+        live = _live_source(rest.pop("camera"), rest.pop("stream"), has_files=bool(inputs or lists))
         detector = detector.replace(**rest)
         if Outputs(**outputs).suffix not in JSON_LINES and job["resume"]:
             raise ValueError("--resume needs -o with a .jsonl file; `gpuhog convert` makes the other forms from it")
-    names = options.named_inputs(inputs, lists)
+    names = live or options.named_inputs(inputs, lists)
     job |= {
         "stream": None if outputs["output"] else sys.stdout,
         "protected": [Path(each) for each in (model, rest["mask"], *lists) if each],
@@ -54,3 +60,11 @@ def detect(
     if not quiet:
         click.echo(summary, err=True)
     sys.exit(SOME_FAILED if summary.failures else 0)
+
+
+def _live_source(camera: str | None, stream: str | None, has_files: bool) -> Live | None:
+    if (camera is not None) + (stream is not None) + has_files > 1:
+        raise ValueError("a job reads files, or --camera, or --stream: choose one")
+    if stream is not None:
+        return Stream(sys.stdin.buffer if stream == "-" else stream)
+    return None if camera is None else Camera(camera)

@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -12,9 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from gpuhog.errors import Size
+from gpuhog.errors import Size, whole_number
 from gpuhog.io import heic, images, tiff, video, video_gpu
 from gpuhog.io.formats import UnreadableImageError
+from gpuhog.io.live import Live
 from gpuhog.io.plain import SMALL_FILE, PlainFile, Shape
 
 
@@ -56,6 +58,35 @@ def open_frames(
             if still := _still(source, path):
                 return iter([still])
     return _sequence(source, path, step, start, gpu)
+
+
+def live_frames(source: Live, step: int = 1) -> Iterator[Frame]:
+    return _stepped(source.name, (Frame(source.name, *frame) for frame in source.frames()), step, 0)
+
+
+def read_frames(source: str | os.PathLike[str] | Live, frame_step: int = 1) -> Iterator[np.ndarray]:
+    """Read a video frame by frame, for `Detector.detect_many` or a loop of your own.
+
+    Args:
+        source: A `Camera`, a `Stream`, or the path of a video, an animation or a TIFF stack. A string is always a path.
+        frame_step: Give every Nth frame, beginning with the first.
+
+    Returns:
+        An iterator over upright arrays with square pixels. Ordinary video gives RGB bytes shaped (height, width, 3),
+        and other video keeps its bits and its alpha. Nothing is opened until the first frame is asked for.
+
+    Raises:
+        ValueError: The source cannot be opened, or turns out to be damaged or to break off. The frames before that
+            are given first.
+        MissingDependencyError: PyAV is not installed.
+    """
+    step = whole_number("frame_step", frame_step)
+    for frame in live_frames(source, step) if isinstance(source, Live) else open_frames(os.fspath(source), step):
+        try:
+            pixels = frame.square_pixels()
+        except UnreadableImageError as error:
+            raise ValueError(f"{frame.source}: {error}") from error
+        yield np.require(pixels, requirements=["C", "W"])  # so that it can be drawn on
 
 
 def located(source: str, folder: str) -> str:
@@ -104,6 +135,11 @@ def _sequence(source: str, path: str, step: int, start: int, gpu: video_gpu.Deco
         frames = (Frame(source, *frame) for frame in decoded)
     else:
         frames = (Frame(source, pixels.view, pixels.shape[:2], number) for pixels, number in images.read_frames(path))
+    yield from _stepped(source, frames, step, start)
+
+
+def _stepped(source: str, frames: Iterator[Frame], step: int, start: int) -> Iterator[Frame]:
+    """A failure becomes the last frame."""
     try:
         first = math.ceil(start / step) * step
         yield from islice(frames, first, None, step)

@@ -85,14 +85,16 @@ def _opened(source: str) -> Iterator[tuple[Any, Any]]:
         if not file.peek(1):
             raise UnreadableImageError("the file is empty")
         with require().open(file, options={"protocol_whitelist": "none"}, metadata_errors="replace") as container:
-            if not container.streams.video:
-                raise UnreadableImageError("the file holds no video")
-            stream = container.streams.best("video") or container.streams.video[0]
-            if stream.codec_context is None:
-                raise UnreadableImageError(
-                    "the video's codec is not supported, or its header is incomplete: save it as H.264"
-                )
-            yield container, stream
+            yield container, best_stream(container)
+
+
+def best_stream(container: Any) -> Any:
+    if not container.streams.video:
+        raise UnreadableImageError("the file holds no video")
+    stream = container.streams.best("video") or container.streams.video[0]
+    if stream.codec_context is None:
+        raise UnreadableImageError("the video's codec is not supported, or its header is incomplete: save it as H.264")
+    return stream
 
 
 class Video:

@@ -1,0 +1,57 @@
+"""Detection in a camera's or a stream's frames, which can be read only once and may never end."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from gpuhog.batch import resuming
+from gpuhog.batch.detecting import detected
+from gpuhog.batch.files import Outcome, Reading
+from gpuhog.batch.outputs import Outputs
+from gpuhog.batch.summary import Summary
+from gpuhog.detection import Detector
+from gpuhog.io import video
+from gpuhog.io.frames import live_frames
+from gpuhog.io.inputs import Input
+from gpuhog.io.live import Live
+from gpuhog.io.records import Record
+from gpuhog.streaming import Progress
+
+
+def live_outcomes(detector: Detector, source: Live, reading: Reading, client: Any) -> tuple[str, Iterator[Outcome]]:
+    """The device's name, and what it finds."""
+    if client is not None:
+        raise ValueError("a camera or a stream is read on this machine, and cannot be shared among a cluster")
+    video.require()
+    hardware = detector.hardware()
+    return hardware.name, detected(detector.model, reading, live_frames(source, reading.frame_step), hardware)
+
+
+def watch(
+    detector: Detector,
+    source: Live,
+    reading: Reading,
+    client: Any,
+    where: Outputs,
+    protected: list[Path],
+    progress: Progress,
+    on_record: Callable[[Record], object] | None,
+) -> Summary:
+    """Ctrl-C is the usual end, and leaves whole files."""
+    if where.draw or where.crops:
+        raise ValueError(
+            "`draw` and `crops` read their frames a second time, which a camera or a stream does not allow: "
+            "record a video first, or draw in a loop over gpuhog.read_frames"
+        )
+    device, outcomes = live_outcomes(detector, source, reading, client)
+    summary, note = Summary(device), resuming.job_note(detector.model, reading)
+    with (
+        where.claimed(),
+        where.opened([Input(source.name, None)], protected, note, threads=1) as sink,
+        suppress(KeyboardInterrupt),
+    ):
+        for record in summary.tallied(sink.written(summary.counted(outcomes)), 1, progress):
+            if on_record:
+                on_record(record)
+    return summary

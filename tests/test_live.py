@@ -1,0 +1,165 @@
+"""Cameras and streams, played by files, pipes and servers on the loopback address."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+import traceback
+from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gpuhog
+from gpuhog import Camera, Stream
+from gpuhog.io import live
+from tests.support import assert_close, json_lines, run_cli, street, write_video
+
+
+@pytest.fixture
+def clip(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    write_video("clip.ts", [street([(100 + 9 * n, 40, 170)]) for n in range(6)], rate=25, codec="mpeg2video")
+    return np.array(list(gpuhog.read_frames("clip.ts")))
+
+
+@pytest.fixture
+def server(clip, tmp_path):
+    """Its host and port, and the paths that it was asked for."""
+    asked = []
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            asked.append(self.path)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as httpd:
+        threading.Thread(target=httpd.serve_forever, args=[0.01], daemon=True).start()
+        yield f"127.0.0.1:{httpd.server_port}", asked
+        httpd.shutdown()
+
+
+@contextmanager
+def sending(content):
+    """A TCP server that sends this and then keeps silent."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        done = threading.Event()
+
+        def serve():
+            with listener.accept()[0] as connection:
+                connection.sendall(content)
+                done.wait()
+
+        threading.Thread(target=serve, daemon=True).start()
+        yield f"tcp://127.0.0.1:{listener.getsockname()[1]}"
+        done.set()
+
+
+def test_reading_a_file(clip):
+    assert clip.shape == (6, 240, 320, 3)
+    assert_close(list(gpuhog.read_frames(Path("clip.ts"), frame_step=4)), clip[::4], 0)
+    with pytest.raises(ValueError, match=r"gone\.mp4"):
+        next(gpuhog.read_frames("gone.mp4"))
+
+
+def test_a_stream_gives_the_files_records_without_its_secrets(server):
+    host, _ = server
+    result = run_cli(
+        "detect", "--stream", f"http://me:hush@{host}/clip.ts?token=hush", "--frame-step", 2, "-o", "a.jsonl"
+    )
+    records, expected = json_lines(Path("a.jsonl").read_text()), list(gpuhog.iter_records("clip.ts", frame_step=2))
+    assert records == [record | {"source": f"http://{host}/clip.ts"} for record in expected]
+    assert all(record["boxes"] for record in records)
+    assert "hush" not in result.output + Path("a.jsonl.job").read_text()
+
+    missing = f"http://me:hush@{host}/gone.ts"
+    assert "hush" not in run_cli("detect", "--stream", missing, status=3).output
+    with pytest.raises(ValueError, match="404") as caught:
+        next(gpuhog.read_frames(Stream(missing)))
+    assert "hush" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("secret", ["a:b@{}", "a:b/c?d@e@{}", "{}?user=a@b&key=c", "a:b@{}?key=c"])
+def test_names_hold_no_secrets(secret):
+    assert repr(Stream("RTSP://" + secret.format("host:554/main"))) == "<Stream 'rtsp://host:554/main'>"
+
+
+def test_only_what_is_named_as_a_stream_is_opened_as_one(server):
+    host, asked = server
+    address = f"http://{host}/clip.ts"
+    Path("list.txt").write_text(address)
+    Path("playlist.ts").write_text(f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{address}\n#EXT-X-ENDLIST\n")
+    Path("piped.m3u8").write_text(Path("playlist.ts").read_text())
+    assert len(json_lines(run_cli("detect", address, "playlist.ts", "--list", "list.txt", status=3).stdout)) == 3
+    for source in (address, Stream("piped.m3u8")):
+        with pytest.raises(ValueError):
+            next(gpuhog.read_frames(source))
+    assert asked == []
+
+
+def test_a_servers_playlist_cannot_name_a_local_file(server):
+    for name, entry in {"remote.m3u8": "clip.ts", "local.m3u8": Path("clip.ts").resolve().as_uri()}.items():
+        Path(name).write_text(f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{entry}\n#EXT-X-ENDLIST\n")
+    assert len(list(gpuhog.read_frames(Stream(f"http://{server[0]}/remote.m3u8")))) == 6
+    with pytest.raises(ValueError, match="cannot be opened"):
+        next(gpuhog.read_frames(Stream(f"http://{server[0]}/local.m3u8")))
+    with pytest.raises(ValueError, match="begins with"):
+        Stream("file:///clip.ts")
+
+
+def test_a_server_that_falls_silent(clip):
+    with sending(b"") as address, pytest.raises(ValueError, match="cannot be opened"):
+        next(gpuhog.read_frames(Stream(address, timeout=0.2)))
+    with sending(Path("clip.ts").read_bytes()) as address:
+        *frames, last = gpuhog.iter_records(Stream(address, timeout=0.5, analyzeduration=1, probesize=5000))
+    assert frames and "broke off" in last["error"]
+
+
+def test_standard_input(clip):
+    command = [sys.executable, "-m", "gpuhog", "detect", "--stream", "-"]
+    done = subprocess.run(command, input=Path("clip.ts").read_bytes(), capture_output=True, check=True)
+    assert [record["frame"] for record in json_lines(done.stdout.decode())] == list(range(6))
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_named_pipe(clip):
+    os.mkfifo("pipe")
+    threading.Thread(target=Path("pipe").write_bytes, args=[Path("clip.ts").read_bytes()], daemon=True).start()
+    assert_close(list(gpuhog.read_frames(Stream("pipe"))), clip, 0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's driver")
+def test_a_camera(clip, monkeypatch):
+    assert Camera(2)._device == "/dev/video2"
+    assert "cannot be opened" in run_cli("detect", "--camera", "clip.ts", status=3).output  # a file is no camera
+    monkeypatch.setitem(live._CAMERA_DRIVERS, "linux", "mpegts")
+    assert_close(list(gpuhog.read_frames(Camera("clip.ts"))), clip, 0)
+    assert json_lines(run_cli("detect", "--camera", "clip.ts").stdout)[5]["source"] == "camera clip.ts"
+
+
+def test_ctrl_c_leaves_whole_files(clip):
+    def interrupt(record):
+        if record["frame"] == 2:
+            raise KeyboardInterrupt
+
+    summary = gpuhog.detect_files(Stream("clip.ts"), "found.json", counts="counts.csv", on_record=interrupt)
+    assert summary.images == len(Path("counts.csv").read_text().splitlines()) - 1 == 3
+    assert {box["frame"] for box in json.loads(Path("found.json").read_text())} == {0, 1, 2}
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "message"),
+    [
+        (["clip.ts"], 2, "choose one"),
+        (["--camera", "clip.ts"], 2, "choose one"),
+        (["--draw", "drawn"], 1, "--draw and --crops"),
+        (["--resume", "-o", "a.jsonl"], 1, "cannot be resumed"),
+    ],
+)
+def test_what_live_frames_do_not_allow(clip, options, status, message):
+    assert message in run_cli("detect", "--stream", "clip.ts", *options, status=status).output
