@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -194,10 +195,15 @@ class HOGDescriptor:
         if not len(self._parameters.svm_detector):
             return np.empty(0, int), np.empty((0, 2), int), np.empty(0)
         backend = choose(self.device, self.threads, pixels=plan.pixels)
-        template = Templates.checked(*self._parameters.weights_and_bias(), self.getDescriptorSize())
-        windows, _, scores = backend.scan([job], template, threshold)[0]
+        windows, _, scores = backend.scan([job], _template(self._parameters), threshold)[0]
         levels, corners = plan.locate(windows)
         return levels, corners[:, ::-1], scores.astype(np.float64)
+
+
+@lru_cache(maxsize=16)
+def _template(parameters: Parameters) -> Templates:
+    """The same object for every call, so that a back end arranges or uploads it only once."""
+    return Templates.checked(*parameters.weights_and_bias(), parameters.descriptor().length)
 
 
 def _image(img: Any) -> np.ndarray:

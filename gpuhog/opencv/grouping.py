@@ -21,32 +21,43 @@ def group_similar(boxes: np.ndarray, scores: np.ndarray, threshold: int) -> tupl
 
     low, high, slack = means[:, :2], means[:, :2] + means[:, 2:], np.rint(_EPS * means[:, 2:])
     kept = np.ones(len(means), bool)
-    for n, count in enumerate(counts):
-        around = np.all((low[n] >= low - slack) & (high[n] <= high + slack), axis=1)
-        around[n] = False
-        kept[n] = not np.any(around & ((count < 3) | (counts > max(3, count))))
+    for start in range(0, len(means), _CHUNK):
+        inner = np.arange(start, min(start + _CHUNK, len(means)))[:, None]
+        around = np.all((low[inner] >= low - slack) & (high[inner] <= high + slack), axis=2)
+        stronger = (counts[inner] < 3) | (counts > np.maximum(3, counts[inner]))
+        kept[inner[:, 0]] = ~np.any(around & stronger & (inner != np.arange(len(means))), axis=1)
     return means[kept], best[kept]
 
 
 def _clusters(boxes: np.ndarray) -> np.ndarray:
     """The connected components of boxes whose four edges are all close, numbered by their earliest member."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
+    first, second = _close_pairs(boxes)
+    earliest = np.arange(len(boxes))
+    while len(first):  # each round hangs the later of two linked groups on the earlier, and then follows the chains
+        np.minimum.at(earliest, np.maximum(first, second), np.minimum(first, second))
+        while not np.array_equal(earliest, further := earliest[earliest]):
+            earliest = further
+        first, second = earliest[first], earliest[second]
+        first, second = first[first != second], second[first != second]
+    return (np.cumsum(earliest == np.arange(len(boxes))) - 1)[earliest]
+
+
+def _close_pairs(boxes: np.ndarray) -> np.ndarray:
+    """Two rows of indices."""
     from scipy.spatial import KDTree
 
-    edges, sizes = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]), boxes[:, 2:]
-    tree, links = KDTree(edges), []
+    edges, (widths, heights) = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]), boxes[:, 2:].T
+    tree, pairs = KDTree(edges), []
     for start in range(0, len(boxes), _CHUNK):  # hits come level by level, so one radius suits a chunk
         chunk = slice(start, start + _CHUNK)
-        radius = _EPS * sizes[chunk].sum(axis=1).max() * 0.5
-        near = KDTree(edges[chunk]).sparse_distance_matrix(tree, radius, p=np.inf, output_type="ndarray")
+        radius = _EPS * (widths[chunk] + heights[chunk]).max() * 0.5
+        own = tree if len(boxes) <= _CHUNK else KDTree(edges[chunk])
+        near = own.sparse_distance_matrix(tree, radius, p=np.inf, output_type="ndarray")
         i, j = near["i"] + start, near["j"]
-        linked = (i < j) & (near["v"] <= _EPS * np.minimum(sizes[i], sizes[j]).sum(axis=1) * 0.5)
-        links.append(np.array([i[linked], j[linked]], np.int32))
-    pairs = np.hstack(links)
-    graph = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(len(boxes), len(boxes)))
-    _, earliest, component = np.unique(connected_components(graph, directed=False)[1], True, True)
-    return np.unique(earliest[component], return_inverse=True)[1]
+        reach = _EPS * (np.minimum(widths[i], widths[j]) + np.minimum(heights[i], heights[j])) * 0.5
+        linked = (i < j) & (near["v"] <= reach)
+        pairs.append(np.array([i[linked], j[linked]], np.int32))
+    return np.hstack(pairs)
 
 
 def group_by_mean_shift(
