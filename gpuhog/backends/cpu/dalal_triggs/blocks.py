@@ -1,5 +1,8 @@
 """From an image to the normalised blocks of one scan, in tiles narrow enough to stay in the first-level cache.
 
+A tile is taken in bands of one pitch. A band's votes are first summed down each column of pixels, for all the rows of
+blocks that cover it. When a row of blocks is complete, its column sums are summed across.
+
 Blocks are stored as [lattice row, vector, value, lane], where the lattice column is `vector * LANES + lane`.
 """
 
@@ -7,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuhog.backends.cpu.dalal_triggs.constants import Constants
+from gpuhog.backends.cpu.dalal_triggs.constants import PASS_ROWS, TERMS, Constants, support
 from gpuhog.backends.cpu.dalal_triggs.pixels import (
     EVEN,
     ODD,
@@ -17,87 +20,100 @@ from gpuhog.backends.cpu.dalal_triggs.pixels import (
     resize_row,
     vote_row,
 )
-from gpuhog.backends.cpu.jit import aligned, groups, inlined, inner
-from gpuhog.backends.cpu.simd import HAS_MASKS, LANES, Vector, fma, load, registers, sqrt, store, where, zeros
+from gpuhog.backends.cpu.jit import aligned, groups, inlined, inner, outer
+from gpuhog.backends.cpu.simd import HAS_MASKS, LANES, Vector, fma, load, registers, sqrt, store, where
 
 TILE_PIXELS = 256
+"""A narrower tile spends more on its overlap with the next, and a wider one's votes leave the first-level cache."""
+
 SLOTS = 10
-"""Slots summed at once, each in a register: one pass for the usual nine bins."""
+"""Slots summed across at once, each in a register: one pass for the usual nine bins."""
 
+PAIRS = 5 if HAS_MASKS else 3
+"""Slots of one parity summed down at once, for each of TERMS cell rows. All those sums must fit the registers."""
 
-@inlined
-def _support(cell: int, weights: np.ndarray) -> tuple[int, int]:
-    """The pixels of a block that count toward a cell: its own and half a cell to either side."""
-    cells, pixels = weights.shape
-    side = pixels // cells
-    return max(cell * side - side // 2, 0), min((cell + 1) * side + side // 2, pixels)
+_SUMS_DOWN = TERMS * PAIRS
+
+_support = inlined(support)
 
 
 @inlined
 def _add_where(mask: Vector, share: Vector, weight: float, total: Vector) -> Vector:
     if HAS_MASKS:
         return where(mask, fma(share, weight, total), total)
-    return total + where(mask, share * weight, 0)
-
-
-@inlined
-def _sum_across(
-    pairs: np.ndarray, shares: np.ndarray, offsets: np.ndarray, vectors: int, weights: np.ndarray, sums: np.ndarray
-) -> None:
-    """Sum a row's votes into `sums[vector, cell column, slot]`. Column i of the first block is at `offsets[i]`."""
-    for cell in range(len(weights)):
-        start, stop = _support(cell, weights)
-        for first in range(0, sums.shape[2], SLOTS):
-            for vector in range(vectors):
-                total = registers(SLOTS)
-                for i in range(start, stop):
-                    n = offsets[i] + vector * LANES
-                    for parity in (EVEN, ODD):
-                        pair, share = load(pairs, (parity, n)), load(shares, (parity, n))
-                        for k in range(SLOTS // 2):
-                            slot = 2 * k + parity
-                            total[slot] = _add_where(pair == first // 2 + k, share, weights[cell, i], total[slot])
-                target = sums[vector, cell, first:]
-                for slot in range(SLOTS):
-                    store(target, slot, total[slot])
+    return fma(where(mask, share, 0), weight, total)
 
 
 @inlined
 def _sum_down(
-    row_sums: np.ndarray, top: int, vector: int, constants: Constants, slots: np.ndarray, block: np.ndarray
+    pairs: np.ndarray, shares: np.ndarray, count: int, step: np.void, planes: np.ndarray, sums: np.ndarray
 ) -> None:
-    """Sum the ring of row sums, which starts at `top`, into a vector of blocks."""
-    weights, bins = constants.row_weights, constants.bins
-    for cell_x in range(row_sums.shape[2]):
-        for cell_y in range(len(weights)):
-            start, stop = _support(cell_y, weights)
-            for first in range(0, len(slots), SLOTS):
+    """One pass: add the waiting rows' votes to `sums[planes[term], slot, pixel]`. Each vote is compared only once."""
+    weights, rows = step["weights"], step["stop_row"] - step["first_row"]
+    fresh = step["fresh"][0], step["fresh"][1], step["fresh"][2]  # as values, which the stores below cannot change
+    targets = np.intp(planes[0]), np.intp(planes[1]), np.intp(planes[2])
+    for parity in (EVEN, ODD):
+        for first in range(0, sums.shape[1] // 2, PAIRS):
+            for n in range(0, count, LANES):
+                total = registers(_SUMS_DOWN)
+                for term in range(TERMS):
+                    if not fresh[term]:
+                        for k in range(PAIRS):
+                            total[term * PAIRS + k] = load(sums, (targets[term], 2 * (first + k) + parity, n))
+                for row in range(rows):
+                    pair, share = load(pairs, (row, parity, n)), load(shares, (row, parity, n))
+                    for k in range(PAIRS):
+                        for term in range(TERMS):
+                            own = term * PAIRS + k
+                            total[own] = _add_where(pair == first + k, share, weights[term, row], total[own])
+                for term in range(TERMS):
+                    for k in range(PAIRS):
+                        store(sums, (targets[term], 2 * (first + k) + parity, n), total[term * PAIRS + k])
+
+
+@inlined
+def _sum_across(
+    sums: np.ndarray, offsets: np.ndarray, left: int, constants: Constants, slots: np.ndarray, block: np.ndarray
+) -> None:
+    """From `sums[cell row, slot, pixel]` to a vector of blocks, whose column i is at `left + offsets[i]`."""
+    weights, bins = constants.column_weights, constants.bins
+    side = weights.shape[1] // len(weights)
+    for cell_x in range(len(weights)):
+        start, stop = _support(cell_x, side, weights.shape[1])
+        for cell_y in range(len(sums)):
+            for first in range(0, bins + 1, SLOTS):
                 total = registers(SLOTS)
                 for i in range(start, stop):
-                    y = top + i if top + i < len(row_sums) else top + i - len(row_sums)
-                    source = row_sums[y, vector, cell_x, first:]
                     for slot in range(SLOTS):
-                        total[slot] = fma(load(source, slot), weights[cell_y, i], total[slot])
+                        column = load(sums, (cell_y, first + slot, left + offsets[i]))
+                        total[slot] = fma(column, weights[cell_x, i], total[slot])
                 for slot in range(SLOTS):
-                    store(slots[first:], slot, total[slot])
-            store(slots, 0, load(slots, 0) + load(slots, bins))
-            for k in range(bins):
-                store(block, (cell_x * len(weights) + cell_y) * bins + k, load(slots, k))
+                    store(slots, first + slot, total[slot])
+            first_value = (cell_x * len(sums) + cell_y) * bins
+            store(block, first_value, load(slots, 0) + load(slots, bins))
+            for k in range(1, bins):
+                store(block, first_value + k, load(slots, k))
+
+
+@inlined
+def _norm(block: np.ndarray) -> Vector:
+    """In four sums, since one would wait for each addition in turn."""
+    energy, whole = registers(4), len(block) // 4 * 4
+    for first in range(0, whole, 4):
+        for k in range(4):
+            energy[k] = fma(load(block, first + k), load(block, first + k), energy[k])
+    for k in range(whole, len(block)):
+        energy[0] = fma(load(block, k), load(block, k), energy[0])
+    return sqrt(energy[0] + energy[1] + (energy[2] + energy[3]))
 
 
 @inlined
 def _normalise(block: np.ndarray, clip: float) -> None:
-    energy = zeros()
-    for k in range(len(block)):
-        value = load(block, k)
-        energy = fma(value, value, energy)
-    scale, energy = 1 / (sqrt(energy) + 0.1 * len(block)), zeros()
+    scale = 1 / (_norm(block) + 0.1 * len(block))
     for k in range(len(block)):
         value = load(block, k) * scale
-        value = where(value < clip, value, clip)
-        store(block, k, value)
-        energy = fma(value, value, energy)
-    scale = 1 / (sqrt(energy) + 0.001)
+        store(block, k, where(value < clip, value, clip))
+    scale = 1 / (_norm(block) + 0.001)
     for k in range(len(block)):
         store(block, k, load(block, k) * scale)
 
@@ -109,7 +125,8 @@ class _Scratch(NamedTuple):
     pixels: np.ndarray
     pairs: np.ndarray
     shares: np.ndarray
-    row_sums: np.ndarray
+    sums: np.ndarray
+    planes: np.ndarray
     slots: np.ndarray
 
 
@@ -126,7 +143,7 @@ def _fill_tile(
     blocks: np.ndarray,
 ) -> None:
     """`count` columns of blocks, from vector `first` on."""
-    table, offsets, blended, pixels, pairs, shares, row_sums, slots = scratch
+    table, offsets, blended, pixels, pairs, shares, sums, planes, slots = scratch
     (block_height, block_width), (pitch_y, pitch_x) = constants.block, constants.pitch
     left, height = first * LANES * pitch_x, (len(blocks) - 1) * pitch_y + block_height
     row_taps = taps[scan["row_taps"] :][: height + 2]
@@ -135,8 +152,11 @@ def _fill_tile(
     for i in range(block_width):
         offsets[i] = i % pitch_x * lanes + i // pitch_x
 
-    # Row y is finished once row y + 1 is resized. `pixels` and `row_sums` are rings.
-    above, middle, below, ring, finished = pixels[0], pixels[1], pixels[2], 0, 0
+    # Row y votes once row y + 1 is resized. `pixels` is a ring of rows. `sums` is a ring of the open rows of blocks,
+    # with a plane for each cell row, and then a spare plane.
+    above, middle, below = pixels[0], pixels[1], pixels[2]
+    passes, cells_y, open_rows = constants.passes, constants.cells[0], groups(block_height, pitch_y)
+    band, next_pass, finished = 0, 0, 0
     for y in range(-2, height):
         above, middle, below = middle, below, above
         blend_rows(image, row_taps[y + 2], start, stop, blended)
@@ -144,23 +164,41 @@ def _fill_tile(
         resize_row(blended, table, lanes, constants, below)
         if y < 0:
             continue
-        vote_row(above, middle, below, table, lanes, constants, pairs, shares)
-        _sum_across(pairs, shares, offsets, groups(count, LANES), constants.column_weights, row_sums[ring])
-        ring = ring + 1 if ring + 1 < block_height else 0
+        row = y - band * pitch_y
+        waiting = row - passes[next_pass]["first_row"]
+        vote_row(above, middle, below, table, lanes, constants, pairs[waiting], shares[waiting])
+        while next_pass < len(passes) and passes[next_pass]["stop_row"] == row + 1:
+            step = passes[next_pass]
+            for term in range(TERMS):
+                ring, cell = (band - step["ages"][term]) % open_rows, step["cells"][term]
+                planes[term] = ring * cells_y + cell if cell >= 0 else len(sums) - 1
+            _sum_down(pairs, shares, pitch_x * lanes, step, planes, sums)
+            next_pass += 1
+        if next_pass == len(passes):
+            band, next_pass = band + 1, 0
         if y + 1 == finished * pitch_y + block_height:
+            oldest = sums[finished % open_rows * cells_y :][:cells_y]
             for vector in range(groups(count, LANES)):
-                block = blocks[finished, first + vector]
-                _sum_down(row_sums, ring, vector, constants, slots, block)
-                _normalise(block, constants.clip)
+                _sum_across(oldest, offsets, vector * LANES, constants, slots, blocks[finished, first + vector])
+            for vector in range(groups(count, LANES)):
+                _normalise(blocks[finished, first + vector], constants.clip)
             finished += 1
+
+
+@outer
+def _zeros(count: int) -> np.ndarray:
+    values = aligned(count)
+    for i in range(count):
+        values[i] = 0
+    return values
 
 
 def compute_blocks(
     image: np.ndarray, channels: int, taps: np.ndarray, scan: np.void, constants: Constants
 ) -> np.ndarray:
     """The blocks of a scan. `image` is shaped (height, width * channels)."""
-    (block_height, block_width), pitch_x = constants.block, constants.pitch[1]
-    cells_y, cells_x = len(constants.row_weights), len(constants.column_weights)
+    (block_height, block_width), (pitch_y, pitch_x) = constants.block, constants.pitch
+    cells_y, cells_x = constants.cells
     rows = (scan["rows"] - 1) * constants.window_step[0] + (constants.blocks[0] - 1) * constants.block_step[0] + 1
     columns = (scan["columns"] - 1) * constants.window_step[1] + (constants.blocks[1] - 1) * constants.block_step[1] + 1
     vectors, length = groups(columns, LANES), cells_y * cells_x * constants.bins
@@ -168,22 +206,20 @@ def compute_blocks(
 
     tile_vectors = min(groups(TILE_PIXELS, pitch_x * LANES), vectors)
     extra_lanes = (block_width - 1) // pitch_x + groups(2, pitch_x)
-    room = (groups((pitch_x + 2) * (tile_vectors * LANES + extra_lanes), LANES) + 2) * LANES
-    slot_count = groups(constants.bins + 1, SLOTS) * SLOTS
-    scratch = aligned((3 * channels + 7) * room)
-    for i in range(len(scratch)):
-        scratch[i] = 0  # spare lanes are computed too, and leftovers that look like denormals would be slow
-    pixels = scratch[7 * room :].reshape(3, channels, room)
-    shares = scratch[: 2 * room].reshape(2, room)
-    pairs = scratch[2 * room : 4 * room].view(np.int32).reshape(2, room)
-    table = scratch[4 * room : 7 * room].view(np.int32).reshape(3, room)
-    row_sums = aligned(block_height * tile_vectors * cells_x * slot_count * LANES)
-    row_sums = row_sums.reshape(block_height, tile_vectors, cells_x, slot_count, LANES)
+    room = (groups((pitch_x + 2) * (min(tile_vectors * LANES, columns) + extra_lanes), LANES) + 2) * LANES
+    slot_count = groups(groups(constants.bins + 1, SLOTS) * SLOTS, 2 * PAIRS) * 2 * PAIRS
+    plane_count, band_rows = groups(block_height, pitch_y) * cells_y + 1, min(pitch_y, PASS_ROWS)
+    # Spare lanes are computed too, and leftovers that look like denormals would be slow.
+    pixels = _zeros(3 * channels * room).reshape(3, channels, room)
+    sums = _zeros(plane_count * slot_count * room).reshape(plane_count, slot_count, room)
+    shares = aligned(band_rows * 2 * room).reshape(band_rows, 2, room)
+    pairs = aligned(band_rows * 2 * room).view(np.int32).reshape(band_rows, 2, room)
+    table = aligned(3 * room).view(np.int32).reshape(3, room)
     slots = aligned(slot_count * LANES).reshape(slot_count, LANES)
     blended = aligned(image.shape[1] // 2 + LANES).view(np.uint16)
-    offsets = aligned(block_width).view(np.int32)
+    offsets, planes = aligned(block_width).view(np.int32), aligned(TERMS).view(np.int32)
 
-    scratch_arrays = _Scratch(table, offsets, blended, pixels, pairs, shares, row_sums, slots)
+    scratch_arrays = _Scratch(table, offsets, blended, pixels, pairs, shares, sums, planes, slots)
     for first in range(0, vectors, tile_vectors):
         count = min(tile_vectors * LANES, columns - first * LANES)
         _fill_tile(image, taps, scan, constants, scratch_arrays, first, count, count + extra_lanes, blocks)
