@@ -14,13 +14,23 @@ log = logging.getLogger(__name__)
 
 
 @cache
-def compile_kernel(function: Callable[..., Any], arguments: tuple[Any, ...], brief: bool = False) -> Any:
-    """A `brief` one keeps the GIL, since getting it back would take longer than the work."""
+def compile_kernel(
+    function: Callable[..., Any],
+    arguments: tuple[Any, ...],
+    *,
+    brief: bool = False,
+    allocates: bool = True,
+    for_c: bool = False,
+) -> Any:
+    """A `brief` one keeps the GIL, since getting it back would take longer than the work.
+
+    One that never `allocates` need not count references. One `for_c` is called through its address, and not by Python.
+    """
     # The name is that of the cache's files. Numba watches only the entry point's source, and fails on an index whose
     # types have since been renamed.
     named = types.FunctionType(function.__code__, function.__globals__)
     named.__qualname__ = f"{function.__name__}_{_sources_hash()}"
-    jit = numba.njit(nogil=not brief, no_cfunc_wrapper=True, error_model="numpy")
+    jit = numba.njit(nogil=not brief, _nrt=allocates, no_cfunc_wrapper=not for_c, error_model="numpy")
     try:
         kernel = jit(named)
         kernel._cache = _quick_cache()(named)

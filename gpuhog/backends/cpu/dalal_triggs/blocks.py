@@ -6,9 +6,11 @@ blocks that cover it. When a row of blocks is complete, its column sums are summ
 Blocks are stored as [lattice row, vector, value, lane], where the lattice column is `vector * LANES + lane`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numba
 import numpy as np
+from numba import types
 
 from gpuhog.backends.cpu.dalal_triggs.constants import PASS_ROWS, TERMS, Constants, support
 from gpuhog.backends.cpu.dalal_triggs.pixels import (
@@ -20,8 +22,10 @@ from gpuhog.backends.cpu.dalal_triggs.pixels import (
     resize_row,
     vote_row,
 )
-from gpuhog.backends.cpu.jit import aligned, groups, inlined, inner, outer
+from gpuhog.backends.cpu.jit import aligned, array_type, groups, inlined, outer
+from gpuhog.backends.cpu.linking import linked
 from gpuhog.backends.cpu.simd import HAS_MASKS, LANES, Vector, fma, load, registers, sqrt, store, where
+from gpuhog.geometry import SCAN, DalalTriggs, Lattice
 
 TILE_PIXELS = 256
 """A narrower tile spends more on its overlap with the next, and a wider one's votes leave the first-level cache."""
@@ -130,7 +134,6 @@ class _Scratch(NamedTuple):
     slots: np.ndarray
 
 
-@inner
 def _fill_tile(
     image: np.ndarray,
     taps: np.ndarray,
@@ -185,6 +188,27 @@ def _fill_tile(
             finished += 1
 
 
+def _tile_arguments() -> tuple[Any, ...]:
+    def scratch(dtype: type, dimensions: int) -> Any:
+        return array_type(dtype, dimensions, readonly=False)
+
+    any_descriptor = DalalTriggs((1, 1), (1, 1), (1, 1), (1, 1), 1, False, False, None, 1)
+    constants = numba.typeof(Constants.of(Lattice(any_descriptor, (1, 1)), bgr=False))
+    rows = scratch(np.int32, 2), scratch(np.int32, 1), scratch(np.uint16, 1), scratch(np.float32, 3)
+    sums = (
+        scratch(np.int32, 3),
+        scratch(np.float32, 3),
+        scratch(np.float32, 3),
+        scratch(np.int32, 1),
+        scratch(np.float32, 2),
+    )
+    source = array_type(np.uint8, 2), array_type(np.int32, 1), numba.from_dtype(SCAN)
+    return *source, constants, types.NamedTuple([*rows, *sums], _Scratch), *[types.intp] * 3, scratch(np.float32, 4)
+
+
+_call_fill_tile, load_linked = linked(_fill_tile, _tile_arguments())
+
+
 @outer
 def _zeros(count: int) -> np.ndarray:
     values = aligned(count)
@@ -222,5 +246,5 @@ def compute_blocks(
     scratch_arrays = _Scratch(table, offsets, blended, pixels, pairs, shares, sums, planes, slots)
     for first in range(0, vectors, tile_vectors):
         count = min(tile_vectors * LANES, columns - first * LANES)
-        _fill_tile(image, taps, scan, constants, scratch_arrays, first, count, count + extra_lanes, blocks)
+        _call_fill_tile(image, taps, scan, constants, scratch_arrays, first, count, count + extra_lanes, blocks)
     return blocks

@@ -8,7 +8,7 @@ import numpy as np
 from gpuhog.geometry import DalalTriggs, Lattice, Size
 
 TERMS = 3
-"""Cell rows that are summed down at once. With blocks of 2x2 cells that overlap by half, a pixel counts toward three."""
+"""Cell rows that are summed down at once. In the usual geometry, a pixel counts toward three."""
 
 PASS_ROWS = 8
 """The most rows whose votes wait for a pass. They fill the first-level cache."""
@@ -80,7 +80,7 @@ def _passes(descriptor: DalalTriggs, pitch: int) -> np.ndarray:
             for cell, (start, end) in enumerate(supports)
             for row in range(start + (first - start) % pitch, end, pitch)
         ]
-        spare = (0, -1, True, np.zeros(PASS_ROWS))
+        spare = (0, -1, True, np.zeros(PASS_ROWS, np.float32))
         terms += [spare] * (-len(terms) % TERMS if terms else TERMS)
         passes += [(first, stop, *zip(*terms[n : n + TERMS], strict=True)) for n in range(0, len(terms), TERMS)]
     return np.array(passes, PASS)

@@ -21,7 +21,10 @@ Constants = Any
 
 @lru_cache(maxsize=64)
 def constants_of(lattice: Lattice, bgr: bool) -> Constants:
-    return implementation(VARIANTS, lattice.descriptor).Constants.of(lattice, bgr)
+    variant = implementation(VARIANTS, lattice.descriptor)
+    if hasattr(variant, "load_linked"):  # every kernel needs the constants' type first
+        variant.load_linked()
+    return variant.Constants.of(lattice, bgr)
 
 
 def compute_blocks(
