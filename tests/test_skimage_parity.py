@@ -191,3 +191,11 @@ def test_grey_is_scikit_images(dtype):
 def test_bad_input(image, options, message, device):
     with pytest.raises(ValueError, match=message):
         gpuhog.hog(image, device=device, **options)
+
+
+def test_a_ramp_whose_every_gradient_lies_on_the_edge_of_a_bin():
+    """NumPy's arctangent decides such pixels, and here they are more than the `cpu` kernel has room for at first."""
+    y, x = np.indices((90, 100))
+    ramp = np.sin(np.radians(20)) * y + np.cos(np.radians(20)) * x
+    expected = skimage.feature.hog(ramp)
+    assert_close(gpuhog.hog(ramp, device="cpu"), expected, 1e-5)

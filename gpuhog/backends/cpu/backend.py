@@ -31,6 +31,9 @@ class CpuBackend(ReferenceBackend):
         self.pool, self.device = Pool(threads), Host(threads)
         self.name = f"cpu ({threads} thread{'s' if threads > 1 else ''})"
 
+    def screen(self, images: np.ndarray, root: bool) -> None:
+        """Left to the calls below, since a batch of crops would otherwise be read from main memory twice."""
+
     def extremes(self, images: np.ndarray) -> tuple[float, float]:
         if images.size < _MANY_VALUES or not (images.flags.forc and images.flags.aligned):
             return super().extremes(images)
@@ -43,8 +46,25 @@ class CpuBackend(ReferenceBackend):
     def _to_bytes(self, image: np.ndarray, rule: PixelRule) -> np.ndarray:
         return to_bytes(image, rule, to_grey)
 
+    def _converted(self, job: Job) -> Job:
+        self._screen_now(job.image, job.plan)
+        return super()._converted(job)
+
+    def _screen_now(self, images: np.ndarray, plan: Plan) -> None:
+        descriptor = plan.lattice.descriptor
+        if not descriptor.takes_bytes and images.dtype.kind == "f" and images.size:
+            super().screen(images, getattr(descriptor, "transform_sqrt", False))
+
     def _describe(self, images: np.ndarray, plan: Plan) -> np.ndarray:
-        return implementation(_VARIANTS, plan.lattice.descriptor).describe(self.pool, images, plan)
+        descriptor = plan.lattice.descriptor
+        kernel_reads_every_pixel = plan.image_size == descriptor.window and plan.window_count and not plan.resamples
+        if not kernel_reads_every_pixel:
+            self._screen_now(images, plan)
+        try:
+            return implementation(_VARIANTS, descriptor).describe(self.pool, images, plan)
+        except FloatingPointError:
+            self._screen_now(images, plan)  # which names the cause
+            raise
 
     def _scan(self, jobs: Sequence[Job], templates: Layer, threshold: float) -> list[Hits]:
         return self._scan_sources([Source(job.image) for job in jobs], jobs, templates, threshold)

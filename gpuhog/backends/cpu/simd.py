@@ -329,6 +329,25 @@ def add_four(_: Any, array: Any, index: Any, four: Any, factor: Any) -> Any:
     return types.void(array, index, types.UniTuple(types.float32, 4), types.float32), lower
 
 
+@intrinsic
+def transpose(_: Any, vectors: Any) -> Any:
+    """Exchange the rows and columns of LANES `registers`, in place. Each round interleaves the two halves of them."""
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> None:
+        places, half = [builder.gep(values[0], [_LANE_NUMBER(n)]) for n in range(LANES)], LANES // 2
+        rows = [builder.load(place) for place in places]
+        for _ in range(LANES.bit_length() - 1):
+            rows = [
+                _shuffle(builder, upper, lower, (first + n // 2 + n % 2 * LANES for n in range(LANES)))
+                for upper, lower in zip(rows[:half], rows[half:], strict=True)
+                for first in (0, half)
+            ]
+        for row, place in zip(rows, places, strict=True):
+            builder.store(row, place)
+
+    return types.void(vectors), lower
+
+
 @intrinsic(prefer_literal=True)
 def registers(_: Any, count: Any) -> Any:
     """`count` vectors of zeros, to be indexed. They stay in registers if every loop over them has a constant length."""

@@ -12,7 +12,7 @@ from gpuhog.geometry import Plan, Skimage
 
 EPSILON = 1e-5
 
-_LARGEST_VALUE = 1e15
+LARGEST_VALUE = 1e15
 """Sums of squares of gradients must fit a float32."""
 
 
@@ -22,7 +22,7 @@ def value_fault(darkest: float, brightest: float, root: bool) -> ValueError | No
         return ValueError(NOT_FINITE)
     if root and darkest < 0:
         return ValueError(f"transform_sqrt cannot take negative pixels, here down to {darkest:g}: clip them at 0")
-    if max(-darkest, brightest) > _LARGEST_VALUE:
+    if max(-darkest, brightest) > LARGEST_VALUE:
         return ValueError(f"pixels from {darkest:g} to {brightest:g} are past the limit of 1e15: scale them down")
     return None
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import numba
 import numpy as np
 from numba import types
 
@@ -17,6 +16,7 @@ from gpuhog.geometry.skimage import Spans
 
 _INT = types.intp
 _SPANS = types.NamedTuple([array_type(np.int32, dimensions, readonly=False) for dimensions in (1, 2, 2)], Spans)
+_LAYOUT = types.NamedTuple([types.UniTuple(_INT, 2), types.UniTuple(_INT, 4), _SPANS[0], _SPANS[0], _INT], cells.Layout)
 
 
 def _output(dtype: Any, dimensions: int) -> Any:
@@ -30,10 +30,15 @@ def resample_kernel(dtype: np.dtype) -> Callable[..., None]:
 
 
 @cache
-def cells_kernel(dtype: np.dtype) -> Callable[..., tuple[int, int]]:
-    layout = types.UniTuple(_INT, 2), types.UniTuple(_INT, 4), array_type(np.int32, 1), array_type(np.int32, 1), _INT
-    outputs = numba.typeof(votes.Votes.empty(1, 1)), _output(np.float32, 4)
-    return compile_kernel(cells.fill_cells, (array_type(dtype, 4), *layout, _INT, *outputs))
+def cells_kernel(dtype: np.dtype) -> Callable[..., int]:
+    outputs = _output(np.float32, 4), _output(votes.UNDECIDED, 1)
+    return compile_kernel(cells.fill_cells, (array_type(dtype, 4), _LAYOUT, *outputs))
+
+
+@cache
+def decided_kernel() -> Callable[..., None]:
+    pixels = array_type(votes.UNDECIDED, 1), array_type(np.intp, 1)
+    return compile_kernel(cells.add_decided, (*pixels, _LAYOUT, _output(np.float32, 4)))
 
 
 @cache

@@ -14,7 +14,8 @@ import numpy as np
 from gpuhog.backends.cpu.pool import Pool
 from gpuhog.backends.cpu.simd import LANES
 from gpuhog.backends.cpu.skimage import entry
-from gpuhog.backends.cpu.skimage.votes import Votes
+from gpuhog.backends.cpu.skimage.cells import Layout
+from gpuhog.backends.cpu.skimage.votes import UNDECIDED
 from gpuhog.backends.cpu.sources import Source
 from gpuhog.backends.protocol import Hits
 from gpuhog.backends.query import Layer
@@ -22,14 +23,17 @@ from gpuhog.backends.reference.skimage import exact_bins, orientation_bins, redu
 from gpuhog.geometry import Plan, Size, Skimage
 from gpuhog.geometry.skimage import NORMS, Spans, spans
 
-_STEP_PIXELS = 1 << 15
+_STRIP_PIXELS = 1 << 15
 """Pixels whose votes stay in the second-level cache."""
 
-_TASK_PIXELS = 1 << 19
-"""The most that small patches add up to in one task: about a millisecond, against 0.05 ms of Python."""
+_TASK_PIXELS = 1 << 21
+"""The most that small patches add up to in one task: about 3 ms, against 0.15 ms of Python with cold caches."""
 
 _BAND_VALUES, _TASK_VALUES = 1 << 22, 1 << 18
 """The most values that a thread holds at once, which is 16 MB, and the fewest that are worth a task."""
+
+_USUALLY_UNDECIDED = 4096
+"""Photos leave NumPy a few pixels in 100,000. A task that leaves it more than this, as a ramp can, is done again."""
 
 
 class _Task(NamedTuple):
@@ -52,10 +56,12 @@ def describe(pool: Pool, images: np.ndarray, plan: Plan) -> np.ndarray:
     features = np.empty((len(images), plan.window_count, descriptor.length), np.float32)
     norm = descriptor.bins, NORMS.index(descriptor.block_norm)
 
+    row_length = descriptor.blocks[1] * descriptor.block_length
+
     def run(task: _Task) -> None:
         image = np.arange(task.first_image, task.first_image + len(task.images))[:, None]
-        starts = (image * plan.window_count + task.scans["first_window"]).ravel() * descriptor.length
-        starts += task.first_block_row * descriptor.blocks[1] * descriptor.block_length
+        starts = (image * plan.window_count + task.scans["first_window"]).ravel() * features.shape[2]
+        starts += task.first_block_row * row_length
         kernel(_cells(task), task.down, task.across, *norm, starts, features.ravel())
 
     pool.map(run, [part for task in _tasks(images, plan, pool.threads) for part in _by_block_rows(task)])
@@ -108,7 +114,7 @@ def _tasks(images: np.ndarray, plan: Plan, threads: int) -> Iterator[_Task]:
         side, rows, columns = kinds[start].item()
         size = lattice.pixels(rows, 0), lattice.pixels(columns, 1)
         tables = spans(descriptor, 0, lattice.stride[0], rows), spans(descriptor, 1, lattice.stride[1], columns)
-        pixels = min(max(len(images) * (stop - start) * math.prod(size) // threads, _STEP_PIXELS), _TASK_PIXELS)
+        pixels = min(max(len(images) * (stop - start) * math.prod(size) // threads, _STRIP_PIXELS), _TASK_PIXELS)
         patches = math.ceil(pixels / math.prod(size)) if rows * columns == 1 else 1
         step = max(patches // (stop - start), 1)
         for n in range(0, len(images), step):
@@ -120,7 +126,7 @@ def _tasks(images: np.ndarray, plan: Plan, threads: int) -> Iterator[_Task]:
 def _by_block_rows(task: _Task) -> Iterator[_Task]:
     """Cut a single large window. Its parts repeat the cells that their blocks share, so each has many rows."""
     down, cells = task.down, task.descriptor.cells[0]
-    step = max(8 * cells, _TASK_PIXELS // 2 // (task.descriptor.cell[0] * task.size[1]))
+    step = max(8 * cells, _TASK_PIXELS // 8 // (task.descriptor.cell[0] * task.size[1]))
     if len(down.windows) > 1 or len(task.across.windows) > 1 or len(down.blocks) <= step:
         yield task
         return
@@ -139,21 +145,23 @@ def _cells(task: _Task) -> np.ndarray:
     # A whole crop is taken as it lies, with any rows that fill no cell.
     patches = _patches(task, top, height - top if height - top - rows < cell else rows + 1)
 
-    # A step takes several small patches or, as a single row of windows has its cells in order, a few of their rows.
-    group, strip = max(_STEP_PIXELS // (rows * width), 1), len(row_spans)
-    if group == 1 and len(task.down.windows) == 1:
-        strip = max(_STEP_PIXELS // (cell * width), 2)
-    votes = Votes.empty(min(group, len(patches)), (rows if strip >= len(row_spans) else strip * cell + 1) * width)
+    # A single row of windows has its cells in order, so a large one can be taken in strips.
+    in_strips = rows * width > _STRIP_PIXELS and len(task.down.windows) == 1
+    strip = max(_STRIP_PIXELS // (cell * width), 2) if in_strips else len(row_spans)
+    rising, upright, falling = exact_bins(bins)
+    layout = Layout(task.descriptor.cell, (rising, upright, falling, bins), row_spans, task.across.cells, strip)
     slots = (bins // LANES + 1) * LANES  # one at least is spare, for the votes for no bin
     cells = np.empty((len(patches), len(row_spans), len(task.across.cells), slots), np.float32)
-    layout = task.descriptor.cell, (*exact_bins(bins), bins), row_spans, task.across.cells, strip
-
-    kernel = entry.cells_kernel(patches.dtype)
-    step, undecided = kernel(patches, *layout, -1, votes, cells)
-    while undecided:
-        down, across = votes.gradients[:undecided].T.copy()
-        votes.bins.ravel()[votes.places[:undecided]] = orientation_bins(down, across, bins)
-        step, undecided = kernel(patches, *layout, step, votes, cells)
+    count, undecided = _USUALLY_UNDECIDED, np.empty(0, UNDECIDED)
+    while count > len(undecided):
+        undecided = np.empty(count, UNDECIDED)
+        count = entry.cells_kernel(patches.dtype)(patches, layout, cells, undecided)
+    if count < 0:
+        raise FloatingPointError("a pixel is NaN or too large")
+    if count:
+        pixels = undecided[:count]
+        decided = orientation_bins(pixels["down"].copy(), pixels["across"].copy(), bins)
+        entry.decided_kernel()(pixels, decided, layout, cells)
     return cells
 
 
@@ -169,6 +177,7 @@ def _patches(task: _Task, top: int, height: int) -> np.ndarray:
     else:
         crops = [images[:, None, y + top : y + top + height, x : x + width] for y, x in scans[["y", "x"]].tolist()]
         patches = np.concatenate(crops, axis=1) if len(crops) > 1 else crops[0]
-    patches = np.sqrt(patches, dtype=real) if task.descriptor.transform_sqrt else patches
+    with np.errstate(invalid="raise"):
+        patches = np.sqrt(patches, dtype=real) if task.descriptor.transform_sqrt else patches
     patches = np.require(patches, np.uint8 if patches.dtype == np.uint8 else real, ["C", "A"])
     return patches.reshape(-1, *patches.shape[2:])

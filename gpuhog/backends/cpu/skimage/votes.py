@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuhog.backends.cpu.jit import inner, outer
+from gpuhog.backends.cpu.jit import inlined, inner
 from gpuhog.backends.cpu.simd import (
     LANES,
+    Vector,
     absolute,
     any_lane,
     fma,
@@ -35,17 +36,14 @@ _NEAR_EDGE = 0.012 / 180  # of a half turn: the polynomial is off by up to 0.009
 
 
 class Votes(NamedTuple):
-    """Room for the votes of a few patches."""
+    """Room for the votes of one strip of a patch."""
 
-    bins: np.ndarray  # [slot, pixel]
-    shares: np.ndarray  # [slot, kind, pixel]
-    places: np.ndarray  # in `bins`, of the pixels left to NumPy
-    gradients: np.ndarray  # theirs, down and across
+    bins: np.ndarray
+    shares: np.ndarray  # [kind, pixel]; of ACROSS and DOWN, only the absolute value counts
 
-    @classmethod
-    def empty(cls, slots: int, pixels: int) -> "Votes":
-        bins, shares = np.empty((slots, pixels + LANES), np.int32), np.empty((slots, 3, pixels + LANES), np.float32)
-        return cls(bins, shares, np.empty(slots * pixels, np.intp), np.empty((slots * pixels, 2)))
+
+UNDECIDED = np.dtype([("patch", "i4"), ("strip", "i4"), ("y", "i4"), ("x", "i4"), ("down", "f8"), ("across", "f8")])
+"""A pixel whose bin is left to NumPy. Until then it votes for none."""
 
 
 @inner
@@ -64,13 +62,16 @@ def _rough_difference(after: np.ndarray, before: np.ndarray, i: int) -> np.float
 
 
 @inner
+def _grey_differences(after: np.ndarray, before: np.ndarray, count: int, out: np.ndarray) -> None:
+    for i in range(count):
+        out[i] = _rough_difference(after, before, i)
+
+
+@inner
 def _differences(after: np.ndarray, before: np.ndarray, count: int, axis: int, gradients: np.ndarray) -> None:
-    """From interleaved channels to `gradients[channel, axis]`. Constant strides let the usual cases run on vectors."""
+    """From interleaved channels to `gradients[channel, axis]`. A constant stride lets the usual case run on vectors."""
     channels, first = len(gradients) - 1, gradients[0, axis]
-    if channels == 1:
-        for i in range(count):
-            first[i] = _rough_difference(after, before, i)
-    elif channels == 3:
+    if channels == 3:
         second, third = gradients[1, axis], gradients[2, axis]
         for i in range(count):
             first[i] = _rough_difference(after, before, 3 * i)
@@ -87,13 +88,14 @@ def _length(down: float, across: float, single: bool) -> float:
 
 
 @inner
-def _exact_gradient(pixels: np.ndarray, n: int, above: int, below: int) -> tuple[int, float, float]:
+def _exact_gradient(values: np.ndarray, channels: int, n: int, above: int, below: int) -> tuple[int, float, float]:
     """The strongest channel at pixel n, and its gradient down and across."""
-    single = pixels.itemsize == 4
+    single = values.itemsize == 4
     best, best_down, best_across, strongest = 0, 0.0, 0.0, -1.0
-    for channel in range(pixels.shape[1]):
-        down = _difference(pixels[n + below, channel], pixels[n - above, channel], single)
-        across = _difference(pixels[n + 1, channel], pixels[n - 1, channel], single)
+    for channel in range(channels):
+        own = n * channels + channel
+        down = _difference(values[own + below * channels], values[own - above * channels], single)
+        across = _difference(values[own + channels], values[own - channels], single)
         strength = down * down + across * across
         if strength < strongest * (1 - _NEAR_TIE):
             continue
@@ -107,10 +109,10 @@ def _exact_gradient(pixels: np.ndarray, n: int, above: int, below: int) -> tuple
 
 @inner
 def _choose_channels(
-    pixels: np.ndarray, start: int, count: int, above: int, below: int, gradients: np.ndarray, shares: np.ndarray
+    values: np.ndarray, start: int, count: int, above: int, below: int, gradients: np.ndarray, shares: np.ndarray
 ) -> None:
-    """Leave the strongest channel's gradient in `gradients[-1]`, and fill in the shares."""
-    channels = pixels.shape[1]
+    """Leave the strongest channel's gradient in `gradients[-1]`, and fill in the shares on a window's edges."""
+    channels = len(gradients) - 1
     for i in range(0, count, LANES):
         down, across = load(gradients, (0, 0, i)), load(gradients, (0, 1, i))
         strongest, most_down, most_across = fma(down, down, across * across), absolute(down), absolute(across)
@@ -125,7 +127,6 @@ def _choose_channels(
             strongest = where(wins, other, strongest)
             most_down = where(absolute(other_down) > most_down, absolute(other_down), most_down)
             most_across = where(absolute(other_across) > most_across, absolute(other_across), most_across)
-        store(shares, (MAGNITUDE, start + i), sqrt(strongest))
         store(shares, (DOWN, start + i), most_down)
         store(shares, (ACROSS, start + i), most_across)
         store(gradients, (channels, 0, i), down)
@@ -133,15 +134,14 @@ def _choose_channels(
         if any_lane(doubtful):
             for k in range(min(LANES, count - i)):
                 if lane(doubtful, k):
-                    channel = _exact_gradient(pixels, start + i + k, above, below)[0]
+                    channel = _exact_gradient(values, channels, start + i + k, above, below)[0]
                     for axis in range(2):
                         gradients[channels, axis, i + k] = gradients[channel, axis, i + k]
 
 
-@inner
-def _rough_bins(gradient: np.ndarray, i: int, bin_count: int, upright: int) -> tuple[Any, Any]:
+@inlined
+def _rough_bins(down: Vector, across: Vector, bin_count: int, upright: int) -> tuple[Any, Any]:
     """A vector of bins, and which of them are too close to call."""
-    down, across = load(gradient, (0, i)), load(gradient, (1, i))
     rise, run, unit = absolute(down), absolute(across), bin_count / math.pi
     t = where(run < rise, run, rise) / (where(run > rise, run, rise) + 1e-37)
     square = t * t
@@ -163,7 +163,7 @@ def _close_bin(down: float, across: float, exact_bins: tuple[int, int, int, int]
     return int(position) if abs(position - round(position)) > 1e-10 else -1
 
 
-@outer
+@inner
 def vote(
     values: np.ndarray,
     shape: tuple[int, int, int],
@@ -171,39 +171,55 @@ def vote(
     exact_bins: tuple[int, int, int, int],
     gradients: np.ndarray,
     votes: Votes,
-    slot: int,
-    undecided: int,
+    undecided: np.ndarray,
 ) -> int:
-    """Fill `votes` at `slot` for the first `used` pixels of a flattened patch, and count on from `undecided`.
+    """Fill `votes` for the first `used` pixels of a flattened patch. Count the `undecided`, and list those that fit.
 
     `exact_bins` are those of 45, 90 and 135 degrees, and the number of bins. On the patch's outline, only the share
     along it has a meaning.
     """
     area, width, channels = shape[0] * shape[1], shape[1], shape[2]
-    pixels, bins, shares = values.reshape(area, channels), votes.bins[slot], votes.shares[slot]
-    for corner in (0, used - 1):  # which the runs may pass over
-        bins[corner] = shares[MAGNITUDE, corner] = shares[ACROSS, corner] = shares[DOWN, corner] = 0
+    (bins, shares), listed = votes, 0
     start = 1
     while start < min(used, area - 1):
         # The first and last rows have no row beyond them, so a run does not cross their ends.
         above, below = width if start >= width else 0, width if start < area - width else 0
-        count = min(start + RUN, used, width if not above else area - width if below else area, area - 1) - start
-        _differences(values[(start + below) * channels :], values[(start - above) * channels :], count, 0, gradients)
-        _differences(values[(start + 1) * channels :], values[(start - 1) * channels :], count, 1, gradients)
-        _choose_channels(pixels, start, count, above, below, gradients, shares)
+        last = width if not above else area - width if below else area
+        count = min(start + RUN, used, last, area - 1) - start
+        lower, upper = values[(start + below) * channels :], values[(start - above) * channels :]
+        right, left = values[(start + 1) * channels :], values[(start - 1) * channels :]
+        if channels == 1:
+            downs, acrosses = shares[DOWN, start:], shares[ACROSS, start:]
+            _grey_differences(lower, upper, count, downs)
+            _grey_differences(right, left, count, acrosses)
+        else:
+            downs, acrosses = gradients[channels, 0], gradients[channels, 1]
+            _differences(lower, upper, count, 0, gradients)
+            _differences(right, left, count, 1, gradients)
+            _choose_channels(values, start, count, above, below, gradients, shares)
+
         for i in range(0, count, LANES):
-            rough, doubtful = _rough_bins(gradients[channels], i, exact_bins[3], exact_bins[1])
+            down, across = load(downs, i), load(acrosses, i)
+            rough, doubtful = _rough_bins(down, across, exact_bins[3], exact_bins[1])
             store(bins, start + i, rough)
+            store(shares, (MAGNITUDE, start + i), sqrt(fma(down, down, across * across)))
             if not any_lane(doubtful):
                 continue
             for k in range(min(LANES, count - i)):
                 if lane(doubtful, k):
                     n = start + i + k
-                    _, down, across = _exact_gradient(pixels, n, above, below)
-                    bins[n] = _close_bin(down, across, exact_bins)
-                    if bins[n] < 0:
-                        votes.places[undecided] = slot * len(bins) + n
-                        votes.gradients[undecided, 0], votes.gradients[undecided, 1] = down, across
-                        undecided += 1
+                    _, exact_down, exact_across = _exact_gradient(values, channels, n, above, below)
+                    bins[n] = _close_bin(exact_down, exact_across, exact_bins)
+                    if bins[n] >= 0:
+                        continue
+                    if listed < len(undecided):
+                        pixel = undecided[listed]
+                        pixel["y"], pixel["x"] = n // width, n % width
+                        pixel["down"], pixel["across"] = exact_down, exact_across
+                    bins[n] = exact_bins[3]
+                    listed += 1
         start += count
-    return undecided
+    bins[0] = shares[MAGNITUDE, 0] = shares[ACROSS, 0] = shares[DOWN, 0] = 0  # the runs pass over both corners
+    if used == area:
+        bins[used - 1] = shares[MAGNITUDE, used - 1] = shares[ACROSS, used - 1] = shares[DOWN, used - 1] = 0
+    return listed
