@@ -9,6 +9,7 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 from gpuhog.io import images
+from gpuhog.io.formats import Opening
 from gpuhog.io.frames import open_frames
 from gpuhog.io.plain import PlainFile
 from tests.support import assert_close, noise, photo
@@ -111,6 +112,6 @@ def test_an_altered_byte_gives_pillows_pixels(content):
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG"])
 def test_pixels_go_straight_to_the_given_memory(kind):
-    target, file = np.zeros_like(RGB), PlainFile.of("a", saved(kind), is_whole=True)
-    assert np.shares_memory(file.pixels(lambda shape, dtype: target), target)
+    target, file = np.zeros_like(RGB), PlainFile.of("a", Opening(saved(kind), is_whole=True))
+    assert np.shares_memory(file.pixels(target), target)
     assert file._replace(whole=saved(kind, pixels=RGB[:20])).pixels() is None  # replaced since its header was read

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import orjson
 
 from gpuhog.backends import Array, Backend, Job, jpeg
 from gpuhog.backends.device import Host
@@ -16,7 +17,7 @@ from gpuhog.boxes import sides
 from gpuhog.detection import Detections, Search
 from gpuhog.detection.model import Model
 from gpuhog.io import images
-from gpuhog.io.frames import Frame
+from gpuhog.io.frames import Frame, decoded_together
 from gpuhog.io.records import Record
 from gpuhog.streaming import Hardware
 
@@ -42,11 +43,15 @@ def detected(model: Model, reading: Reading, frames: Iterable[Frame], hardware: 
             return search.prepare(pixels, frame.size[0] / len(pixels), stored_size=frame.size)
         return search.prepare(frame.decode()) if frame.on_device else search.decoded(frame)
 
+    def decode(batch: list[Frame], backend: Backend) -> list[Frame]:
+        if reading.gpu_decode:
+            batch = _with_jpegs_decoded(batch, backend)
+        return decoded_together(batch, backend.device.empty_image)
+
     def detect(batch: list[Frame], jobs: list[Job], backend: Backend) -> list[Record]:
         return list(map(_fields, batch, jobs, Search(model, backend).run(jobs)))
 
-    together = _with_jpegs_decoded if reading.gpu_decode and reduction == 1 else None
-    return process(frames, prepare, "detecting", detect, hardware, decode_together=together)
+    return process(frames, prepare, "detecting", detect, hardware, decode_together=decode if reduction == 1 else None)
 
 
 def _jpeg_reduction(model: Model) -> int:
@@ -71,7 +76,8 @@ def _holding(frame: Frame, rgb: Array | None) -> Frame:
     height, width, channels = frame.plain.shape
     if rgb.shape != (height, width, 3):
         return frame
-    return frame._replace(decode=partial(frame.plain.turn.upright, rgb[..., :channels]), on_device=True)
+    decode = partial(frame.plain.turn.upright, rgb[..., :channels])
+    return frame._replace(decode=decode, on_device=True, plain=None)
 
 
 def _fields(frame: Frame, job: Job, found: Detections) -> Record:
@@ -79,6 +85,8 @@ def _fields(frame: Frame, job: Job, found: Detections) -> Record:
     if (height, width) != job.image.shape[:2]:
         enlarged = found.xyxy * np.tile(np.divide((width, height), job.image.shape[1::-1]), 2)
         found = replace(found, xyxy=enlarged.astype(np.float32))
-    # Through text, so that a float32 is written with the fewest digits that identify it.
-    boxes, scores = (values.astype(str).astype(float).tolist() for values in (found.xyxy, found.scores))
+    # Through text, so that a float32 is written with the fewest digits that identify it. NumPy's way there
+    # holds the GIL ten times as long.
+    numbers = np.ascontiguousarray(found.xyxy), np.ascontiguousarray(found.scores)
+    boxes, scores = orjson.loads(orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY))
     return {"width": width, "height": height, "boxes": boxes, "scores": scores, "labels": found.labels}

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from PIL import Image, UnidentifiedImageError
 
@@ -13,6 +14,9 @@ from gpuhog.errors import MissingDependencyError
 
 MAX_PIXELS = 178_956_970
 """Where Pillow refuses a file."""
+
+_SMALL_FILE = 120_000
+"""In bytes: room for a full block of EXIF, and under the 128 KB from which glibc maps fresh memory for a buffer."""
 
 _HEAD_BYTES = 4096
 _SUPPORTED = "JPEG, PNG, TIFF, WebP, HEIC, AVIF, JPEG 2000, GIF, BMP or PNM"
@@ -46,6 +50,11 @@ _SIGNATURES = {
 """How the files that people mistake for images begin. The first that matches holds."""
 
 
+class Opening(NamedTuple):
+    content: bytes
+    is_whole: bool
+
+
 class UnreadableImageError(ValueError):
     """The message says why, without naming the file."""
 
@@ -54,6 +63,20 @@ def head(path: str) -> bytes:
     """Enough of a file's start to tell its kind."""
     with Path(path).open("rb", buffering=0) as file:
         return file.read(_HEAD_BYTES)
+
+
+def opening(path: str, most: int = _SMALL_FILE) -> Opening:
+    """All of a small file, or the start of a large one. It makes half the system calls that `open` would.
+
+    Each of them costs a thread its turn at the GIL.
+    """
+    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        size = os.fstat(descriptor).st_size
+        content = os.read(descriptor, min(size, most) or _SMALL_FILE)
+        return Opening(content, len(content) == size if size else not os.read(descriptor, 1))  # a pipe has no size
+    finally:
+        os.close(descriptor)
 
 
 def check_size(height: int, width: int) -> None:

@@ -4,7 +4,7 @@ import io
 import math
 import os
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -14,10 +14,10 @@ import numpy as np
 from PIL import Image
 
 from gpuhog.errors import Size, whole_number
-from gpuhog.io import heic, images, tiff, video, video_gpu
+from gpuhog.io import formats, heic, images, tiff, video, video_gpu
 from gpuhog.io.formats import UnreadableImageError
 from gpuhog.io.live import Live
-from gpuhog.io.plain import SMALL_FILE, PlainFile, Shape
+from gpuhog.io.plain import PlainFile, Shape
 
 
 class Frame(NamedTuple):
@@ -29,7 +29,7 @@ class Frame(NamedTuple):
     decode_square: Callable[[], np.ndarray] | None = None  # if its pixels are not square: enlarged so that they are
     on_device: bool = False  # whether `decode` gives opaque bytes where a back end computes, perhaps on a GPU
     jpeg: str = ""  # the file's path, if other decoders could read it
-    plain: PlainFile | None = None  # if it is an ordinary JPEG or PNG
+    plain: PlainFile | None = None  # if it is an ordinary JPEG or PNG that is still to be decoded
 
     @property
     def area(self) -> int:
@@ -94,34 +94,45 @@ def located(source: str, folder: str) -> str:
 
 
 def _still(source: str, path: str) -> Frame | None:
-    """The frame of a file that has only one. A small file is read whole, and its image outlives it.
-
-    Each system call costs a thread its turn at the GIL.
-    """
+    """The frame of a file that has only one. A small file is read whole, and its image outlives it."""
+    content, is_whole = opening = formats.opening(path)
+    if plain := PlainFile.of(path, opening):
+        return Frame(source, partial(_plain_pixels, plain), plain.size, jpeg=path if plain.is_jpeg else "", plain=plain)
     decode = partial(_first_frame, path)
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-        content = file.read(SMALL_FILE)
-        is_small = len(content) < SMALL_FILE and not file.read(1)
-        if plain := PlainFile.of(path, content, is_small):
-            jpeg = path if plain.is_jpeg else ""
-            return Frame(source, partial(plain_pixels, plain), plain.size, jpeg=jpeg, plain=plain)
-        if tiff.matches(content):
-            layout = tiff.layout(path)
-            return Frame(source, decode, layout.size) if layout.pages == 1 and not layout.is_cut_short else None
-        if heic.matches(content):
-            size, *others = heic.sizes(path)
-            return None if others else Frame(source, decode, size)
-        image = Image.open(io.BytesIO(content) if is_small else io.BufferedReader(file))
-        if is_small:
+    if tiff.matches(content):
+        layout = tiff.layout(path)
+        return Frame(source, decode, layout.size) if layout.pages == 1 and not layout.is_cut_short else None
+    if heic.matches(content):
+        size, *others = heic.sizes(path)
+        return None if others else Frame(source, decode, size)
+    with nullcontext(io.BytesIO(content)) if is_whole else Path(path).open("rb") as file:
+        image = Image.open(file)
+        if is_whole:
             decode = partial(images.decode, image, path)
         if image.format in ("JPEG", "MPO"):
             return Frame(source, decode, images.turned_size(image), jpeg=path)
         return None if getattr(image, "is_animated", False) else Frame(source, decode, image.size[::-1])
 
 
-def plain_pixels(file: PlainFile, empty: Callable[[Shape, type], np.ndarray] = np.empty) -> np.ndarray:
-    """In memory that `empty` gives, unless the file turns out to need Pillow."""
-    pixels = file.pixels(empty)
+def decoded_together(batch: list[Frame], empty: Callable[[Shape, np.dtype], np.ndarray]) -> list[Frame]:
+    """The same frames, of which those of ordinary files hold their pixels already, in memory that `empty` gives.
+
+    Decoding sweeps the caches, and Python's next steps then take several times as long. So each step has its own loop.
+    """
+    files = {n: frame.plain for n, frame in enumerate(batch) if frame.plain}
+    try:
+        targets = [empty(file.shape, np.dtype(np.uint8)) for file in files.values()]
+    except MemoryError:  # alone, each may fit, or gets its error record
+        return batch
+    results, batch = [*map(PlainFile.pixels, files.values(), targets)], batch.copy()
+    for (n, file), pixels in zip(files.items(), results, strict=True):
+        decode = partial(_first_frame, file.path) if pixels is None else pixels.view
+        batch[n] = batch[n]._replace(decode=decode, plain=None)
+    return batch
+
+
+def _plain_pixels(file: PlainFile) -> np.ndarray:
+    pixels = file.pixels()
     return _first_frame(file.path) if pixels is None else pixels
 
 

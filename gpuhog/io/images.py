@@ -15,7 +15,7 @@ from PIL import ExifTags, Image
 from gpuhog.io import atomic, deep, folders, formats, heic, tiff
 from gpuhog.io.formats import UnreadableImageError, named_faults
 from gpuhog.io.orientation import Turn
-from gpuhog.io.plain import SMALL_FILE, PlainFile
+from gpuhog.io.plain import PlainFile
 
 _IMAGE_NAME = re.compile(
     r".*\.(a?png|avif|bmp|gif|hei[cf]|hif|j2k|jfif|jp[2efx]|jpe?g|mpo|p[bgnp]m|tiff?|webp)", re.I | re.S
@@ -68,10 +68,9 @@ def read(path: str | os.PathLike[str]) -> np.ndarray:
 
 def _read_if_plain(path: Path) -> np.ndarray | None:
     with suppress(OSError, ValueError):  # whatever is wrong, Pillow's turn will name it
-        if path.is_file():  # a pipe can be read only once
-            with path.open("rb") as file:
-                plain = PlainFile.of(str(path), file.read(SMALL_FILE), is_whole=not file.peek(1))
-            return plain.pixels() if plain else None
+        # A pipe can be read only once.
+        if path.is_file() and (plain := PlainFile.of(str(path), formats.opening(str(path)))):
+            return plain.pixels()
     return None
 
 

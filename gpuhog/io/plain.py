@@ -5,7 +5,7 @@ here, and left to Pillow to read or to name.
 """
 
 import struct
-from collections.abc import Callable
+import sys
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -16,9 +16,6 @@ import simplejpeg
 from gpuhog.errors import Size
 from gpuhog.io import formats
 from gpuhog.io.orientation import Turn
-
-SMALL_FILE = 120_000
-"""In bytes, just under the 128 KB from which glibc maps fresh memory for every buffer."""
 
 _JPEG_START = b"\xff\xd8"
 _BASELINE, _PROGRESSIVE, _START_OF_SCAN, _APP1 = 0xFFC0, 0xFFC2, 0xFFDA, 0xFFE1
@@ -46,8 +43,9 @@ class PlainFile(NamedTuple):
     whole: bytes  # if the file is small, and otherwise empty
 
     @classmethod
-    def of(cls, path: str, start: bytes, is_whole: bool) -> "PlainFile | None":
-        """From its first bytes. None if it is not ordinary, or if they do not hold all of its header."""
+    def of(cls, path: str, opening: formats.Opening) -> "PlainFile | None":
+        """None if it is not ordinary, or if its first bytes do not hold all of its header."""
+        start, is_whole = opening
         is_jpeg = start.startswith(_JPEG_START)
         with suppress(ValueError, KeyError, struct.error):
             shape, turn = _jpeg_header(start) if is_jpeg else _png_header(start)
@@ -61,15 +59,12 @@ class PlainFile(NamedTuple):
         return self.turn.size(*self.shape[:2])
 
     def content(self) -> bytes:
-        if self.whole:
-            return self.whole
-        with open(self.path, "rb", buffering=0) as file:  # noqa: PTH123 (pathlib adds to the time under the GIL)
-            return file.read()
+        return self.whole or formats.opening(self.path, most=sys.maxsize).content
 
-    def pixels(self, empty: Callable[[Shape, type], np.ndarray] = np.empty) -> np.ndarray | None:
-        """Upright, in memory that `empty` gives. None at the least fault."""
+    def pixels(self, target: np.ndarray | None = None) -> np.ndarray | None:
+        """Upright, or None at the least fault. `target` is contiguous bytes of the stored shape."""
         try:
-            stored = self._decoded(self.content(), empty(self.shape, np.uint8))
+            stored = self._decoded(self.content(), np.empty(self.shape, np.uint8) if target is None else target)
         except (OSError, MemoryError, ValueError, RuntimeError, struct.error):
             return None
         return self.turn.upright(stored)

@@ -182,15 +182,15 @@ def streaming(file: TextIO) -> Write:
 @contextmanager
 def appending(path: Path) -> Iterator[Write]:
     """Stops if the file grows behind its back, as it can on a network's disk that has no locks."""
-    with path.open("a", encoding="utf-8", newline="\n") as file:
-        size, write_line = os.fstat(file.fileno()).st_size, streaming(file)
+    with path.open("ab") as file:
+        size = os.fstat(file.fileno()).st_size
 
         def write(record: Record) -> None:
             nonlocal size
             if os.fstat(file.fileno()).st_size != size:
                 raise OSError(f"another job is writing to {path}: let it finish, and then resume")
-            write_line(record)
-            size = os.fstat(file.fileno()).st_size
+            size += file.write(as_line(record).encode())
+            file.flush()
 
         yield write
 
