@@ -1,4 +1,4 @@
-"""Each kernel's share of this machine's measured ceilings, for the default descriptor in a 1080p frame."""
+"""Each kernel's share of this processor's measured ceilings, for the default descriptor in a 1080p frame."""
 
 from functools import partial
 
@@ -6,25 +6,12 @@ import numba
 import numpy as np
 
 from benchmarks import begin
+from benchmarks.floors import PIXEL_OPERATIONS
 from gpuhog.backends.cpu.simd import LANES, fma, lane_sum, registers
-from gpuhog.backends.cuda import CudaBackend
 from gpuhog.bench import breakdown, detection
 from gpuhog.bench.harness import Contender, take_turns
 
 CHAINS, STEPS = 12, 1 << 20
-PIXEL_OPERATIONS = 150
-"""An estimate of the scalar instructions that a colour pixel needs: resizing, gradient, vote and its share of sums."""
-
-MULTIPLY_ADD = f"""
-extern "C" __global__ void multiply_add(float* out, float factor) {{
-  float sums[{CHAINS}];
-  for (int k = 0; k < {CHAINS}; k++) sums[k] = threadIdx.x + k;
-#pragma unroll 16
-  for (int n = 0; n < 4096; n++)
-    for (int k = 0; k < {CHAINS}; k++) sums[k] = sums[k] * factor + factor;
-  for (int k = 1; k < {CHAINS}; k++) sums[0] += sums[k];
-  out[blockIdx.x * blockDim.x + threadIdx.x] = sums[0];
-}}"""
 
 
 @numba.njit
@@ -54,15 +41,6 @@ def cpu_ceilings() -> tuple[float, float]:
     return CHAINS * STEPS * LANES / arithmetic, 2 * source.nbytes / copy
 
 
-def gpu_ceilings(gpu: CudaBackend) -> tuple[float, float]:
-    runtime = gpu.device.runtime
-    with runtime.active():
-        values, kernel = runtime.empty((1 << 26,), np.float32), runtime.compile(MULTIPLY_ADD, "multiply_add")
-        runs = partial(kernel, (1 << 14,), (128,), (values, np.float32(0.5))), values.copy
-        arithmetic, copy = (seconds(Contender("", run, clock=runtime.elapsed)) for run in runs)
-    return CHAINS * 4096 * 128 * (1 << 14) / arithmetic, 2 * 4 * (1 << 26) / copy
-
-
 def report(
     title: str, ceilings: tuple[float, float], times: dict[str, float], work: dict[str, tuple[float, float]]
 ) -> None:
@@ -79,9 +57,9 @@ if __name__ == "__main__":
     plan = detector.replace(device="cpu").search().prepare(frame).plan
     pixels, source = int(plan.level_sizes.prod(axis=1).sum()), frame[..., 0].size
     block_bytes = pixels / 64 * 36 * 4
-    blocks, scores = (PIXEL_OPERATIONS * pixels, 3 * source + block_bytes), (3780 * plan.window_count, block_bytes)
-    work = {"pixels to blocks": blocks, "fused_blocks": blocks, "scoring": scores, "score_windows": scores}
-    work["pack_pixels"] = 3 * source, 7 * source
+    blocks, scores = (
+        (PIXEL_OPERATIONS["dalal_triggs"] * pixels, 3 * source + block_bytes),
+        (3780 * plan.window_count, block_bytes),
+    )
+    work = {"pixels to blocks": blocks, "scoring": scores}
     report("One CPU core", cpu_ceilings(), breakdown.cpu_stages(stage, detector, frame), work)
-    if gpu := stage.gpus.get("cuda"):
-        report(gpu.name, gpu_ceilings(gpu), breakdown.gpu_stages(gpu, detector, frame, 16), work)

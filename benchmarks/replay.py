@@ -1,7 +1,8 @@
 """A GPU whose kernels and copies cost nothing, but whose results are real. It needs the tests' emulator."""
 
 import contextlib
-from collections import Counter
+import weakref
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 from unittest.mock import patch
@@ -10,6 +11,7 @@ import numpy as np
 
 from gpuhog.backends.cuda import runtime
 from gpuhog.backends.cuda.batches import Batch
+from gpuhog.backends.cuda.commands import Program
 from tests.emulator.runtime import DeviceArray, EmulatedRuntime
 
 
@@ -21,22 +23,30 @@ class ReplayRuntime(EmulatedRuntime):
         self.is_replaying, self.counts = False, Counter[str]()
         self._emulated: list[np.ndarray] = []  # what came back for the last single frame
         self._downloads: dict[int, np.ndarray] = {}  # by the identity of their targets
+        self._unpinned: defaultdict[int, list[bytearray]] = defaultdict(list)
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
         """Behind device="cuda"."""
-        run = Batch.run
+        run, start = Batch.run, Program.start
+
+        def counting(program: Program, *given: Any) -> None:
+            self.counts["batches"] += 1
+            start(program, *given)
 
         def noting(batch: Batch, jobs: Any) -> bool:
             if self.is_replaying and not hasattr(batch, "replayed"):
                 self._prepare_download(batch)
-            self.counts["batches"] += 1
             had_room = run(batch, jobs)
             if not self.is_replaying:
                 self._emulated = [buffer.host.copy() for buffer in batch.commands.returned]
             return had_room
 
-        with patch.object(runtime, "open_runtime", lambda number: self), patch.object(Batch, "run", noting):
+        with (
+            patch.object(runtime, "open_runtime", lambda number: self),
+            patch.object(Batch, "run", noting),
+            patch.object(Program, "start", counting),
+        ):
             yield
 
     @contextlib.contextmanager
@@ -57,6 +67,17 @@ class ReplayRuntime(EmulatedRuntime):
     def empty(self, shape: tuple[int, ...], dtype: type) -> DeviceArray:
         return DeviceArray(np.empty(shape, dtype), self) if self.is_replaying else super().empty(shape, dtype)
 
+    def pinned(self, size: int) -> np.ndarray:
+        """Used again, as CuPy's is. Fresh memory would cost page faults."""
+        pool = self._unpinned[size]
+        try:
+            storage = pool.pop()
+        except IndexError:
+            storage = bytearray(size)
+        memory = np.frombuffer(storage, np.uint8)
+        weakref.finalize(memory, pool.append, storage)
+        return memory
+
     def follow(self, stream: int) -> None:
         if not self.is_replaying:
             super().follow(stream)
@@ -69,7 +90,7 @@ class ReplayRuntime(EmulatedRuntime):
     def copy_out(self, target: np.ndarray, source: DeviceArray) -> None:
         self.counts["downloads"] += 1
         if self.is_replaying:
-            target[:] = self._downloads[id(target)]
+            target[:] = self._downloads.get(id(target), 0)  # a description gets only flags, none of them raised
         else:
             super().copy_out(target, source)
 

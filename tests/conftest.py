@@ -1,6 +1,9 @@
 """Back ends under test. "cuda" runs on the emulator always, and on a real GPU too wherever there is one."""
 
+import importlib.util
 import os
+import re
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -20,6 +23,16 @@ settings.load_profile("seeded")
 
 EMULATOR_BUILD = os.environ.get("GPUHOG_EMULATOR", "fused")
 
+OPTIONAL = (
+    *("av", "cuml", "cv2", "distributed", "dlib", "faiss", "faster_coco_eval", "imagecodecs", "matplotlib", "nvidia"),
+    *("orjson", "pandas", "pillow_heif", "psutil", "pycocotools", "simplejpeg", "supervision", "torch", "trackers"),
+    "transformers",
+)
+"""Outside CI, a test that needs one of these is skipped without it. A GPU machine may be lent as it is."""
+
+if importlib.util.find_spec("cv2") and not hasattr(importlib.import_module("cv2"), "HOGDescriptor"):
+    sys.modules["cv2"] = None  # the main wheel of OpenCV 5 has nothing to compare with
+
 
 @cache
 def has_gpu():
@@ -36,6 +49,24 @@ TUNED = ["cpu", "emulator", *([pytest.param("gpu", marks=pytest.mark.gpu)] if ha
 def pytest_report_header():
     emulator = f"{EMULATOR_BUILD} build" if COMPILER else "SKIPPED, for want of a C++ compiler"
     return f"CUDA emulator: {emulator}; real GPU: {'yes' if has_gpu() else 'none'}"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _skipped_if_a_package_is_absent((yield), collector.path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _skipped_if_a_package_is_absent((yield), item.path)
+
+
+def _skipped_if_a_package_is_absent(report, path):
+    if report.failed and not os.environ.get("CI"):
+        absent = re.search(rf"^E +ModuleNotFoundError: .*\b({'|'.join(OPTIONAL)})\b", report.longreprtext, re.MULTILINE)
+        if absent:
+            report.outcome, report.longrepr = "skipped", (str(path), 1, f"{absent[1]} is not installed")
+    return report
 
 
 def skip_outside_ci(reason):

@@ -5,8 +5,6 @@ import os
 import shutil
 from pathlib import Path
 
-import cv2
-import faiss
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -66,6 +64,8 @@ def nearest(device, queries, rows, k, radius=np.inf):
 
 @pytest.mark.parametrize("k", [1, 10, 500, 3000])
 def test_the_same_neighbours_as_faiss(device, k):
+    import faiss
+
     rows, queries = np.split(np.random.default_rng(k).normal(size=(2020, 48)).astype(np.float32), [2000])
     index = faiss.IndexFlatL2(48)
     index.add(rows)
@@ -88,6 +88,8 @@ def test_near_duplicates_keep_their_order(device):
 
 @pytest.mark.parametrize("size", [(112, 92), (400, 300), (1, 1), (199, 151), (901, 77), (200, 150)])
 def test_the_textbook_descriptor_is_opencvs(device, size):
+    import cv2
+
     grey = photo("camera", size) if max(size) < 512 else noise(size)
     assert_close(choose(device, 1).resize_as_opencv(grey, (200, 150)).astype(int), cv2.resize(grey, (150, 200)), 0)
     expected = cv2.HOGDescriptor().compute(cv2.resize(grey, (150, 200)), (64, 64), (42, 56))

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import orjson
 
 from gpuhog.backends import Array, Backend, Job, jpeg
 from gpuhog.backends.device import Host
@@ -85,8 +84,14 @@ def _fields(frame: Frame, job: Job, found: Detections) -> Record:
     if (height, width) != job.image.shape[:2]:
         enlarged = found.xyxy * np.tile(np.divide((width, height), job.image.shape[1::-1]), 2)
         found = replace(found, xyxy=enlarged.astype(np.float32))
-    # Through text, so that a float32 is written with the fewest digits that identify it. NumPy's way there
-    # holds the GIL ten times as long.
-    numbers = np.ascontiguousarray(found.xyxy), np.ascontiguousarray(found.scores)
-    boxes, scores = orjson.loads(orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY))
+    boxes, scores = _fewest_digits(np.ascontiguousarray(found.xyxy), np.ascontiguousarray(found.scores))
     return {"width": width, "height": height, "boxes": boxes, "scores": scores, "labels": found.labels}
+
+
+def _fewest_digits(*arrays: np.ndarray) -> list[list]:
+    """Through text, so that a float32 is written with the fewest digits that identify it."""
+    try:
+        import orjson
+    except ImportError:  # in a checkout that is not installed; NumPy's way holds the GIL ten times as long
+        return [values.astype(str).astype(float).tolist() for values in arrays]
+    return orjson.loads(orjson.dumps(arrays, option=orjson.OPT_SERIALIZE_NUMPY))

@@ -60,17 +60,21 @@ class _Profiled:
         return timed
 
 
-def gpu_stages(gpu: CudaBackend, detector: Detector, frame: np.ndarray, count: int) -> dict[str, float]:
-    """Each kernel's seconds a frame, in the search of a batch that is on the device."""
+def kernel_seconds(gpu: CudaBackend, work: Callable[[CudaBackend], object], items: int) -> dict[str, float]:
+    """Each kernel's seconds an item, in some work on arrays that are on the device."""
     profiled = _Profiled(gpu.device.runtime)
     backend, rounds = CudaBackend(profiled), []  # type: ignore[arg-type]
-    search = Search(detector.model, backend)
-    jobs = [search.prepare(gpu.device.to_device(frame)) for _ in range(count)]
     for _ in range(4):
         profiled.seconds = {}
-        search.run(jobs)
+        work(backend)
         rounds.append(profiled.seconds)
-    return {name: float(np.median([each[name] for each in rounds[1:]])) / count for name in rounds[0]}
+    return {name: float(np.median([each[name] for each in rounds[1:]])) / items for name in rounds[0]}
+
+
+def gpu_stages(gpu: CudaBackend, detector: Detector, frame: np.ndarray, count: int) -> dict[str, float]:
+    """Each kernel's seconds a frame, in the search of a batch."""
+    jobs = [Search(detector.model, gpu).prepare(gpu.device.to_device(frame)) for _ in range(count)]
+    return kernel_seconds(gpu, lambda backend: Search(detector.model, backend).run(jobs), count)
 
 
 def decoding_limit(stage: Stage, detector: Detector, files: list[str]) -> dict[str, float]:

@@ -9,9 +9,7 @@ import sys
 from contextlib import suppress
 from typing import NamedTuple
 
-import imagecodecs
 import numpy as np
-import simplejpeg
 
 from gpuhog.errors import Size
 from gpuhog.io import formats
@@ -65,7 +63,7 @@ class PlainFile(NamedTuple):
         """Upright, or None at the least fault. `target` is contiguous bytes of the stored shape."""
         try:
             stored = self._decoded(self.content(), np.empty(self.shape, np.uint8) if target is None else target)
-        except (OSError, MemoryError, ValueError, RuntimeError, struct.error):
+        except (ImportError, OSError, MemoryError, ValueError, RuntimeError, struct.error):
             return None
         return self.turn.upright(stored)
 
@@ -73,10 +71,14 @@ class PlainFile(NamedTuple):
         is_grey = self.shape[2] == 1
         pixels = target[..., 0] if is_grey else target
         if self.is_jpeg:
+            import simplejpeg
+
             written = simplejpeg.decode_jpeg(content, "GRAY" if is_grey else "RGB", buffer=target, strict=True)
             if written.shape != self.shape:
                 raise ValueError("the file has changed since its header was read")
         else:
+            import imagecodecs
+
             _check_png_chunks(content, until=b"IEND")
             imagecodecs.spng_decode(content, out=pixels)
         return pixels

@@ -1,0 +1,69 @@
+"""The report for a machine with a GPU, with the emulator as that GPU and none of the optional packages."""
+
+import os
+import subprocess
+import sys
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+import pytest
+
+from benchmarks import gpu_report
+from tests.conftest import OPTIONAL
+
+ROOT = Path(__file__).parents[1]
+
+BARE_MACHINE = f"""
+import sys
+sys.modules.update(dict.fromkeys({OPTIONAL}))
+sys.path.insert(0, {str(ROOT)!r})
+from gpuhog.backends.cuda import runtime
+from tests.emulator.runtime import EmulatedRuntime
+runtime.open_runtime = lambda number: EmulatedRuntime()
+"""
+
+
+@pytest.fixture
+def run_bare(tmp_path, emulator):
+    """Every Python that the command starts reads sitecustomize.py first."""
+    (tmp_path / "sitecustomize.py").write_text(BARE_MACHINE, encoding="utf-8")
+    environment = os.environ | {"PYTHONPATH": str(tmp_path), "CI": "", "GPUHOG_DLIB_FRONTAL": ""}
+
+    def run(*arguments):
+        command = [sys.executable, "-m", *map(str, arguments)]
+        return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, check=False)
+
+    return run
+
+
+def test_importing_needs_only_packages_that_any_scientific_python_has():
+    script = "import sys; old = set(sys.modules); import gpuhog.cli, gpuhog.bench; print(*set(sys.modules) - old)"
+    modules = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
+    packages = {name.split(".")[0] for name in modules} & set(packages_distributions())
+    assert "numpy" in packages
+    assert packages <= {"PIL", "click", "defusedxml", "filelock", "gpuhog", "numpy", "safetensors", "tqdm", "yaml"}
+
+
+def test_the_device_tests_are_collected_without_optional_packages(run_bare):
+    result = run_bare("pytest", "--collect-only", "-q", "-m", "gpu", "-p", "no:cacheprovider")
+    assert result.returncode == 0, result.stdout[-3000:]
+    for name in ("backends", "cuda", "cuda_features", "retrieval", "search", "skimage_parity"):
+        assert f"tests/test_{name}.py::" in result.stdout
+
+
+@pytest.mark.thorough
+def test_the_whole_report(run_bare, tmp_path):
+    result = run_bare("benchmarks.gpu_report", "--tiny", tmp_path / "report.md")
+    report = (tmp_path / "report.md").read_text(encoding="utf-8")
+    assert result.returncode == 0, report
+    rows = [line for line in report.splitlines() if line.startswith("|")]
+    for interface in ("detect, opencv", "detect_many, dlib", "describe", "windows", "hog", "JPEG files", "Index"):
+        assert any(row.startswith(f"| {interface}") and "%" in row for row in rows), interface
+    assert [row.split()[1] for row in rows if "skipped" in row] == ["gpu-decode", "cuml"]
+    assert all(kernel in report for kernel in ("score_windows", "fused_descriptors", "Tests: passed"))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="the report ends groups of processes")
+def test_a_step_that_runs_out_of_time_keeps_its_output():
+    step = gpu_report.Step("", ["sh", "-c", "echo begun; sleep 60 & wait"], 0)
+    assert gpu_report.run(step, 1) == ("OUT OF TIME", "begun\n")
