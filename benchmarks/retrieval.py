@@ -32,7 +32,7 @@ if __name__ == "__main__":
     grey = stage.photo((427, 1280))[..., 1]
     patches = crops(grey, (30, 30), 101_000)
     patches = patches ^ np.random.default_rng(0).integers(0, 4, patches.shape, np.uint8)  # so that none is a copy
-    index = Index(device="cpu", threads=2)
+    index = Index("compact", "cpu", threads=2)
     index.add(patches[1000:])
     queries, flat = index.vectors(patches[:1000]), faiss.IndexFlatL2(index.signature.length)
     flat.add(index.vectors())

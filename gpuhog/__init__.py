@@ -17,7 +17,7 @@ from gpuhog.heatmaps.network import ImageNetScorer
 from gpuhog.io.annotations import Example, read_annotations
 from gpuhog.io.frames import read_frames
 from gpuhog.io.live import Camera, Stream
-from gpuhog.retrieval import Index
+from gpuhog.retrieval import Duplicates, Index, find_duplicates
 from gpuhog.training import BoxRegressor, train
 
 __version__ = "0.1.0"
@@ -28,6 +28,7 @@ __all__ = [
     "Detections",
     "Detector",
     "DeviceError",
+    "Duplicates",
     "Example",
     "Heatmap",
     "ImageNetScorer",
@@ -37,6 +38,7 @@ __all__ = [
     "convert",
     "detect_files",
     "evaluate",
+    "find_duplicates",
     "heatmap",
     "hog",
     "iou",

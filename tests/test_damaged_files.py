@@ -178,7 +178,9 @@ def use_model(path):
 
 def use_index(path):
     index = Index.load(path, "numpy")
-    return repr((index.signature, index.search_vectors(np.ones((1, 192)))[0].entries)), index.vectors()
+    return repr(
+        (index.signature, index.search_vectors(np.ones((1, index.signature.length)))[0].entries)
+    ), index.vectors()
 
 
 @pytest.mark.filterwarnings("ignore")

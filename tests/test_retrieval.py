@@ -10,6 +10,7 @@ import pytest
 import safetensors.numpy
 from PIL import Image
 
+from benchmarks import ranking, turntable
 from gpuhog import HOG, Index
 from gpuhog.backends import choose, distances
 from gpuhog.retrieval import diffusion
@@ -97,7 +98,7 @@ def test_the_textbook_descriptor_is_opencvs(device, size):
     assert_close(Index("textbook", device).vectors([grey])[0], expected, 1e-4)
 
 
-@pytest.mark.parametrize("descriptor", ["compact", "textbook", HOG.skimage(32)], ids=range(3))
+@pytest.mark.parametrize("descriptor", ["general", "compact", "textbook", HOG.skimage(32)], ids=range(4))
 def test_adding_later_equals_adding_at_once(tmp_path, descriptor):
     whole, index = Index(descriptor), Index(descriptor)
     whole.add(VIEWS)
@@ -114,6 +115,34 @@ def test_adding_later_equals_adding_at_once(tmp_path, descriptor):
     assert (found.sources[0], found.distances[0], set(found.indices // 4)) == ("5", 0, {1})
     assert_close(np.sort(index.distances(VIEWS[5]))[:3], found.distances, 1e-6)
     assert len(index.search(VIEWS[5], max_distance=found.distances[2] * 1.0001)) == 3
+
+
+def test_the_general_descriptor_is_the_same_on_every_back_end(device):
+    grey = photo("camera")
+    found, expected = (Index(device=each).vectors([photo(), grey]) for each in (device, "numpy"))
+    assert_close(found, expected, 1e-4)
+    assert_close(found[1:], Index(device=device).vectors([np.dstack([grey] * 3)]), 0)
+    assert np.isfinite(Index(device=device).vectors([np.zeros((1, 1), np.uint8)])).all()
+
+
+def test_the_general_descriptors_histograms_ignore_left_and_right():
+    upright, mirrored, upside_down = Index().vectors([photo(), photo()[:, ::-1], photo()[::-1]])[:, 192:]
+    assert np.linalg.norm(upright - mirrored) < np.linalg.norm(upright - upside_down) / 5
+
+
+def test_objects_seen_from_many_sides_rank_better_than_by_their_pixels():
+    views, objects = turntable.views([photo(name, (300, 300)) for name in ("chelsea", "coffee")], objects=6, seed=2)
+    index = Index()
+    index.add(views)
+    pixels = views.reshape(-1, 8, 8, 8, 8, 3).mean(axis=(2, 4)).reshape(len(views), -1)
+    assert index.evaluate(classes=objects).mean_ap > ranking.mean_ap(pixels, objects) + 0.05
+
+
+def test_a_compact_index_stays_compact(photos):
+    run_cli("index", "photos/camera", "-o", "old.index", "--preset", "compact")
+    run_cli("index", "photos", "-o", "old.index", "--add")
+    run_cli("index", "photos", "-o", "new.index")
+    assert [Index.load(name).vectors().shape for name in ("old.index", "new.index")] == [(16, 192), (16, 421)]
 
 
 def test_format_1_still_opens():
@@ -226,7 +255,7 @@ def test_a_value_range_is_saved_with_the_index(photos):
         Image.fromarray(pixels.astype(np.float32) - 300).save(f"{n}.tif")
     Image.fromarray(grey).save("bytes.png")
     run_cli("index", "0.tif", "1.tif", "-o", "i", "--value-range", "-300", "-45")
-    run_cli("index", "2.tif", "-o", "i", "--add", "--preset", "compact")
+    run_cli("index", "2.tif", "-o", "i", "--add", "--preset", "general")
     for query in (["0.tif"], ["bytes.png", "--value-range", "0", "255"]):
         [answer] = json_lines(run_cli("search", "i", *query, "--json", "--sheet", "s.png", "--overwrite").stdout)
         assert answer["matches"][0] == {"source": "0.tif", "distance": 0}

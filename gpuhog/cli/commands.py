@@ -14,6 +14,7 @@ from gpuhog.cli.check import check
 from gpuhog.cli.convert import convert
 from gpuhog.cli.demo import demo
 from gpuhog.cli.detect import detect
+from gpuhog.cli.duplicates import duplicates
 from gpuhog.cli.evaluate import evaluate
 from gpuhog.cli.export import export
 from gpuhog.cli.features import features
@@ -73,7 +74,7 @@ class _Notices(logging.Formatter):
         return with_flags(record.getMessage())
 
 
-_COMMANDS = [bench, check, convert, demo, detect, evaluate, export, features, heatmap, index, search, train]
+_COMMANDS = [bench, check, convert, demo, detect, duplicates, evaluate, export, features, heatmap, index, search, train]
 
 
 @click.group(

@@ -17,7 +17,7 @@ from gpuhog.retrieval.signature import PRESETS
 @click.command()
 @options.input_options
 @click.option("-o", "--output", required=True, type=options.FILE, help="The index file, such as photos.index.")
-@click.option("--preset", "--descriptor", type=click.Choice(list(PRESETS)), help="The descriptor.  [default: compact]")
+@click.option("--preset", "--descriptor", type=click.Choice(list(PRESETS)), help="The descriptor.  [default: general]")
 @click.option("--add", "--append", is_flag=True, help="Add to the index, passing over unchanged files that it has.")
 @options.range_option
 @options.overwrite_option

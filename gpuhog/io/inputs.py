@@ -45,6 +45,11 @@ def absolute(source: str) -> str:
     return os.path.abspath(source)  # noqa: PTH100 (resolving links would cost a call for each part of each path)
 
 
+def real_path(source: str) -> str:
+    """The same for every name of a file that leads through symbolic links."""
+    return os.path.normcase(os.path.realpath(source))
+
+
 def list_inputs(paths: Any, results: Iterable[Path | None] = ()) -> Listing:
     """Each file, the images in each folder, and what each pattern matches. Subfolders of `results` are left out."""
     names = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
@@ -128,6 +133,10 @@ def exists(source: str) -> bool:
 
 def is_folder(source: str) -> bool:
     return os.path.isdir(source)  # noqa: PTH112 (as above)
+
+
+def is_link(source: str) -> bool:
+    return Path(source).is_symlink()
 
 
 def can_open(source: str) -> bool:

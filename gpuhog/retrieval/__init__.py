@@ -1,5 +1,6 @@
 """Finding similar images."""
 
+from gpuhog.retrieval.duplicates import Duplicates, find_duplicates
 from gpuhog.retrieval.index import Index
 
-__all__ = ["Index"]
+__all__ = ["Duplicates", "Index", "find_duplicates"]

@@ -14,7 +14,8 @@ import numpy as np
 from gpuhog.io import records, tensor_file
 from gpuhog.retrieval.signature import Signature
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 2 adds the histograms of appearance. An index without them is still written as format 1."""
 
 Entry = dict[str, Any]
 """An image's "source" and, if it has them, its "frame", "time", absolute "path" and that file's "stamp"."""
@@ -150,7 +151,8 @@ class Collection:
 def writing(
     path: Path, signature: Signature, renaming: AbstractContextManager[object]
 ) -> AbstractContextManager[Callable[[str, np.ndarray], None]]:
-    return tensor_file.writing(path, "index", FORMAT_VERSION, {"signature": signature.to_data()}, renaming)
+    version = FORMAT_VERSION if signature.appearance else 1
+    return tensor_file.writing(path, "index", version, {"signature": signature.to_data()}, renaming)
 
 
 def _runs(rows: np.ndarray) -> list[slice]:

@@ -44,3 +44,9 @@ def described(frames: Iterable[Frame], signature: Signature, hardware: Hardware)
         return [{"features": row} for row in signature.describe(crops, backend)]
 
     return process(frames, stretched, "describing", describe, hardware, crop_pixels=1)
+
+
+def raise_errors(record: Record) -> Record:
+    if "error" in record:
+        raise ValueError(f"image {record['source']}: {record['error']}")
+    return record

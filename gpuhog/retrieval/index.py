@@ -23,9 +23,9 @@ from gpuhog.io.inputs import Listing, Stamp, absolute, stamp
 from gpuhog.io.records import Record
 from gpuhog.retrieval import diffusion, quality
 from gpuhog.retrieval.collection import Collection, Entry
-from gpuhog.retrieval.describing import array_frames, described, files_or_arrays
+from gpuhog.retrieval.describing import array_frames, described, files_or_arrays, raise_errors
 from gpuhog.retrieval.matches import Matches
-from gpuhog.retrieval.signature import Signature
+from gpuhog.retrieval.signature import DEFAULT_PRESET, Signature
 from gpuhog.retrieval.store import Store
 from gpuhog.streaming import Hardware, Progress, silent
 
@@ -44,15 +44,23 @@ class Index:
 
     def __init__(
         self,
-        descriptor: str | HOG = "compact",
+        descriptor: str | HOG = DEFAULT_PRESET,
         device: str = "auto",
         threads: int | None = None,
         *,
         value_range: ValueRange | None = None,
     ) -> None:
-        """An empty index. `descriptor` is "compact", "textbook", or a `HOG` whose window images are stretched to.
+        """Make an empty index.
 
-        `value_range` gives the values of black and white, and is saved with the index.
+        Args:
+            descriptor: "general", which weighs shape, tones and colours. Or "compact", which is shape alone, or
+                "textbook". Or any `HOG`, to whose window the images are then stretched.
+            device: The back end, such as "cpu" or "cuda".
+            threads: The number of CPU threads. By default all cores are used.
+            value_range: The pixel values of black and white. It is saved with the index.
+
+        Raises:
+            ValueError: The descriptor or the device is unknown.
         """
         check_device(device, threads)
         self.device, self.threads, self._value_range = device, threads, checked_range(value_range)
@@ -124,7 +132,7 @@ class Index:
             records = summary.tallied(summary.counted(outcomes), files, report)
             for record, following in pairwise(chain(records, [{}])):
                 features, source = record.pop("features", None), record["source"]
-                (on_record or _raise_errors)(record)
+                (on_record or raise_errors)(record)
                 if features is not None and files:
                     broke_off = following.get("source") == source and lies_outside_the_file(following.get("error", ""))
                     yield (
@@ -148,7 +156,7 @@ class Index:
         """The rows between which distances are taken: those of the index, or of some images."""
         if images is None:
             return self._collection.take(np.arange(len(self)))
-        vectors = [_raise_errors(record)["vector"] for record in self.describe(images)]
+        vectors = [raise_errors(record)["vector"] for record in self.describe(images)]
         return np.array(vectors, np.float32).reshape(-1, self.signature.length)
 
     def describe(self, images: Any) -> list[Record]:
@@ -272,9 +280,3 @@ def _radius(max_distance: float | None) -> float:
     if max_distance is not None and real_number("max_distance", max_distance) < 0:
         raise ValueError(f"max_distance cannot be negative: {max_distance}")
     return math.inf if max_distance is None else min(max_distance, 1e18)
-
-
-def _raise_errors(record: Record) -> Record:
-    if "error" in record:
-        raise ValueError(f"image {record['source']}: {record['error']}")
-    return record

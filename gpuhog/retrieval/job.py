@@ -8,7 +8,7 @@ from gpuhog.features.pixels import ValueRange
 from gpuhog.io import outputs
 from gpuhog.io.inputs import list_inputs
 from gpuhog.retrieval.index import Index
-from gpuhog.retrieval.signature import PRESETS
+from gpuhog.retrieval.signature import DEFAULT_PRESET, PRESETS
 
 
 def index_files(
@@ -35,5 +35,5 @@ def index_files(
         else:
             if not overwrite:
                 outputs.refuse_existing(output, "add to it with add=True, or replace it with overwrite=True")
-            index = Index(preset or "compact", device, threads, value_range=value_range)
+            index = Index(preset or DEFAULT_PRESET, device, threads, value_range=value_range)
         return index.add(listing, save_to=output, **options), len(index)

@@ -56,17 +56,17 @@ def contact_sheet(results: Sequence[tuple[Any, Matches]]) -> Image.Image:
         if isinstance(query, str | os.PathLike):
             query = {"source": os.fspath(query), "path": os.fspath(query)}
         if isinstance(query, dict):
-            tiles.append((_thumbnail(query), f"query\n{name_of(query)}"))
+            tiles.append((thumbnail_of(query), f"query\n{name_of(query)}"))
         else:
             tiles.append((plots.thumbnail(displayable(query)), "query\n"))
         shown = max(MOST_TILES // len(results), columns) - 1
         for entry, distance in zip(found.entries[:shown], found.distances, strict=False):
-            tiles.append((_thumbnail(entry), f"{distance:.3g}\n{name_of(entry)}"))
+            tiles.append((thumbnail_of(entry), f"{distance:.3g}\n{name_of(entry)}"))
         tiles += [None] * (-len(tiles) % columns)
     return plots.contact_sheet(tiles, columns)
 
 
-def _thumbnail(entry: Entry) -> Image.Image:
+def thumbnail_of(entry: Entry) -> Image.Image:
     """Grey for an image that came as an array, or is gone."""
     for path in (entry["path"], entry["source"]) if "path" in entry else ():
         try:
