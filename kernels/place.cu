@@ -17,7 +17,7 @@ struct Placement {
   long long column_edges;
 };
 
-// `plans[image]` says which placements are its own. `inner` is the region in the window, and then each template's box.
+// `plans[image]` says which placements are its own. `inner[template]` is its region in the window, and then its box.
 // `levels[template]` is the first and the last level on which its size is wanted.
 extern "C" __global__ void __launch_bounds__(THREADS)
 place_hits(Candidate* __restrict__ candidates, Span* __restrict__ spans, const Hit* __restrict__ hits,
@@ -52,8 +52,8 @@ place_hits(Candidate* __restrict__ candidates, Span* __restrict__ spans, const H
     }
     const double corner = k % 2 ? y : x, side = k % 2 ? images[image].height : images[image].width;
     const double level_side = k % 2 ? scan.level_height : scan.level_width;
-    candidate.region[k] = (corner + inner[k]) * side / level_side;
-    candidate.box[k] = (corner + inner[4 + 4 * hit.model + k]) * side / level_side;
+    candidate.region[k] = (corner + inner[8 * hit.model + k]) * side / level_side;
+    candidate.box[k] = (corner + inner[8 * hit.model + 4 + k]) * side / level_side;
   }
   const bool wanted = levels[2 * hit.model] <= scan.level && scan.level <= levels[2 * hit.model + 1];
   candidate.number = wanted ? (long long)hit.window * templates + hit.model : -1;

@@ -6,8 +6,8 @@
 // values, so 16 contiguous loads feed 64 multiplications. A block's four warps share their slots.
 #include "candidates.cuh"
 
-constexpr int SIDE = 8, LARGEST_REDUCTION = 64, COLOUR_SAMPLES = 4, MAX_COLOUR_CELLS = 64;
-constexpr double LARGEST_OFFSET = .7;
+constexpr int SIDE = 8, LARGEST_REDUCTION = 64, COLOUR_SAMPLES = 4, MAX_COLOUR_CELLS = 64, PLACE_INPUTS = 6;
+constexpr double LARGEST_OFFSET = .7, LEAST_GAP = -.1, WIDEST_GAP = .2;
 
 // A slot has `height + 2 * halo_y` row taps, and then its column taps. `*count` becomes the number of slots in use: none,
 // if the shortlist has overflowed.
@@ -81,18 +81,25 @@ __device__ __forceinline__ void put(double* box, int axis, double centre, double
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 align_candidates(Candidate* __restrict__ shortlist, int first_slot, const float* __restrict__ outputs, int rows,
-                 int longer_axis, const int* __restrict__ count) {
+                 int axis_for_x, int axis_for_y, const int* __restrict__ count) {
   const int slot = blockIdx.x * THREADS + threadIdx.x;
   if (slot >= *count) return;
   Candidate& candidate = shortlist[first_slot + slot];
   outputs += (long long)slot * rows;
-  const double scale = exp(offset(candidate, outputs, 2 + longer_axis));
   for (int axis = 0; axis < 2; axis++) {
+    const double scale = exp(offset(candidate, outputs, 2 + (axis ? axis_for_y : axis_for_x)));
     double *const region = candidate.region, *const box = candidate.box;
     const double middle = centre(box, axis), moved = middle + offset(candidate, outputs, axis) * side(region, axis);
     put(region, axis, moved + (centre(region, axis) - middle) * scale, side(region, axis) * scale);
     put(box, axis, moved, side(box, axis) * scale);
   }
+}
+
+// Input k of a box's place: its size, its shape, and its gaps to the left, top, right and bottom edge.
+__device__ __forceinline__ float place_input(const double* box, const Image& image, int k) {
+  if (k < 2) return log2(k == 0 ? side(box, 1) / image.height : side(box, 0) / side(box, 1));
+  const double share = box[k - 2] / (k % 2 ? image.height : image.width);
+  return min(max(k < 4 ? share : 1 - share, LEAST_GAP), WIDEST_GAP);
 }
 
 // The mean of one channel, red first, over one cell of a grid. The taps start at the window, past the halo.
@@ -112,29 +119,30 @@ __device__ __forceinline__ float cell_colour(const Pixel* pixels, int row_stride
 extern "C" __global__ void __launch_bounds__(THREADS, 4)
 finish_candidates(Candidate* shortlist, int first_slot, const float* __restrict__ outputs, int rows, int units,
                   const float* __restrict__ extra_weights, const float* __restrict__ output_weights,
-                  const float* __restrict__ output_biases, float scan_weight, int sees_size, int colour_rows,
+                  const float* __restrict__ output_biases, float scan_weight, int sees_place, int colour_rows,
                   int colour_columns, const Pixel* __restrict__ pixels, const int* __restrict__ taps,
                   const Origin* __restrict__ origins, const Image* __restrict__ images, int height, int width,
                   int halo_y, int halo_x, const int* __restrict__ count) {
-  __shared__ float extras[1 + 3 * MAX_COLOUR_CELLS];
+  __shared__ float extras[PLACE_INPUTS + 3 * MAX_COLOUR_CELLS];
   __shared__ float warp_sums[THREADS / WARP];
   const int slot = blockIdx.x, t = threadIdx.x, colours = 3 * colour_rows * colour_columns;
   if (slot >= *count) return;
   Candidate& candidate = shortlist[first_slot + slot];
   outputs += (long long)slot * rows;
 
-  if (sees_size && t == 0) extras[0] = log2(side(candidate.box, 1) / images[candidate.image].height);
+  const int places = sees_place ? PLACE_INPUTS : 0;
+  if (t < places) extras[t] = place_input(candidate.box, images[candidate.image], t);
   const int* const row_taps = taps + (long long)slot * (height + width + 2 * (halo_y + halo_x)) + halo_y;
   for (int n = t; n < colours; n += THREADS)
-    extras[sees_size + n] = cell_colour(pixels + origins[slot].pixels, origins[slot].width, row_taps,
-                                        row_taps + height + halo_y + halo_x, height, width, colour_rows, colour_columns,
-                                        n / 3, n % 3);
+    extras[places + n] = cell_colour(pixels + origins[slot].pixels, origins[slot].width, row_taps,
+                                     row_taps + height + halo_y + halo_x, height, width, colour_rows, colour_columns,
+                                     n / 3, n % 3);
   __syncthreads();
 
   float second = 0;
   for (int unit = t; unit < units; unit += THREADS) {
     float sum = outputs[rows - units + unit];
-    for (int k = 0; k < sees_size + colours; k++) sum += extra_weights[unit * (sees_size + colours) + k] * extras[k];
+    for (int k = 0; k < places + colours; k++) sum += extra_weights[unit * (places + colours) + k] * extras[k];
     second += fmaxf(sum, 0) * output_weights[candidate.model * units + unit];
   }
   second = warp_total(second);

@@ -7,6 +7,7 @@
 #include "candidates.cuh"
 
 constexpr int WIDE = 512;
+constexpr float VOTING_IOU = .3f, VOTING_SHARPNESS = 4;
 
 // The order is total, so results depend neither on the order of the hits nor on that of the threads.
 struct alignas(16) Key {
@@ -162,6 +163,25 @@ shortlist_candidates(Candidate* __restrict__ shortlist, Span* __restrict__ short
   }
 }
 
+// The weighted mean of the candidates that are like the winner. Their offsets from it are summed, which floats hold well.
+__device__ __forceinline__ void vote(float* mean, const Candidate& winner, const Candidate* candidates, int count,
+                                     const int* kinds) {
+  const double* const box = winner.box;
+  float total = 0, sums[4] = {};
+  for (int n = 0; n < count; n++) {
+    const double* const other = candidates[n].box;
+    const float width = min(box[2], other[2]) - max(box[0], other[0]);
+    const float height = min(box[3], other[3]) - max(box[1], other[1]);
+    if (kinds[winner.model] != kinds[candidates[n].model] || width <= 0 || height <= 0) continue;
+    const float areas = (box[2] - box[0]) * (box[3] - box[1]) + (other[2] - other[0]) * (other[3] - other[1]);
+    const float likeness = fmaxf(width * height / (areas - width * height) - VOTING_IOU, 0);
+    const float weight = likeness * expf(VOTING_SHARPNESS * fminf(candidates[n].score - winner.score, 0));
+    total += weight;
+    for (int k = 0; k < 4; k++) sums[k] += weight * (float)(other[k] - box[k]);
+  }
+  for (int k = 0; k < 4; k++) mean[k] = box[k] + sums[k] / total;
+}
+
 // The results have `capacity` places for each image. `box_counts`, which starts at 0, also counts those past it.
 struct Results {
   float* boxes;
@@ -173,7 +193,8 @@ struct Results {
 
 template <class Contest>
 __device__ __forceinline__ void select_by(Results results, Key* keys, Key* kept, const Candidate* candidates, Span span,
-                                          Contest contest, bool may_clash, double size_prior, float threshold) {
+                                          Contest contest, bool may_clash, bool votes, double size_prior,
+                                          float threshold) {
   candidates += span.first, keys += span.first, kept += span.first;
   int count = rank(keys, candidates, span.count, contest, size_prior);
   if (may_clash) count = suppress(kept, keys, count, candidates, contest, count);
@@ -186,7 +207,8 @@ __device__ __forceinline__ void select_by(Results results, Key* keys, Key* kept,
     if (n >= results.capacity) continue;
     const Candidate& candidate = candidates[kept[n].index];
     const long long slot = (long long)blockIdx.x * results.capacity + n;
-    for (int k = 0; k < 4; k++) results.boxes[4 * slot + k] = candidate.box[k];
+    if (votes) vote(results.boxes + 4 * slot, candidate, candidates, span.count, contest.kinds);
+    else for (int k = 0; k < 4; k++) results.boxes[4 * slot + k] = candidate.box[k];
     results.scores[slot] = candidate.score, results.models[slot] = candidate.model;
   }
 }
@@ -195,14 +217,14 @@ extern "C" __global__ void __launch_bounds__(WIDE, 1)
 select_boxes(float* __restrict__ boxes, float* __restrict__ scores, int* __restrict__ models, int* box_counts,
              int capacity, Key* keys, Key* kept, Candidate* candidates, const Span* __restrict__ spans,
              const Image* __restrict__ images, const int* __restrict__ kinds, double size_prior, double limit,
-             float threshold) {
+             int votes, float threshold) {
   const Span span = spans[blockIdx.x];
   for (long long n = threadIdx.x; n < 4 * span.count; n += WIDE) {
     double& edge = candidates[span.first + n / 4].box[n % 4];
     edge = min(max(edge, 0.), (double)(n % 2 ? images[blockIdx.x].height : images[blockIdx.x].width));
   }
   select_by({boxes, scores, models, box_counts, capacity}, keys, kept, candidates, span, BySmaller{kinds, (float)limit},
-            limit < 1, size_prior, threshold);
+            limit < 1, votes, size_prior, threshold);
 }
 
 extern "C" __global__ void __launch_bounds__(WIDE, 1)
@@ -211,5 +233,5 @@ select_dlib_boxes(float* __restrict__ boxes, float* __restrict__ scores, int* __
                   const int* __restrict__ kinds, double size_prior, double limit, double enclosing_limit,
                   float threshold) {
   select_by({boxes, scores, models, box_counts, capacity}, keys, kept, candidates, spans[blockIdx.x],
-            AsDlib{kinds, limit, enclosing_limit}, min(limit, enclosing_limit) < 1, size_prior, threshold);
+            AsDlib{kinds, limit, enclosing_limit}, min(limit, enclosing_limit) < 1, false, size_prior, threshold);
 }

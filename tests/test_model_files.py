@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuhog import HOG, Detector, models
-from tests.support import assert_close, assert_same_detections, photo, random_detector, run_cli
+from tests.support import assert_close, assert_same_detections, photo, random_detector, refined_detector, run_cli
 
 STORED = Path(__file__).parent / "stored"
 
@@ -61,6 +61,39 @@ def test_format_1_still_opens():
     assert (refiner.gate, refiner.descriptor.bins) == (-0.75, 2)
     assert_close(refiner.regression.weights, np.arange(64).reshape(4, 16) / 64, 0)
     assert (refiner.hidden.biases.tolist(), refiner.output.weights.tolist()) == ([1, 2], [[3, 4]])
+
+
+def test_the_released_face_model_gives_the_released_results():
+    found = Detector.load(STORED / "face-format-1.safetensors").detect(photo(size=(512, 512)), threshold=-0.75)
+    expected = json.loads((STORED / "face-format-1.json").read_text())
+    assert_close(found.xyxy, expected["boxes"], 0.01)
+    assert_close(found.scores, expected["scores"], 1e-4)
+
+
+def test_every_part_of_a_second_stage_is_saved(tmp_path):
+    fields = {
+        "context": (1.2, 1.4),
+        "follows_box": True,
+        "votes": True,
+        "aligns": False,
+        "sees_place": True,
+        "colour_grid": (2, 3),
+    }
+    fields |= {"scan_weight": 0.3, "size_prior": 0.1, "least_candidates": 20, "windows_per_candidate": 99}
+    detector = refined_detector(HOG.dalal_triggs(24, cell=4), "cpu", 2, **fields)
+    detector.save(tmp_path / "model")
+    loaded = Detector.load(tmp_path / "model", "cpu")
+    assert {name: getattr(loaded.model.refiner, name) for name in fields} == fields
+    assert_same_detections(loaded.detect(photo()), detector.detect(photo()))
+
+
+def test_weights_are_narrowed_only_without_loss(tmp_path):
+    hog, sizes = HOG.dalal_triggs(), []
+    for value in (0.5, 0.1):
+        Detector(hog, np.full(hog.length, value)).save(tmp_path / "model")
+        assert np.all(Detector.load(tmp_path / "model").weights == np.float32(value))
+        sizes.append((tmp_path / "model").stat().st_size)
+    assert sizes[1] - sizes[0] == 2 * hog.length
 
 
 def test_export_gives_opencv_the_same_window_scores(tmp_path):

@@ -64,10 +64,11 @@ SECOND_STAGES = {
     "regression alone": (SMALL, {"units": 0}),
     "three templates": (SMALL, {"templates": 3, "units": 37}),
     "grey": (replace(SMALL, grey=True), {"colour_grid": (1, 2)}),
-    "every input": (SMALL, {"descriptor": WIDER, "context": (1.2, 1.5), "sees_size": True, "colour_grid": (3, 2)}),
+    "every input": (SMALL, {"descriptor": WIDER, "context": (1.2, 1.5), "sees_place": True, "colour_grid": (3, 2)}),
+    "boxes": (SMALL, {"templates": 3, "follows_box": True, "votes": True, "context": (1.3, 1.1), "sees_place": True}),
     "one look": (SMALL, {"aligns": False, "scan_weight": 0.2, "size_prior": 0.3, "least_candidates": 9, "units": 150}),
     "staged": (SMALL, {"descriptor": HOG.dalal_triggs((24, 16), cell=4, bins=30).descriptor}),
-    "scikit-image": (HOG.skimage((24, 16), 6, 4, 2), {"sees_size": True}),
+    "scikit-image": (HOG.skimage((24, 16), 6, 4, 2), {"sees_place": True}),
 }
 
 

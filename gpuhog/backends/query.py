@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuhog.boxes import Boxes, around
+from gpuhog.boxes import Boxes, around, centres, sides
 from gpuhog.geometry import Descriptor, Plan, Size
 
 DISTINCT = 0.6
@@ -15,6 +15,13 @@ DISTINCT = 0.6
 
 LARGEST_OFFSET = 0.7
 """Box regression moves a box by at most this share of its window, and about doubles or halves it at most."""
+
+VOTING_IOU, VOTING_SHARPNESS = 0.3, 4.0
+"""A candidate's vote on a final box weighs its IoU beyond the first, times exp(-second * the score that it lacks)."""
+
+PLACE_INPUTS = 6
+GAP_RANGE = (-0.1, 0.2)
+"""A box's gap to an edge of the image, as a share of the image's side, is clipped to this: far is far enough."""
 
 MAX_COLOUR_CELLS = 64
 COLOUR_SAMPLES = 4
@@ -60,8 +67,8 @@ class Templates(Layer):
 class Refiner:
     """A second look at the few windows that the scan likes: better boxes, and better scores.
 
-    The network's inputs are the region's descriptor, then the box's size if it `sees_size`, then the red, green and
-    blue of each cell of `colour_grid`, row by row.
+    The network's inputs are the region's descriptor, then the box's place if it `sees_place`, then the red, green
+    and blue of each cell of `colour_grid`, row by row.
     """
 
     descriptor: Descriptor
@@ -70,9 +77,11 @@ class Refiner:
     hidden: Layer | None = None  # the network's first layer
     output: Layer | None = None  # and its second, with a row for each template
     scan_weight: float = 0.5  # the scan's share of the final score
-    context: tuple[float, float] = (1.0, 1.0)  # the region's height and width, in windows of the scan
+    context: tuple[float, float] = (1.0, 1.0)  # the region's height and width, in windows of the scan, or else in boxes
+    follows_box: bool = False  # whether the region is the box and its context, so that it takes the box's shape
     aligns: bool = True  # whether the region is moved onto its object before the network sees it
-    sees_size: bool = False
+    votes: bool = False  # whether a final box is the weighted mean of the candidates like it
+    sees_place: bool = False
     colour_grid: Size = (0, 0)
     size_prior: float = 0.0  # in the contest for a second look, each doubling of height counts as this much score
     # A candidate costs about as much as 600 windows of the scan, so these bound the second stage at five times the
@@ -89,13 +98,18 @@ class Refiner:
     @property
     def extra_inputs(self) -> int:
         """How many of the network's inputs follow the descriptor."""
-        return self.sees_size + 3 * self.colour_grid[0] * self.colour_grid[1]
+        return PLACE_INPUTS * self.sees_place + 3 * self.colour_grid[0] * self.colour_grid[1]
 
     @property
-    def longer_axis(self) -> int:
-        """0 for x, or 1 for y. Aligning scales a region as the object's size along this axis asks."""
+    def leading_axes(self) -> tuple[int, int]:
+        """Aligning scales a region's width and height as the object's size along these axes asks: 0 is x, 1 is y."""
         height, width = self.descriptor.window
-        return int(height >= width)
+        longer = int(height >= width)
+        return (0, 1) if self.follows_box else (longer, longer)
+
+    def regions(self, boxes: Boxes) -> Boxes:
+        """Boxes or windows with their context."""
+        return around(centres(boxes), sides(boxes) * self.context[::-1])
 
     @cached_property
     def descriptor_layer(self) -> Layer:
@@ -148,11 +162,17 @@ class Query:
     # rectangle round both, or more than the second of the smaller one.
     dlib_overlaps: tuple[float, float] | None = None
 
+    @property
+    def votes(self) -> bool:
+        return self.refiner is not None and self.refiner.votes and not self.dlib_overlaps
+
     @cached_property
-    def region(self) -> Boxes:
+    def regions(self) -> Boxes:
         """What the second stage looks at, or else the window, in the window's coordinates."""
-        extent = np.array(self.window[::-1], np.float64)
-        return around(extent / 2, extent * (self.refiner.context[::-1] if self.refiner else 1))
+        windows = np.tile(np.array([0, 0, *self.window[::-1]], np.float64), (len(self.boxes), 1))
+        if self.refiner is None:
+            return windows
+        return self.refiner.regions(self.boxes if self.refiner.follows_box else windows)
 
 
 class Candidates(NamedTuple):

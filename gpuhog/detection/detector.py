@@ -16,7 +16,7 @@ from gpuhog.backends import Array, check_device, choose, host_array, outside_gra
 from gpuhog.boxes import sides
 from gpuhog.detection import dlib_models, model_file, streams
 from gpuhog.detection.estimators import Estimator
-from gpuhog.detection.model import Model, checked_boxes, checked_labels
+from gpuhog.detection.model import KeptOut, Model, checked_boxes, checked_labels
 from gpuhog.detection.results import Detections
 from gpuhog.detection.search import Search
 from gpuhog.detection.settings import Settings
@@ -163,6 +163,11 @@ class Detector:
     def settings(self) -> Settings:
         """The default settings of its searches."""
         return self.model.settings
+
+    @property
+    def kept_out(self) -> KeptOut | None:
+        """What `train` measured on images that it did not learn from. Other models have no such figures."""
+        return self.model.kept_out
 
     def replace(
         self,

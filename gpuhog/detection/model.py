@@ -19,6 +19,19 @@ MARGIN = -1.0
 """Where an SVM puts the background. No lower score is of interest."""
 
 
+@dataclass(frozen=True)
+class KeptOut:
+    """How a model did, with the settings that training gave it, on images that it had not learned from."""
+
+    images: int
+    objects: int
+    crops: bool  # whether objects were tested in crops, which is easier than in whole photos
+    threshold: float  # at which precision and recall hold
+    ap50: float
+    precision: float
+    recall: float
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """Each template has a label, and a box that says where the object lies in the window."""
@@ -31,6 +44,7 @@ class Model:
     refiner: Refiner | None = None
     mask: Mask | None = None  # it belongs to a camera, and is not stored with the model
     scanner: Scanner | None = None  # for one of dlib's detectors
+    kept_out: KeptOut | None = None
 
     @classmethod
     def checked(cls, hog: HOG, weights: Any, bias: Any, label: Any, box: Any, **settings: Any) -> "Model":

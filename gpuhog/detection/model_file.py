@@ -2,8 +2,11 @@
 
 import hashlib
 import json
+import math
 import os
-from dataclasses import asdict, replace
+from collections.abc import Callable
+from dataclasses import asdict, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +15,51 @@ import numpy as np
 from gpuhog import models
 from gpuhog.backends import Layer, Refiner
 from gpuhog.detection import dlib_models
-from gpuhog.detection.model import Model
-from gpuhog.errors import real_number
+from gpuhog.detection.model import KeptOut, Model
+from gpuhog.errors import real_number, whole_number, whole_pair
 from gpuhog.features import HOG
 from gpuhog.geometry import DalalTriggs
 from gpuhog.io import dlib_file, opencv_file, tensor_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+_Check = Callable[[str, Any], Any]
+
+
+def _flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be true or false, not {value!r}")
+    return value
+
+
+def _finite(name: str, value: Any) -> float:
+    return real_number(name, value, above=-math.inf)
+
+
+def _factors(name: str, pair: Any) -> tuple[float, float]:
+    down, across = (real_number(name, factor, above=0) for factor in pair)
+    return down, across
+
+
+_REFINER_FIELDS: dict[str, _Check] = {
+    "gate": real_number,
+    "scan_weight": _finite,
+    "context": _factors,
+    "follows_box": _flag,
+    "aligns": _flag,
+    "votes": _flag,
+    "sees_place": _flag,
+    "colour_grid": partial(whole_pair, minimum=0),
+    "size_prior": _finite,
+    "least_candidates": whole_number,
+    "windows_per_candidate": whole_number,
+}
 
 
 def save(model: Model, path: Path) -> None:
-    tensor_file.write(path, "model", FORMAT_VERSION, *_contents(model))
+    description, arrays = _contents(model)
+    narrow = {name: _narrowed(array) for name, array in arrays.items()}
+    tensor_file.write(path, "model", FORMAT_VERSION, description, narrow)
 
 
 def fingerprint(model: Model) -> str:
@@ -38,14 +75,26 @@ def _contents(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "boxes": model.boxes.tolist(),
         "settings": asdict(model.settings),
     }
+    if model.kept_out:
+        description["kept_out"] = asdict(model.kept_out)
     if model.scanner:
         description["dlib"] = dlib_models.scanner_data(model.scanner)
     layers: dict[str, Layer | None] = {"templates": model.templates}
     if refiner := model.refiner:
-        description["refiner"] = {"hog": HOG(refiner.descriptor).to_data(), "gate": refiner.gate}
+        # Defaults are left out, so that a model of format 1 keeps its fingerprint, and its jobs can be resumed.
+        changed = [name for name in _REFINER_FIELDS if getattr(refiner, name) != getattr(Refiner, name, None)]
+        options = {name: _REFINER_FIELDS[name](name, getattr(refiner, name)) for name in changed}
+        description["refiner"] = {"hog": HOG(refiner.descriptor).to_data(), **options}
         layers |= {"regression": refiner.regression, "hidden": refiner.hidden, "output": refiner.output}
     arrays = {f"{name}.{part}": array for name, layer in layers.items() if layer for part, array in vars(layer).items()}
     return description, arrays
+
+
+def _narrowed(array: np.ndarray) -> np.ndarray:
+    """In float16, if that loses nothing."""
+    with np.errstate(over="ignore"):
+        narrow = array.astype(np.float16)
+    return narrow if np.array_equal(narrow, array) else array
 
 
 def load(source: str | os.PathLike[str]) -> Model:
@@ -62,6 +111,7 @@ def load(source: str | os.PathLike[str]) -> Model:
         model = Model.checked(hog, *templates, description["labels"], description["boxes"], **description["settings"])
         if "dlib" in description:
             model = dlib_models.with_scanner(model, description["dlib"])
+        model = replace(model, kept_out=_kept_out(description.get("kept_out")))
         if "refiner" not in description:
             return model
         return replace(model, refiner=_refiner(description["refiner"], arrays, len(model.labels)))
@@ -74,9 +124,19 @@ def _refiner(description: dict[str, Any], arrays: dict[str, np.ndarray], templat
         return Layer.checked(arrays[f"{name}.weights"].reshape(rows, length), arrays[f"{name}.biases"], length)
 
     descriptor, units = HOG.from_data(description["hog"]).descriptor, len(arrays.get("hidden.biases", ()))
-    network = (layer("hidden", units, descriptor.length), layer("output", templates, units)) if units else ()
-    gate = real_number("gate", description["gate"])
-    return Refiner(descriptor, gate, layer("regression", 4 * templates, descriptor.length), *network)
+    options = {name: check(name, description[name]) for name, check in _REFINER_FIELDS.items() if name in description}
+    refiner = Refiner(descriptor, regression=layer("regression", 4 * templates, descriptor.length), **options)
+    if not units:
+        return refiner
+    hidden = layer("hidden", units, descriptor.length + refiner.extra_inputs)
+    return replace(refiner, hidden=hidden, output=layer("output", templates, units))
+
+
+def _kept_out(figures: dict[str, Any] | None) -> KeptOut | None:
+    if figures is None:
+        return None
+    checks: dict[Any, _Check] = {int: whole_number, float: _finite, bool: _flag}
+    return KeptOut(**{each.name: checks[each.type](each.name, figures[each.name]) for each in fields(KeptOut)})
 
 
 def _from_opencv(path: Path) -> Model:

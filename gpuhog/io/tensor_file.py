@@ -13,7 +13,7 @@ import safetensors
 from gpuhog.io import atomic, opencv_file
 
 _KEY = "gpuhog"
-_TYPES = {"F32": "<f4", "I64": "<i8", "U8": "u1"}
+_TYPES = {"F32": "<f4", "F16": "<f2", "I64": "<i8", "U8": "u1"}
 _TYPE_NAMES = {np.dtype(dtype): name for name, dtype in _TYPES.items()}
 _TABLE_BYTES = 2048
 """Room in the header for the checksum, and for the names, shapes and places of a dozen arrays."""

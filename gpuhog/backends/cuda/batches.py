@@ -224,7 +224,7 @@ class SearchBatch(Batch):
             placements=commands.table(_placements(distinct)),
             stride_y=self.kind.lattice.stride[0],
             stride_x=self.kind.lattice.stride[1],
-            inner=commands.table(np.vstack([query.region, query.boxes])),
+            inner=commands.table(np.hstack([query.regions, query.boxes])),
             levels=commands.table(query.levels),
             edges=commands.table(np.concatenate([_edges(plan) for plan in distinct])),
             chained=self.kind.lattice.chained,
@@ -268,7 +268,7 @@ class SearchBatch(Batch):
             enclosing, smaller = query.dlib_overlaps
             kernel, limits = "select_dlib_boxes", {"limit": smaller, "enclosing_limit": enclosing}
         else:
-            kernel, limits = "select_boxes", {"limit": query.overlap, "images": self.images.table}
+            kernel, limits = "select_boxes", {"limit": query.overlap, "images": self.images.table, "votes": query.votes}
         self.kernels.launch(
             commands,
             kernel,

@@ -71,8 +71,8 @@ class SecondStage:
     def _align(self, shortlist: Buffer, first: int, slots: Slots, outputs: Buffer) -> None:
         count, rows = outputs.shape
         run = {"shortlist": shortlist, "first_slot": first, "outputs": outputs, "rows": rows, "count": slots.in_use}
-        axis = self.refiner.longer_axis
-        self.kernels.launch(self.commands, "align_candidates", groups(count, THREADS), longer_axis=axis, **run)
+        axes = dict(zip(("axis_for_x", "axis_for_y"), self.refiner.leading_axes, strict=True))
+        self.kernels.launch(self.commands, "align_candidates", groups(count, THREADS), **axes, **run)
 
     def _finish(self, shortlist: Buffer, first: int, slots: Slots, outputs: Buffer) -> None:
         commands, refiner, network, (count, rows) = self.commands, self.refiner, self.refiner.network, outputs.shape
@@ -89,7 +89,7 @@ class SecondStage:
             output_weights=commands.table(network.output_weights),
             output_biases=commands.table(network.output_biases),
             scan_weight=network.scan_weight,
-            sees_size=refiner.sees_size,
+            sees_place=refiner.sees_place,
             colour_rows=refiner.colour_grid[0],
             colour_columns=refiner.colour_grid[1],
             pixels=self.images.pixels or commands.scratch("pixels", (1,), self.kernels.element("Pixel")[0]),

@@ -40,7 +40,8 @@ def reduce(image: np.ndarray, side: int) -> np.ndarray:
         return image
     height, width, channels = image.shape
     padded = np.pad(image, [(0, -height % side), (0, -width % side), (0, 0)], mode="edge")
-    sums = padded.reshape(len(padded) // side, side, -1, side, channels).sum(axis=(1, 3), dtype=np.int32)
+    row_sums = padded.reshape(len(padded) // side, side, -1, channels).sum(axis=1, dtype=np.int32)
+    sums = np.add.reduceat(row_sums, np.arange(0, width, side), axis=1)  # far faster than a sum over two axes
     return ((sums + side * side // 2) // (side * side)).astype(np.uint8)
 
 

@@ -6,7 +6,19 @@ The steps that need features take them from any back end, so training and outsid
 import numpy as np
 
 from gpuhog.backends.protocol import Backend, Hits, Job
-from gpuhog.backends.query import COLOUR_SAMPLES, DISTINCT, LARGEST_OFFSET, Candidates, Found, Layer, Query, Refiner
+from gpuhog.backends.query import (
+    COLOUR_SAMPLES,
+    DISTINCT,
+    GAP_RANGE,
+    LARGEST_OFFSET,
+    VOTING_IOU,
+    VOTING_SHARPNESS,
+    Candidates,
+    Found,
+    Layer,
+    Query,
+    Refiner,
+)
 from gpuhog.backends.reference.lattice import reduce
 from gpuhog.boxes import Boxes, Measure, around, centres, enclosed_overlaps, iou, overlaps, sides, suppress
 from gpuhog.geometry import Plan, Size, plan_regions
@@ -27,7 +39,7 @@ def place(plan: Plan, hits: Hits, query: Query) -> Candidates:
     levels, corners = plan.locate(hits.windows)
     as_box = [1, 0, 1, 0]  # (y, x) to (x, y, x, y)
     image_extent, level_extents = np.array(plan.image_size)[as_box], plan.level_sizes[levels][:, as_box]
-    regions = (corners[:, as_box] + query.region) * image_extent / level_extents
+    regions = (corners[:, as_box] + query.regions[hits.templates]) * image_extent / level_extents
     boxes = (corners[:, as_box] + query.boxes[hits.templates]) * image_extent / level_extents
     if plan.chain:
         regions, boxes = _chain_boxes(plan, hits)
@@ -43,11 +55,11 @@ def shortlist(found: Candidates, query: Query, most: int) -> Candidates:
 
 
 def align(backend: Backend, image: np.ndarray, found: Candidates, refiner: Refiner) -> Candidates:
-    """Move each window, keeping its shape, onto its object."""
+    """Move each region onto its object. It keeps its shape, unless it follows the box."""
     if not refiner.aligns:
         return found
     shift, stretch = _corrections(found, _apply(backend, image, found, refiner, refiner.regression))
-    scale, middles = stretch[:, refiner.longer_axis, None], centres(found.boxes)
+    scale, middles = stretch[:, refiner.leading_axes], centres(found.boxes)
 
     def moved(old: Boxes) -> Boxes:
         return around(middles + shift + (centres(old) - middles) * scale, sides(old) * scale)
@@ -69,27 +81,36 @@ def finish(backend: Backend, image: np.ndarray, found: Candidates, refiner: Refi
 
 
 def extra_inputs(image: np.ndarray, found: Candidates, refiner: Refiner) -> np.ndarray:
-    """[candidate, input]: the log2 of the box's height over the image's, and the colours of cells, in 0..1."""
-    inputs = np.empty((len(found.scores), refiner.extra_inputs), np.float32)
-    if refiner.sees_size:
-        inputs[:, 0] = np.log2(sides(found.boxes)[:, 1] / len(image))
+    """[candidate, input]: what the network sees beside the descriptor."""
+    inputs = [np.empty((len(found.scores), 0))]
+    if refiner.sees_place:
+        inputs.append(placement(found.boxes, image.shape[:2]))
     if all(refiner.colour_grid):
-        plan = plan_regions(refiner.descriptor, image.shape[:2], found.regions)
-        inputs[:, refiner.sees_size :] = _cell_colours(image, plan, refiner.colour_grid)
-    return inputs
+        inputs.append(cell_colours(image, found.regions, refiner))
+    return np.hstack(inputs).astype(np.float32)
+
+
+def placement(boxes: Boxes, image: Size) -> np.ndarray:
+    """[box, input]: log2 of its height over the image's, and of its width over its height, and then its gaps to the
+    image's left, top, right and bottom edge."""
+    (widths, heights), shares = sides(boxes).T, boxes / (image[::-1] * 2)
+    gaps = np.hstack([shares[:, :2], 1 - shares[:, 2:]]).clip(*GAP_RANGE)
+    return np.column_stack([np.log2(heights / image[0]), np.log2(widths / heights), gaps])
 
 
 def select(found: Candidates, query: Query, image: Size) -> Found:
     """One box for each object, inside the image. Of equal scores, the winner of suppression comes first."""
     if query.dlib_overlaps:
-        found = found.take(dlib_survivors(found, query))
+        survivors = dlib_survivors(found, query)
     else:
         found = found._replace(boxes=found.boxes.clip(0, image[::-1] * 2).astype(np.float32))
         found = found.take(np.all(sides(found.boxes) > 0, axis=1))
-        found = found.take(_survivors(found, query, query.prefer_larger, query.overlap, overlaps))
-    found = found.take(found.scores.astype(np.float64) >= query.threshold)
-    found = found.take(np.argsort(-found.scores, kind="stable"))
-    return Found(found.boxes.astype(np.float32), found.scores, found.templates)
+        survivors = _survivors(found, query, query.prefer_larger, query.overlap, overlaps)
+    winners = found.take(survivors)
+    winners = winners.take(winners.scores.astype(np.float64) >= query.threshold)
+    winners = winners.take(np.argsort(-winners.scores, kind="stable"))
+    boxes = _voted(winners, found, query) if query.votes else winners.boxes
+    return Found(boxes.astype(np.float32), winners.scores, winners.templates)
 
 
 def dlib_survivors(found: Candidates, query: Query) -> np.ndarray:
@@ -102,6 +123,16 @@ def dlib_survivors(found: Candidates, query: Query) -> np.ndarray:
 
     # A clash counts as an overlap of 1, which is past the lower limit unless both are 1.
     return _survivors(found._replace(boxes=found.regions), query, query.prefer_larger, min(enclosing, smaller), clash)
+
+
+def _voted(winners: Candidates, voters: Candidates, query: Query) -> np.ndarray:
+    boxes, kinds = np.empty_like(winners.boxes), query.kinds[voters.templates]
+    others = voters.boxes.astype(np.float64)
+    for n, (box, template, score) in enumerate(zip(winners.boxes, winners.templates, winners.scores, strict=True)):
+        likeness = np.maximum(iou(box.astype(np.float64), others)[0] - VOTING_IOU, 0) * (kinds == query.kinds[template])
+        weights = likeness * np.exp(VOTING_SHARPNESS * np.minimum(voters.scores - score, 0))
+        boxes[n] = np.average(others, axis=0, weights=weights)
+    return boxes
 
 
 def offsets(regions: Boxes, boxes: Boxes, wanted: Boxes) -> np.ndarray:
@@ -142,9 +173,11 @@ def _corrections(found: Candidates, outputs: np.ndarray) -> tuple[np.ndarray, np
     return own[:, :2] * sides(found.regions), np.exp(own[:, 2:])
 
 
-def _cell_colours(image: np.ndarray, plan: Plan, grid: Size) -> np.ndarray:
-    """[region, (cell row, cell column, channel)]. Evenly spaced pixels of the window take their nearest source."""
-    descriptor, scans = plan.lattice.descriptor, plan.scans
+def cell_colours(image: np.ndarray, regions: Boxes, refiner: Refiner) -> np.ndarray:
+    """[region, (cell row, cell column, channel)], in 0..1. Evenly spaced pixels take their nearest source."""
+    descriptor, grid = refiner.descriptor, refiner.colour_grid
+    plan = plan_regions(descriptor, image.shape[:2], regions)
+    scans = plan.scans
     nearest = []
     for axis, first_taps in enumerate([scans["row_taps"], scans["column_taps"]]):
         count = grid[axis] * COLOUR_SAMPLES

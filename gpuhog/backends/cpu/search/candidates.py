@@ -7,7 +7,7 @@ import numpy as np
 from gpuhog.backends.cpu.jit import inlined
 from gpuhog.backends.cpu.sources import Reductions, reduction_number
 from gpuhog.backends.protocol import Hits
-from gpuhog.backends.query import COLOUR_SAMPLES, LARGEST_OFFSET, Candidates, Network
+from gpuhog.backends.query import COLOUR_SAMPLES, GAP_RANGE, LARGEST_OFFSET, Candidates, Network
 from gpuhog.geometry import REDUCTIONS, Size
 
 
@@ -17,7 +17,7 @@ def place(
     level_sizes: np.ndarray,
     stride: Size,
     image: Size,
-    region: np.ndarray,
+    regions: np.ndarray,
     boxes: np.ndarray,
     levels: np.ndarray,
     found: Candidates,
@@ -35,7 +35,7 @@ def place(
         for k in range(4):
             axis = 1 - k % 2
             level_side = level_sizes[scan["level"], axis]
-            found.regions[count, k] = (corner[axis] + region[k]) * image[axis] / level_side
+            found.regions[count, k] = (corner[axis] + regions[template, k]) * image[axis] / level_side
             found.boxes[count, k] = (corner[axis] + boxes[template, k]) * image[axis] / level_side
         found.templates[count], found.scores[count] = template, hits.scores[n]
         count += 1
@@ -85,10 +85,10 @@ def _span(boxes: np.ndarray, n: int, axis: int) -> tuple[float, float]:
     return (boxes[n, axis] + boxes[n, axis + 2]) / 2, boxes[n, axis + 2] - boxes[n, axis]
 
 
-def align(found: Candidates, outputs: np.ndarray, longer_axis: int) -> None:
+def align(found: Candidates, outputs: np.ndarray, leading_axes: tuple[int, int]) -> None:
     for n in range(len(outputs)):
-        scale = math.exp(_offset(found, outputs, n, 2 + longer_axis))
         for axis in range(2):
+            scale = math.exp(_offset(found, outputs, n, 2 + leading_axes[axis]))
             middle = _span(found.boxes, n, axis)[0]
             shift = _offset(found, outputs, n, axis) * _span(found.regions, n, axis)[1]
             for boxes in (found.regions, found.boxes):
@@ -113,6 +113,16 @@ def finish(found: Candidates, outputs: np.ndarray, extras: np.ndarray, network: 
                 total += network.extra_weights[unit, k] * extras[n, k]
             second += max(total, 0) * network.output_weights[template, unit]
         found.scores[n] = network.scan_weight * found.scores[n] + (1 - network.scan_weight) * second
+
+
+def placement(boxes: np.ndarray, image: Size, out: np.ndarray) -> None:
+    """Fill the first columns of `out`."""
+    for n in range(len(boxes)):
+        width, height = _span(boxes, n, 0)[1], _span(boxes, n, 1)[1]
+        out[n, 0], out[n, 1] = math.log2(height / image[0]), math.log2(width / height)
+        for k in range(4):
+            share = boxes[n, k] / image[1 - k % 2]
+            out[n, 2 + k] = min(max(share if k < 2 else 1 - share, GAP_RANGE[0]), GAP_RANGE[1])
 
 
 def cell_colours(

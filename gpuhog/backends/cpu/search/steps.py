@@ -14,7 +14,7 @@ from gpuhog.backends.cpu.search import candidates, suppression
 from gpuhog.backends.cpu.search.suppression import DLIB, IOU, SMALLER, Contest
 from gpuhog.backends.cpu.sources import REDUCTIONS_TYPE, Source
 from gpuhog.backends.protocol import Hits, float32_ceiling
-from gpuhog.backends.query import DISTINCT, Candidates, Found, Layer, Network, Query, Refiner
+from gpuhog.backends.query import DISTINCT, PLACE_INPUTS, Candidates, Found, Layer, Network, Query, Refiner
 from gpuhog.geometry import SCAN, Plan, Size
 from gpuhog.geometry.regions import blank_regions
 
@@ -42,7 +42,14 @@ def boxes_of_hits(
         kept = _survivors(found, query, query.prefer_larger, contest, plan.image_size[::-1], len(found.scores))
     kept = kept[found.scores[kept] >= float32_ceiling(query.threshold)]
     kept = kept[(-found.scores[kept]).argsort(kind="stable")]
-    return Found(found.boxes[kept].astype(np.float32), found.scores[kept], found.templates[kept])
+    boxes = _voted(found, kept, query) if query.votes else found.boxes[kept]
+    return Found(boxes.astype(np.float32), found.scores[kept], found.templates[kept])
+
+
+def _voted(found: Candidates, winners: np.ndarray, query: Query) -> np.ndarray:
+    boxes = np.zeros((len(winners), 4))
+    _kernel(suppression.vote)(found.boxes, found.scores, query.kinds[found.templates], winners, boxes)
+    return boxes
 
 
 def _place(plan: Plan, hits: Hits, query: Query) -> Candidates:
@@ -52,7 +59,7 @@ def _place(plan: Plan, hits: Hits, query: Query) -> Candidates:
         _kernel(candidates.place_on_chain)(hits, plan.scans, plan.lattice.stride, plan.chain.edges, found)
         return found
     pyramid = plan.scans, plan.level_sizes, plan.lattice.stride, plan.image_size
-    count = _kernel(candidates.place)(hits, *pyramid, query.region, query.boxes, query.levels, found)
+    count = _kernel(candidates.place)(hits, *pyramid, query.regions, query.boxes, query.levels, found)
     return found.take(slice(count))
 
 
@@ -75,7 +82,7 @@ def _refine(pool: Pool, source: Source, found: Candidates, refiner: Refiner, sco
         return plan
 
     if refiner.aligns:
-        _kernel(candidates.align)(found, score(pool, source, plan_regions(), refiner.regression), refiner.longer_axis)
+        _kernel(candidates.align)(found, score(pool, source, plan_regions(), refiner.regression), refiner.leading_axes)
     plan = plan_regions()
     outputs = score(pool, source, plan, refiner.descriptor_layer)
     _kernel(candidates.finish)(found, outputs, _extra_inputs(pool, source, plan, found, refiner), refiner.network)
@@ -84,13 +91,13 @@ def _refine(pool: Pool, source: Source, found: Candidates, refiner: Refiner, sco
 def _extra_inputs(pool: Pool, source: Source, plan: Plan, found: Candidates, refiner: Refiner) -> np.ndarray:
     count, descriptor = len(found.scores), refiner.descriptor
     inputs = np.empty((count, refiner.extra_inputs), np.float32)
-    if refiner.sees_size:
-        inputs[:, 0] = np.log2((found.boxes[:, 3] - found.boxes[:, 1]) / len(source.image))
+    if refiner.sees_place:
+        _kernel(candidates.placement)(found.boxes, source.image.shape[:2], inputs)
     if all(refiner.colour_grid):
         colours, pixels = np.zeros((count, *refiner.colour_grid, 3)), source.reductions(pool, plan.reductions)
         window = descriptor.window, descriptor.halo
         _kernel(candidates.cell_colours)(pixels, source.channels, plan.taps, plan.scans, *window, colours)
-        inputs[:, refiner.sees_size :] = colours.reshape(count, -1)
+        inputs[:, PLACE_INPUTS * refiner.sees_place :] = colours.reshape(count, -1)
     return inputs
 
 
@@ -105,16 +112,18 @@ _CANDIDATES = types.NamedTuple([_BOXES, _BOXES, _output(np.int64, 1), _FLOATS], 
 _NETWORK = types.NamedTuple([_MATRIX, _MATRIX, _FLOATS, types.float64], Network)
 _CONTEST = types.NamedTuple([types.intp, types.float64, types.float64], Contest)
 _PYRAMID = array_type(SCAN, 1), array_type(np.int64, 2), _PAIR, _PAIR
-_PLACES = array_type(np.float64, 1), array_type(np.float64, 2), array_type(np.int32, 2)
+_PLACES = array_type(np.float64, 2), array_type(np.float64, 2), array_type(np.int32, 2)
 _REGIONS = _output(np.int32, 1), _output(SCAN, 1)
 
 _SIGNATURES: dict[Callable[..., Any], tuple[Any, ...]] = {
     candidates.place: (_HITS, *_PYRAMID, *_PLACES, _CANDIDATES),
     candidates.place_on_chain: (_HITS, array_type(SCAN, 1), _PAIR, array_type(np.int32, 2), _CANDIDATES),
     candidates.fill_regions: (_BOXES, _PAIR, _PAIR, _PAIR, *_REGIONS[::-1]),
-    candidates.align: (_CANDIDATES, _MATRIX, types.intp),
+    candidates.align: (_CANDIDATES, _MATRIX, _PAIR),
+    candidates.placement: (_BOXES, _PAIR, _MATRIX),
     candidates.finish: (_CANDIDATES, _MATRIX, _MATRIX, _NETWORK),
     candidates.cell_colours: (REDUCTIONS_TYPE, types.intp, *_REGIONS, _PAIR, _PAIR, _output(np.float64, 4)),
+    suppression.vote: (_BOXES, _FLOATS, _output(np.int32, 1), _output(np.int64, 1), _BOXES),
     suppression.rank: (_BOXES, _FLOATS, types.float64, _PAIR, _FLOATS),
     suppression.suppress: (_BOXES, _output(np.int32, 1), _output(np.int64, 1), _CONTEST, types.intp),
 }

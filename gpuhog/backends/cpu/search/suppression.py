@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuhog.backends.cpu.jit import inlined
+from gpuhog.backends.query import VOTING_IOU, VOTING_SHARPNESS
 
 _BOXES_PER_CELL = 64
 """Only the few that are kept are compared with, so a finer grid saves nothing."""
@@ -109,3 +110,22 @@ def suppress(boxes: np.ndarray, kinds: np.ndarray, order: np.ndarray, contest: C
                 heads[y * columns + x] = used
                 used += 1
     return kept[:count]
+
+
+def vote(boxes: np.ndarray, scores: np.ndarray, kinds: np.ndarray, winners: np.ndarray, out: np.ndarray) -> None:
+    """Fill `out`, which starts at 0, with the weighted mean of the boxes that are like each winner's."""
+    for n, a in enumerate(winners):
+        area, total = (boxes[a, 2] - boxes[a, 0]) * (boxes[a, 3] - boxes[a, 1]), 0.0
+        for b in range(len(boxes)):
+            width = min(boxes[a, 2], boxes[b, 2]) - max(boxes[a, 0], boxes[b, 0])
+            height = min(boxes[a, 3], boxes[b, 3]) - max(boxes[a, 1], boxes[b, 1])
+            if width <= 0 or height <= 0 or kinds[a] != kinds[b]:
+                continue
+            union = area + (boxes[b, 2] - boxes[b, 0]) * (boxes[b, 3] - boxes[b, 1]) - width * height
+            likeness = max(width * height / union - VOTING_IOU, 0)
+            weight = likeness * math.exp(VOTING_SHARPNESS * min(scores[b] - scores[a], 0))
+            total += weight
+            for k in range(4):
+                out[n, k] += weight * boxes[b, k]
+        for k in range(4):
+            out[n, k] /= total
