@@ -17,6 +17,27 @@ class BoxRegressor:
     def __init__(self, regressor: Any = None, hog: HOG | None = None, device: str = "auto") -> None:
         self.regressor, self.hog, self.device = regressor, hog, device
 
+    # scikit-learn's protocol, by hand: deriving from its base class would import it along with gpuhog.
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        own = {"regressor": self.regressor, "hog": self.hog, "device": self.device}
+        inner = self.regressor.get_params() if deep and self.regressor is not None else {}
+        return own | {f"regressor__{name}": value for name, value in inner.items()}
+
+    def set_params(self, **parameters: Any) -> "BoxRegressor":
+        for name in sorted(parameters):  # a new regressor comes before its own parameters
+            if name not in (known := self.get_params()):
+                raise ValueError(f"a BoxRegressor has no parameter {name!r}: it has {', '.join(known)}")
+            if name.startswith("regressor__"):
+                self.regressor.set_params(**{name.removeprefix("regressor__"): parameters[name]})
+            else:
+                setattr(self, name, parameters[name])
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import RegressorTags, Tags, TargetTags
+
+        return Tags("regressor", TargetTags(required=True, multi_output=True), regressor_tags=RegressorTags())
+
     def fit(self, images: Any, boxes: Any) -> "BoxRegressor":
         """`boxes` has four numbers for each image, as (x1, y1, x2, y2) if `score` is to be used."""
         from sklearn.base import clone
