@@ -32,6 +32,13 @@ def iou(first: Any, second: Any) -> NDArray[np.floating]:
     return shared / np.maximum(a + b - shared, 1e-30)
 
 
+def paired_iou(first: Boxes, second: Boxes) -> NDArray[np.floating]:
+    """[i]: the intersection over union of first[i] and second[i]."""
+    common = np.hstack([np.maximum(first[:, :2], second[:, :2]), np.minimum(first[:, 2:], second[:, 2:])])
+    shared = sides(common).clip(0).prod(axis=1)
+    return shared / (sides(first).prod(axis=1) + sides(second).prod(axis=1) - shared)
+
+
 def overlaps(first: Boxes, second: Boxes) -> NDArray[np.floating]:
     """[i, j]: the share of the smaller of first[i] and second[j] that the other covers.
 

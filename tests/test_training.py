@@ -1,22 +1,30 @@
 """Training, on drawn shapes."""
 
 import json
+import logging
+import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.base import clone
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
 from sklearn.svm import SVR, LinearSVC
 
 import gpuhog
 from gpuhog import HOG, BoxRegressor, Detector, Example
 from gpuhog.backends import svm
+from gpuhog.backends.cuda import runtime
 from gpuhog.boxes import around, centres, coverage, sides
 from gpuhog.training import templates
+from gpuhog.training.encoding import COLOUR, EXTRAS, PLACE, Encoding
+from gpuhog.training.layout import choose_layout
 from tests.conftest import has_gpu
-from tests.emulator.runtime import DeviceArray
-from tests.support import assert_close, assert_same_detections, run_cli, shapes_scene
+from tests.emulator.runtime import DeviceArray, EmulatedRuntime
+from tests.support import assert_close, assert_same_detections, noise, run_cli, shapes_scene
 
 SMALL = HOG.dalal_triggs(24, cell=4)
 RINGS, UNSEEN = [shapes_scene(n) for n in range(6)], [shapes_scene(n) for n in range(100, 110)]
@@ -27,11 +35,19 @@ def rings():
     return gpuhog.train(RINGS, device="cpu")
 
 
+def watch_pools(monkeypatch):
+    """A list that gets the negatives of each fit."""
+    pools, fit = [], templates._fit
+    monkeypatch.setattr(templates, "_fit", lambda *arguments: pools.append(arguments[2]) or fit(*arguments))
+    return pools
+
+
 def test_defaults_give_a_good_detector(rings):
     result = gpuhog.evaluate(UNSEEN, rings)
     assert (result.ap50, result.precision, result.recall) == (1, 1, 1)
     assert result.iou > max(gpuhog.evaluate(UNSEEN, rings, refine=False).iou, 0.9)
-    assert rings.settings.min_size <= rings.hog.window[0] / 2
+    assert 10 < rings.settings.min_size < 25  # the rings are 30 to 50 pixels high
+    assert len(rings.model.labels) == 1
 
 
 def test_a_seed_repeats_whatever_the_threads(rings, tmp_path):
@@ -77,8 +93,7 @@ def test_mirror_images():
 
 
 def test_ignored_boxes_are_never_negatives(monkeypatch):
-    examples, pools, refit = [replace(each, ignored=[False, True]) for each in RINGS], [], templates._refit
-    monkeypatch.setattr(templates, "_refit", lambda *arguments: pools.append(arguments[2].all()) or refit(*arguments))
+    examples, pools = [replace(each, ignored=[False, True]) for each in RINGS], watch_pools(monkeypatch)
     assert gpuhog.evaluate(UNSEEN, gpuhog.train(examples, hog=SMALL)).recall == 1
     for pool in pools:
         for number, region in zip(pool.examples, pool.regions, strict=True):
@@ -91,12 +106,22 @@ def test_the_svms_rows_keep_to_the_budget(monkeypatch):
     sizes, fit = [], svm.fit
     monkeypatch.setattr(svm, "fit", lambda features, *rest: sizes.append(features.size) or fit(features, *rest))
     hog = HOG.dalal_triggs(40, cell=4, bins=36)
-    gpuhog.train([shapes_scene(n) for n in range(60)], hog=hog, memory=0.8, regression=False, C=0.02, threads=1)
+    gpuhog.train(
+        [shapes_scene(n) for n in range(60)],
+        hog=hog,
+        memory=0.8,
+        regression=False,
+        C=0.02,
+        threads=1,
+        validation=UNSEEN[:1],
+    )
     assert 0.1e9 < max(sizes) * svm.BYTES_PER_VALUE <= 0.25e9
 
 
 def test_cuml_gets_its_features_on_the_device(emulator, monkeypatch):
-    """A stand-in with cuML's signature. The next test runs the real one."""
+    """A stand-in with cuML's signature, on the second GPU. The next test runs the real one."""
+    emulator = EmulatedRuntime(emulator.build, number=1, count=2)
+    monkeypatch.setattr(runtime, "open_runtime", lambda number: emulator)
 
     class CumlSvm:
         def __init__(self, *, C, tol, max_iter, output_type, verbose):
@@ -115,7 +140,7 @@ def test_cuml_gets_its_features_on_the_device(emulator, monkeypatch):
 
     monkeypatch.setattr(svm, "_cuml_svm", lambda: CumlSvm)
     small = [shapes_scene(n, count=1, size=(50, 60), heights=(22, 30)) for n in range(3)]
-    detector = gpuhog.train(small, hog=SMALL, device="cuda", regression=False, C=0.1)
+    detector = gpuhog.train(small, hog=SMALL, device="cuda:1", regression=False, C=0.1, validation=small[:1])
     assert gpuhog.evaluate(UNSEEN, detector, device="cpu").ap50 > 0.9
 
 
@@ -132,6 +157,7 @@ def test_cuml():
         ({"annotations": [Example(RINGS[0].image)]}, "no object"),
         ({"positives": [RINGS[0].image]}, "`backgrounds`"),
         ({"annotations": RINGS, "label": "cat"}, "there are ring"),
+        ({"annotations": RINGS, "validation": [Example(RINGS[0].image)]}, "`validation` has no box"),
         ({"annotations": RINGS, "memory": 0.1}, "memory"),
         ({"annotations": RINGS, "backgrounds": [__file__]}, "test_training.py"),
         ({"annotations": RINGS, "positives": [RINGS[0].image], "margin": 0.5}, "margin"),
@@ -142,9 +168,124 @@ def test_what_cannot_be_learned(options, message):
         gpuhog.train(**options)
 
 
-def test_one_object_in_one_image():
+def test_one_object_in_one_image(caplog):
     scene = shapes_scene(0, count=1)
-    assert gpuhog.evaluate([scene], gpuhog.train([scene])).ap50 == 1
+    detector = gpuhog.train([scene])
+    assert gpuhog.evaluate([scene], detector).ap50 == 1
+    assert detector.kept_out is None
+    assert "the model is untested" in caplog.text
+
+
+def test_figures_are_stored_and_are_those_of_evaluate(rings, tmp_path):
+    rings.save(tmp_path / "model")
+    figures = Detector.load(tmp_path / "model").kept_out
+    assert figures == rings.kept_out
+    assert (figures.images, figures.objects, figures.ap50, figures.threshold) == (4, 8, 1, rings.settings.threshold)
+
+    # One ring in each test image is called background, and the label is spelt otherwise.
+    tests = [Example(each.image, each.boxes[:1], "RING") for each in UNSEEN]
+    detector = gpuhog.train(RINGS, validation=tests, hog=SMALL)
+    figures, result = detector.kept_out, gpuhog.evaluate(tests, detector)
+    assert_close(
+        [figures.ap50, figures.precision, figures.recall], [result.ap50, result.precision, result.recall], 1e-3
+    )
+    assert figures.precision < 0.9
+
+
+def test_kept_out_images_are_not_learned_from(monkeypatch):
+    pools, views, window_views = watch_pools(monkeypatch), [], templates.window_views
+    monkeypatch.setattr(templates, "window_views", lambda *given: views.append(window_views(*given)) or views[-1])
+    gpuhog.train(RINGS, hog=SMALL, regression=False)
+    first_trial, second_trial, final = (set(each.examples.tolist()) for each in views)
+    assert (len(first_trial), len(second_trial), len(first_trial | second_trial), len(final)) == (4, 4, 6, 6)
+    assert set(pools[1].examples.tolist()) == first_trial
+
+
+def test_hopeless_labels_are_called_poor(monkeypatch, caplog):
+    """Boxes on mere noise. The mistakes overflow a small pool, and must neither evict the rest nor go unreported."""
+    monkeypatch.setattr(templates, "_MOST_NEGATIVES", 400)
+    caplog.set_level(logging.INFO, "gpuhog")
+    examples = [Example(noise((90, 120), n), [(5 + n, 10, 35 + n, 40), (70, 50 - n, 100, 80 - n)]) for n in range(40)]
+    pools = watch_pools(monkeypatch)
+    detector = gpuhog.train(examples[:32], validation=examples[32:], hog=SMALL, second_stage=False)
+    assert detector.kept_out.ap50 < 0.3
+    assert all(text in caplog.text for text in ("did not converge", "This model is poor", "Label more"))
+    for pool in pools:
+        assert len(pool.scores) <= 400
+        assert_close(pool.regions[: len(pools[0].scores)], pools[0].regions, 0)
+
+
+def test_colour_is_used_when_it_helps(tmp_path):
+    def scene(seed, colours):
+        """Two rings, whose edges are alike. The first colour is the object's."""
+        grey, left = shapes_scene(seed), seed % 2
+        image = np.dstack([grey.image] * 3)
+        for half, channel in zip((image[:, :80], image[:, 80:]), colours[:: 1 if left else -1], strict=True):
+            half[half[..., 0] == 240] = np.where(np.arange(3) == channel, 240, 70)
+        return Example(image, grey.boxes[1 - left])
+
+    scenes = [scene(n, (0, 2)) for n in range(32)]
+    gpuhog.train(scenes[:18], validation=scenes[18:24], hog=SMALL, second_stage=True).save(tmp_path / "model")
+    detector = Detector.load(tmp_path / "model")
+    result = gpuhog.evaluate(scenes[24:], detector)
+    assert all(detector.model.refiner.colour_grid)
+    assert (
+        min(result.ap50, result.precision, result.recall) > 0.85 > gpuhog.evaluate(scenes, detector, refine=False).ap50
+    )
+
+
+def test_a_crowded_photo_keeps_to_the_budget():
+    tiles = [shapes_scene(n, count=1, size=(32, 32), heights=(20, 28)) for n in range(20)]
+    image = np.tile(np.hstack([each.image for each in tiles]), (30, 1))
+    boxes = [each.boxes[0] + (32 * x, 32 * y) * 2 for y in range(30) for x, each in enumerate(tiles)]
+    tracemalloc.start()
+    try:
+        detector = gpuhog.train([Example(image, boxes)], hog=SMALL, memory=0.75, threads=1, second_stage=False)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 0.35e9  # the rest of the budget is for the libraries
+    assert gpuhog.evaluate([Example(image, boxes)], detector).recall > 0.95
+
+
+@pytest.mark.parametrize(("spread", "objects", "shapes"), [(0.1, 500, 1), (0.3, 500, 2), (0.6, 500, 3), (0.6, 30, 1)])
+def test_templates_follow_the_spread_of_shapes(spread, objects, shapes):
+    widths = 100 * np.exp(np.random.default_rng(0).normal(0, spread, objects))
+    examples = [Example("unread.png", [(0, 0, width, 100) for width in widths])]
+    layout = choose_layout(examples, None, None, [0], True)
+    assert len(layout.poses) == shapes
+    assert 50 <= layout.min_size <= 90
+
+
+def test_the_svm_equals_scikit_learns():
+    random = np.random.default_rng(0)
+    features, weights = random.random((400, 30), np.float32), random.uniform(0.5, 1, 400)
+    is_object = features[:, :5].sum(axis=1) + random.normal(0, 0.3, 400) > 2.7
+    theirs = LinearSVC(C=0.1, intercept_scaling=1000, dual=False, tol=1e-8).fit(features, is_object, weights)
+    for start in (None, svm.fit(features, is_object, weights, 0.01)):
+        ours = svm.fit(features, is_object, weights, 0.1, start)
+        assert_close(svm.scores(ours, features), theirs.decision_function(features), 0.03)
+
+
+def test_encoded_inputs_fold_into_the_weights():
+    random = np.random.default_rng(0)
+    features, extras = random.random((50, 3 * 36), np.float32), random.random((50, EXTRAS))
+    encoding = Encoding.fitted(features, 36)
+    weights, biases = random.normal(0, 0.05, (encoding.length, 4)), random.normal(size=4)
+    layer = encoding.layer(weights, biases, np.append(PLACE, COLOUR))
+    expected = encoding.encode(features, extras) @ weights + biases
+    assert_close(np.hstack([features, extras]) @ layer.weights.T + layer.biases, expected, 0.01)
+
+
+def test_a_box_regressor_is_an_estimator():
+    random = np.random.default_rng(0)
+    images = random.random((60, 2, 2))
+    boxes = images.reshape(60, 4) * 5 + (0, 0, 10, 10)
+    assert clone(BoxRegressor(hog=SMALL)).hog == SMALL
+    search = GridSearchCV(BoxRegressor(Ridge()), {"regressor__alpha": [100, 1e-3]}).fit(images, boxes)
+    assert (search.best_params_, search.best_score_ > 0.99) == ({"regressor__alpha": 1e-3}, True)
+    with pytest.raises(ValueError, match="no parameter 'alpha'"):
+        BoxRegressor().set_params(alpha=1)
 
 
 @pytest.mark.parametrize(("regressor", "hog"), [(None, HOG.dalal_triggs(48)), (SVR(C=100), None)])

@@ -26,13 +26,15 @@ from gpuhog.io.outputs import refuse_inputs
 @click.option("--positives", type=options.FOLDER, help="Crops of one object each.")
 @click.option("--margin", type=options.SHARES, default="0", help="The share of a crop on each side of its object.")
 @options.dataset_options
+@click.option("--validation", type=click.Path(path_type=Path), help="Annotations to test on.  [default: a part]")
 @click.option("--window", type=options.SIZE, help="The window's size.  [default: from the boxes]")
 @click.option("--cell", type=int, metavar="PX", help="The side of a cell, with --window.  [default: 8]")
 @click.option("--min-size", type=float, metavar="PX", help="The smallest object to train for.  [default: automatic]")
-@click.option("--shapes", type=click.IntRange(min=1), default=1, help="Templates for boxes of different shapes.")
+@click.option("--shapes", type=click.IntRange(min=1), help="Templates for boxes of other shapes.  [default: automatic]")
 @click.option("--tilts", default="0", metavar="DEGREES", help="A template for each tilt, such as -20,0,20.")
 @click.option("--mirror", type=click.Choice(["yes", "no", "separate"]), default="yes", help="Learn mirror images too.")
 @click.option("-C", "c", type=float, help="The SVM's C.  [default: by cross-validation]")
+@click.option("--second-stage/--no-second-stage", default=None, help="Rescore by a network.  [default: automatic]")
 @click.option("--memory", type=float, default=2.0, show_default=True, metavar="GB", help="The memory budget.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
 @click.option("--hardest", type=options.PICTURE, help="Save a picture of the hardest negatives.")
@@ -44,6 +46,7 @@ def train(
     output: Path,
     images: Path | None,
     split: str | None,
+    validation: Path | None,
     window: tuple[int, int] | None,
     cell: int | None,
     tilts: str,
@@ -66,9 +69,11 @@ def train(
         rest |= {"mirror": {"yes": True, "no": False}.get(mirror, mirror)}
     options.check_new(overwrite, output, rest["hardest"])
     examples = read_and_report(annotations, images, split, "train") if annotations else []
+    tests = read_and_report(validation, None, None, "evaluate") if validation else None
     read = [
         annotations,
-        *(each.image for each in examples),
+        validation,
+        *(each.image for each in [*examples, *(tests or [])]),
         *as_images(rest["positives"]),
         *as_images(rest["backgrounds"]),
     ]
@@ -76,7 +81,7 @@ def train(
 
     logging.getLogger(training.__name__).setLevel(logging.INFO)
     with Bars(announce=True) as bars:
-        detector = training.train(examples, progress=bars, **rest)
+        detector = training.train(examples, validation=tests, progress=bars, **rest)
     detector.save(output)
     settings = detector.settings
     click.echo(

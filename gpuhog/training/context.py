@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpuhog.backends import Array, Backend
-from gpuhog.boxes import Boxes
+from gpuhog.boxes import Boxes, sides
 from gpuhog.geometry import Descriptor, plan_regions
 from gpuhog.io.annotations import Example, entry
 from gpuhog.streaming import Progress, ordered_map
@@ -29,12 +29,17 @@ class TrainingContext:
     memory: int  # bytes for features
     seed: int
     progress: Progress
+    kept_out: frozenset[int] = frozenset()  # the numbers of the examples that are not learned from
     _decoded: dict[int, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def seen(self) -> list[tuple[int, Example]]:
+        return [(number, each) for number, each in enumerate(self.examples) if number not in self.kept_out]
 
     @property
     def objects(self) -> int:
         """One counts for each pose that it serves."""
-        return sum(len(pose.objects(each)) for each in self.examples for pose in self.layout.poses)
+        return sum(len(pose.objects(each)) for _, each in self.seen for pose in self.layout.poses)
 
     def pixels(self, number: int) -> np.ndarray:
         if (pixels := self._decoded.get(number)) is None:
@@ -52,12 +57,20 @@ class TrainingContext:
 
     def each(self, step: str, numbers: Sequence[int], work: Callable[[int, Any], Result]) -> Iterator[Result]:
         """`work(number, random)` for some of the examples, in order."""
+
+        def on_our_gpu(number: int) -> Result:
+            with self.backend.device.serving(None):
+                return work(number, self.random(step, number))
+
         self.progress(step, 0, len(numbers))
-        results = ordered_map(lambda number: work(number, self.random(step, number)), numbers, self.threads)
+        results = ordered_map(on_our_gpu, numbers, self.threads)
         for done, result in enumerate(results, 1):
             yield result
             self.progress(step, done, len(numbers))
 
     def describe(self, descriptor: Descriptor, pixels: np.ndarray, regions: Boxes, for_svm: bool = False) -> Array:
         source = self.backend.device.to_device(pixels) if for_svm and self.on_device else pixels
-        return self.backend.describe(source[None], plan_regions(descriptor, pixels.shape[:2], regions))[0]
+        # In order of size, the regions make fewer and longer runs for the kernels.
+        order = np.argsort((np.abs(sides(regions)) / descriptor.window[::-1]).min(axis=1), kind="stable")
+        features = self.backend.describe(source[None], plan_regions(descriptor, pixels.shape[:2], regions[order]))[0]
+        return features[np.argsort(order)]

@@ -16,6 +16,11 @@ _OBJECT_CELLS = 60
 
 _CELL_SIDES = (4, 6, 8)
 _MOST_ELONGATED = 12
+_MOST_ENLARGING = 3
+_MOST_SHAPES = 3
+_OBJECTS_FOR_A_SHAPE = 40
+_FITTING_ASPECT = 1.45
+"""A box whose width over height is off by this factor still has an IoU of 0.7 with its template's."""
 
 
 class Pose(NamedTuple):
@@ -40,6 +45,12 @@ class Layout:
     poses: list[Pose]
     boxes: Boxes  # of each pose's object in the window
     min_size: float
+    size_prior: float
+    tight: bool  # whether no object has any surroundings
+
+    @property
+    def labels(self) -> list[str]:
+        return list(dict.fromkeys(pose.label for pose in self.poses))
 
     def regions(self, objects: Boxes, pose: int) -> tuple[Boxes, Boxes]:
         """The window round each object, which matches it along the longer side, and the pose's box in that."""
@@ -50,12 +61,7 @@ class Layout:
 
 
 def choose_layout(
-    examples: Sequence[Example],
-    hog: HOG | None,
-    shapes: int,
-    tilts: Sequence[float],
-    mirror: bool | str,
-    margin_cells: int,
+    examples: Sequence[Example], hog: HOG | None, shapes: int | None, tilts: Sequence[float], mirror: bool | str
 ) -> Layout:
     labels = np.concatenate([each.labels[~each.ignored] for each in examples])
     extents = np.concatenate([sides(each.boxes[~each.ignored]) for each in examples])
@@ -67,25 +73,61 @@ def choose_layout(
         for tilt in tilts
         for flipped in flips
     ]
+    # A margin round the object would be only a mirror image of a tight crop.
+    tight = all(each.crop and not each.boxes[:, :2].any() for each in examples if len(each.boxes))
+    margin_cells = 0 if tight else 1
     aspects = np.clip([pose.aspect for pose in poses], 1 / _MOST_ELONGATED, _MOST_ELONGATED)
     unit_sides = np.column_stack([np.sqrt(aspects), 1 / np.sqrt(aspects)])  # of boxes with an area of 1
     if hog is None:
         # The largest cell at which most objects need no enlarging.
-        finest = np.percentile(np.sqrt(extents.prod(axis=1) / _OBJECT_CELLS), 25)
+        finest = np.percentile(np.sqrt(extents.prod(axis=1) / _OBJECT_CELLS), 10)
         cell = max([_CELL_SIDES[0], *(side for side in _CELL_SIDES if side <= finest)])
         across, down = np.rint(unit_sides.max(axis=0) * math.sqrt(_OBJECT_CELLS)).astype(int) + 2 * margin_cells
         hog = HOG.dalal_triggs((down * cell, across * cell), cell=cell)
     window = np.array(hog.window[::-1])
     room = np.maximum(window - 2 * margin_cells * np.array(hog.descriptor.cell[::-1]), window / 2)
     boxes = around(window / 2, unit_sides * (room / unit_sides.max(axis=0)).min()).clip(0, np.tile(window, 2))
-    height = sides(boxes)[:, 1].min()
-    min_size = np.clip(0.9 * np.percentile(extents[:, 1], 2), height / 3, 0.6 * height)
-    return Layout(hog, poses, boxes, max(round(min_size), 2))
+    in_photos = [sides(each.boxes[~each.ignored])[:, 1] for each in examples if not each.crop]
+    heights = np.concatenate([[], *in_photos])
+    min_size = _min_size(heights, extents[:, 1], sides(boxes)[:, 1].max())
+    return Layout(hog, poses, boxes, min_size, _size_prior(heights, min_size), tight)
 
 
-def _shapes(aspects: np.ndarray, count: int) -> list[tuple[float, float, float]]:
-    """Up to `count` ranges that share the objects equally, each with its median."""
+def _min_size(in_photos: np.ndarray, heights: np.ndarray, template_height: float) -> int:
+    """Somewhat below the smallest objects, and the further the fewer there are to go by."""
+    if len(in_photos) == len(heights):
+        wanted = np.percentile(heights, 2) * max(0.9 - 1.5 / len(heights) ** 0.5, 0.5)
+        # Halving it quadruples the time, which a thin tail of tiny objects is not worth.
+        wanted = max(wanted, min(np.median(heights) / 3, np.percentile(heights, 10)))
+    else:  # a crop does not say how large its object will be in a photo
+        wanted = min(0.9 * np.percentile(heights, 2), 0.6 * template_height)
+    return max(round(max(wanted, template_height / _MOST_ENLARGING)), 2)
+
+
+def _size_prior(heights: np.ndarray, min_size: float) -> float:
+    """What a doubling of height is worth, as a score.
+
+    Most windows of a scan are small. So the further the objects are above the smallest size, the more a large window
+    is to be believed. This gives 0.15 for Pascal VOC's people, where anything from 0.1 to 0.2 did best.
+    """
+    doublings = np.log2(np.median(heights) / min_size) if len(heights) else 1
+    return round(float(np.clip(0.09 * doublings, 0, 0.2)), 2)
+
+
+def _shapes(aspects: np.ndarray, count: int | None) -> list[tuple[float, float, float]]:
+    """Up to `count` ranges that share the objects equally, each with its median. By default, as few as fit them."""
     ranked = np.sort(aspects)
-    limits = np.unique([share[0] for share in np.array_split(ranked, min(count, len(ranked)))]).tolist()
+    count = min(count or _shapes_needed(ranked), len(ranked))
+    limits = np.unique([share[0] for share in np.array_split(ranked, count)]).tolist()
     ranges = zip(limits, [*limits[1:], math.inf], strict=True)
     return [(low, high, float(np.median(ranked[(ranked >= low) & (ranked < high)]))) for low, high in ranges]
+
+
+def _shapes_needed(ranked_aspects: np.ndarray) -> int:
+    most = int(np.clip(len(ranked_aspects) // _OBJECTS_FOR_A_SHAPE, 1, _MOST_SHAPES))
+    for count in range(1, most):
+        shares = np.array_split(np.log(ranked_aspects), count)
+        misfits = np.concatenate([np.abs(share - np.median(share)) for share in shares])
+        if np.percentile(misfits, 90) < math.log(_FITTING_ASPECT):
+            return count
+    return most

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuhog.geometry import DalalTriggs
 from gpuhog.training.context import TrainingContext
-from gpuhog.training.views import Jitter, sample_views
+from gpuhog.training.views import Jitter, window_views
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ def with_polarity(context: TrainingContext) -> TrainingContext:
     hog, poses = context.layout.hog, context.layout.poses
     assert isinstance(hog.descriptor, DalalTriggs)
     probe = replace(hog.descriptor, signed=True, bins=8)
-    views = sample_views(context, "a first look", probe, min(context.objects, _OBJECTS * len(poses)), Jitter(0, 0))
+    views = window_views(context, "a first look", min(context.objects, _OBJECTS * len(poses)), Jitter(0, 0), probe)
     opposite = views.features.reshape(len(views.poses), -1, 2, 4)
     signs = (opposite[:, :, 0] - opposite[:, :, 1]).reshape(len(opposite), -1)
     signs /= np.maximum(np.linalg.norm(signs, axis=1, keepdims=True), 1e-9)

@@ -1,92 +1,103 @@
-"""Training the refiner: box regression and, given enough objects, a small network that rescores hits."""
+"""Training the refiner: box regression and, given enough objects, a network that rescores the candidates."""
 
-import warnings
+import math
 from dataclasses import replace
 
 import numpy as np
+import scipy.linalg
 
 from gpuhog.backends import Layer, Refiner
-from gpuhog.detection.model import Model
-from gpuhog.geometry import DalalTriggs, Descriptor
-from gpuhog.training import negatives
+from gpuhog.boxes import sides
+from gpuhog.detection.model import MARGIN, Model
+from gpuhog.features import HOG
+from gpuhog.geometry import Descriptor
 from gpuhog.training.context import TrainingContext
-from gpuhog.training.regression import BoxRegressor
+from gpuhog.training.encoding import COLOUR_GRID, EXTRAS, Encoding
+from gpuhog.training.lessons import Teacher
+from gpuhog.training.rescoring import with_network
 from gpuhog.training.templates import FirstStage
-from gpuhog.training.views import Jitter, sample_views
+from gpuhog.training.views import Jitter, window_views
 
-_GATE = -0.85
-_UNITS = 32
-_EPOCHS = 12
+_CELL, _CELLS, _BINS = 4, 80, 12
+"""Of a region. On Pascal VOC's people, 64 cells were worse, and 18 bins no better."""
+
+_RIDGE = 2.0
+"""Times the variance of a row of inputs. A quarter of that lost much AP75 with four photos, and four times a little."""
+
+_CONTEXT = 1.3
+_WIDE_JITTER = Jitter(shift=0.9, stretch=0.14, reshape=0.12, sharing=5)
+_WIDER_JITTER = Jitter(shift=1.3, stretch=0.2, reshape=0.2, sharing=5)
+"""Templates that cannot rule out the background also land further from the objects."""
+
+_MOST_BOXES = 24_000
 _BYTES_PER_VALUE = 16
-_MOST_VIEWS = 24_000
+"""An input of the regression as it is kept, joined and gathered in float16, and in float32 with its Gram matrix."""
 
 
-def train_refiner(context: TrainingContext, first: FirstStage, rescoring: bool) -> Model:
-    descriptor = context.layout.hog.descriptor
-    if rescoring and isinstance(descriptor, DalalTriggs):
-        descriptor = replace(descriptor, signed=True, bins=18)  # the scan's view, and which side of an edge is darker
-    rows = context.memory // (_BYTES_PER_VALUE * descriptor.length)
-    refiner = Refiner(descriptor, _GATE, _regression(context, descriptor, min(rows, _MOST_VIEWS // 2)))
-    if rescoring:
-        hidden, output = _network(context, first, refiner, rows)
-        refiner = replace(refiner, hidden=hidden, output=output)
-    return replace(first.model, refiner=refiner)
+def train_refiner(context: TrainingContext, first: FirstStage, rescoring: bool, like: Refiner | None) -> Model:
+    """The network gets the same kinds of input as that of `like`, if there is one."""
+    layout, descriptor = context.layout, _descriptor(context)
+    poses = len(layout.poses)
+    sample = _sample(context, descriptor)
+    unfitted = Refiner(
+        descriptor,
+        MARGIN,
+        Layer.checked(np.zeros((4 * poses, descriptor.length)), 0, descriptor.length),
+        context=(1.0, 1.0) if layout.tight else (_CONTEXT, _CONTEXT),
+        follows_box=True,
+        votes=True,
+        colour_grid=COLOUR_GRID if descriptor.takes_bytes else (0, 0),
+        size_prior=layout.size_prior,
+        # Where the templates like much of the background, only a cap keeps the second stage quick.
+        least_candidates=512 if first.converged else 128,
+        windows_per_candidate=64 if first.converged else 256,
+    )
+    # Templates that have converged know these photos, and score their background lower than that of new ones.
+    gate = MARGIN - 0.2 * first.converged
+    teacher = Teacher(context, first.model, unfitted, Encoding.fitted(sample, descriptor.block_length), gate)
+    teacher = replace(teacher, refiner=replace(unfitted, regression=_regression(teacher, first.converged)))
+    without_network = replace(teacher.refiner, colour_grid=(0, 0), gate=MARGIN + 0.15)
+    return replace(first.model, refiner=(rescoring and with_network(teacher, like)) or without_network)
 
 
-def _regression(context: TrainingContext, descriptor: Descriptor, count: int) -> Layer:
-    from sklearn.linear_model import Ridge
+def _descriptor(context: TrainingContext) -> Descriptor:
+    """It tells which side of an edge is darker. One that takes pixels as they are cannot share them with another."""
+    layout = context.layout
+    if not layout.hog.descriptor.takes_bytes:
+        return layout.hog.descriptor
+    aspect = math.exp(np.log(np.divide(*sides(layout.boxes).T)).mean())
+    aspect **= 0.6  # a long object has less to tell along its length than across
+    down, across = (max(round(math.sqrt(_CELLS * ratio)), 2) for ratio in (1 / aspect, aspect))
+    return HOG.dalal_triggs((down * _CELL, across * _CELL), cell=_CELL, bins=_BINS, signed=True).descriptor
 
-    views = sample_views(context, "boxes", descriptor, count, Jitter(0.9, 0.14))
-    ridge, fitted = Ridge(alpha=descriptor.length / 150, solver="lsqr", tol=1e-3, copy_X=False), []
+
+def _sample(context: TrainingContext, descriptor: Descriptor) -> np.ndarray:
+    """Enough descriptors to show how the values of a block vary."""
+    return window_views(context, "a first look at boxes", 40, _WIDE_JITTER, descriptor).features
+
+
+def _regression(teacher: Teacher, converged: bool) -> Layer:
+    context, encoding = teacher.context, teacher.encoding
+    count = min(context.memory // (_BYTES_PER_VALUE * encoding.length), _MOST_BOXES)
+    lessons = teacher.views("boxes", count, _WIDE_JITTER if converged else _WIDER_JITTER)
+    weights, biases = np.zeros((encoding.length, len(context.layout.poses), 4)), []
     for pose in range(len(context.layout.poses)):
-        own = views.poses == pose
-        fitted.append(BoxRegressor(ridge).fit(views.features[own], views.offsets[own]).regressor_)
-    weights, biases = np.vstack([each.coef_ for each in fitted]), np.hstack([each.intercept_ for each in fitted])
-    return Layer.checked(weights, biases, descriptor.length)
+        own = lessons.poses == pose
+        weights[:-EXTRAS, pose], bias = _ridge(lessons.inputs[own, :-EXTRAS].astype(np.float32), lessons.offsets[own])
+        biases.append(bias)
+    return encoding.layer(weights.reshape(encoding.length, -1), np.ravel(biases), np.empty(0, int))
 
 
-def _network(
-    context: TrainingContext, first: FirstStage, refiner: Refiner, rows: int
-) -> tuple[Layer, Layer] | tuple[None, None]:
-    """One network tells the labels from each other and from the scan's mistakes. Class 0 is the background."""
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.neural_network import MLPClassifier
-
-    poses, length = context.layout.poses, refiner.descriptor.length
-    views = sample_views(
-        context, "second stage", refiner.descriptor, min(rows * 2 // 5, _MOST_VIEWS), Jitter(0.25, 0.04)
-    )
-    pool = negatives.Pool(rows - len(views.poses))
-    for number in (1, 2):
-        mirrored = number == 2 and any(pose.flipped is not False for pose in poses)
-        model = replace(first.model, refiner=refiner)
-        negatives.add_mistakes(context, f"second stage, negatives {number}", model, pool, mirrored)
-    found = pool.all()
-    labels = list(dict.fromkeys(pose.label for pose in poses))
-    pose_classes = np.array([labels.index(pose.label) + 1 for pose in poses])
-    features = np.concatenate([views.features, found.features[found.poses.all(axis=1)]])
-    classes = np.pad(pose_classes[views.poses], (0, len(features) - len(views.poses)))
-    del views, found, pool
-    if np.count_nonzero(classes == 0) < 10:
-        return None, None  # the scan makes no mistakes to learn from
-
-    context.progress("fitting the second stage", 0, 1)
-    mean = features.mean(axis=0)
-    features -= mean
-    network = MLPClassifier(
-        _UNITS, alpha=0.3, batch_size=min(128, len(classes)), max_iter=_EPOCHS, random_state=context.seed
-    )
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        network.fit(features, classes)
-    (inner, outer), (inner_biases, outer_biases) = network.coefs_, network.intercepts_
-    if len(labels) > 1:  # the log-odds against the background
-        outer, outer_biases = outer[:, 1:] - outer[:, :1], outer_biases[1:] - outer_biases[0]
-
-    # Onto the SVM's scale: objects and background get the mean scores that it gives them.
-    odds = np.maximum(features @ inner + inner_biases, 0) @ outer + outer_biases
-    low, high = odds[classes == 0].max(axis=1).mean(), odds[classes > 0, classes[classes > 0] - 1].mean()
-    scale = (first.object_score - first.background_score) / max(high - low, 1)
-    biases = (outer_biases - low) * scale + first.background_score
-    context.progress("fitting the second stage", 1, 1)
-    hidden = Layer.checked(inner.T, inner_biases - mean @ inner, length)
-    return hidden, Layer.checked(outer.T[pose_classes - 1] * scale, biases[pose_classes - 1], _UNITS)
+def _ridge(inputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Weights and biases. scikit-learn would do the same, but takes longer to import than a few photos to learn."""
+    (count, length), input_mean, target_mean = inputs.shape, inputs.mean(axis=0), targets.mean(axis=0)
+    inputs -= input_mean
+    targets = targets - target_mean
+    gram = inputs @ inputs.T if count < length else inputs.T @ inputs
+    gram[np.diag_indices_from(gram)] += _RIDGE * length
+    factor = scipy.linalg.cho_factor(gram, overwrite_a=True)
+    if count < length:
+        weights = inputs.T @ scipy.linalg.cho_solve(factor, targets)
+    else:
+        weights = scipy.linalg.cho_solve(factor, inputs.T @ targets)
+    return weights, target_mean - input_mean @ weights

@@ -1,141 +1,163 @@
-"""The first stage: an SVM for each template, refitted on its own mistakes until it makes few."""
+"""The first stage: an SVM for each template, refitted on its own mistakes until it makes few, or can learn no more."""
 
 import logging
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuhog.backends import Array, svm, to_numpy
+from gpuhog.backends import Array, svm
 from gpuhog.detection.model import MARGIN, Model
-from gpuhog.training import negatives
 from gpuhog.training.context import TrainingContext
-from gpuhog.training.negatives import Negatives, Pool
-from gpuhog.training.views import Jitter, Views, sample_views
+from gpuhog.training.negatives import Negatives, mistakes, random_negatives
+from gpuhog.training.tables import joined, rows
+from gpuhog.training.views import Jitter, Views, window_views
 
 log = logging.getLogger(__name__)
 
 _CHOICES_OF_C = (0.003, 0.02, 0.15)
 _FOLDS = 3
+_VALIDATION_ROWS = 3000
 _MOST_ROUNDS = 6
-_MOST_POSITIVES = 12_000
-_VALIDATION_ROWS = 4500
+_MOST_VIEWS = 9000
+_LEAST_VIEWS_OF_A_POSE = 1500
+_MOST_NEGATIVES = 20_000
+"""Twice as many views and negatives took twice as long, and found no more people."""
+
+_SCAN_JITTER = Jitter(shift=0.35, stretch=0.04, sharing=2)
+"""About how far the nearest window of a scan is from an object."""
+
 _HARD = -0.5
 _FEW = 0.05
-"""Mining ends when a round finds fewer negatives above _HARD than this share of the pool."""
+"""Mining has converged when the photos hold fewer mistakes above _HARD than this share of the negatives."""
+
+
+class Mistake(NamedTuple):
+    example: int
+    region: np.ndarray
+    score: float
 
 
 class FirstStage(NamedTuple):
-    model: Model  # with the threshold that cross-validation suggests
-    hardest: list[tuple[int, np.ndarray, float]]  # each a photo's number, a region and a score
-    object_score: float  # the means of the training scores
-    background_score: float
+    model: Model
+    c: float
+    converged: bool
+    hardest: list[Mistake]
 
 
-class _Rows(NamedTuple):
+class _Samples(NamedTuple):
     features: Array
     is_object: np.ndarray
     examples: np.ndarray
 
-    def take(self, index: np.ndarray) -> "_Rows":
-        return _Rows(*(column[index] for column in self))
-
-    def fit(self, c: float) -> Any:
+    def fit(self, c: float, start: svm.Fitted | None = None) -> svm.Fitted:
         """Views of one object count for less than as many objects."""
-        return svm.fit(self.features, self.is_object, np.where(self.is_object, 0.5, 1), c)
+        return svm.fit(self.features, self.is_object, np.where(self.is_object, 0.5, 1), c, start)
 
 
 def train_templates(context: TrainingContext, c: float | None) -> FirstStage:
+    """No negative is dropped while it still bears on a template, so no round can undo what an earlier one taught."""
     layout = context.layout
-    rows = context.memory // (svm.BYTES_PER_VALUE * layout.hog.length)
-    count = min(rows * 2 // 5, _MOST_POSITIVES * len(layout.poses))
-    views = sample_views(context, "objects", layout.hog.descriptor, count, Jitter(0.35, 0.035), for_svm=True)
-    pool, threshold = Pool(min(rows - len(views.poses), 30_000)), 0.0
-    negatives.add_random(context, pool, min(max(len(views.poses) // 2, 300), pool.capacity // 2))
-    model, object_score = _refit(context, views, pool, c or _CHOICES_OF_C[1])
+    room = context.memory // (svm.BYTES_PER_VALUE * layout.hog.length)
+    count = min(room * 2 // 5, max(_MOST_VIEWS, _LEAST_VIEWS_OF_A_POSE * len(layout.poses)))
+    views = window_views(context, "objects", count, _SCAN_JITTER)
+    capacity = min(room - len(views.poses), _MOST_NEGATIVES)
+    quota = max(capacity // 4, 1)
+    pool = random_negatives(context, min(max(len(views.poses) // 2, 300), quota))
+    permanent = len(pool.scores)  # the random ones anchor every fit
+
+    fitted = _fit(context, views, pool, c or _CHOICES_OF_C[1], [None] * len(layout.poses))
     for number in range(1, _MOST_ROUNDS + 1):
-        mirrored = number % 2 == 0 and any(pose.flipped is not False for pose in layout.poses)
-        mistakes = negatives.add_mistakes(context, f"hard negatives, round {number}", model, pool, mirrored)
-        hard = np.count_nonzero(mistakes > _HARD)
-        log.info("Round %d found %d hard negatives.", number, hard)
-        last = number == _MOST_ROUNDS or (number > 1 and hard < _FEW * pool.size)
-        if number == 2:  # by now the negatives are like those of the final fit
-            c, threshold = _cross_validate(context, views, pool.all(), [c] if c else _CHOICES_OF_C)
-        model, object_score = _refit(context, views, pool, c or _CHOICES_OF_C[1])
-        if last:
+        step, free = f"hard negatives, round {number}", capacity - len(pool.scores)
+        found, searched = mistakes(context, step, _model(context, fitted), min(quota, free), mirrored=number % 2 == 0)
+        hard = int(np.count_nonzero(found.scores > _HARD))
+        log.info("Round %d found %d hard negatives in %.0f%% of the photos.", number, hard, 100 * searched)
+        pool = joined([pool, found])
+        converged = number > 1 and hard / searched < _FEW * len(pool.scores)
+        del found
+        if c is None and number == 2:  # by now the negatives are like those of the final fit
+            c = _cross_validated_c(context, views, pool)
+        fitted = _fit(context, views, pool, c or _CHOICES_OF_C[1], fitted)
+        pool = _without_easy(pool, fitted, permanent)
+        if converged or capacity - len(pool.scores) < quota / 2:
             break
-    kept = pool.all()
-    hardest = [(int(kept.examples[n]), kept.regions[n], float(kept.scores[n])) for n in np.argsort(-kept.scores)[:200]]
-    model = _model(context, model.templates.weights, model.templates.biases, threshold=threshold)
-    return FirstStage(model, hardest, object_score, float(kept.scores.mean()))
+    if not converged:
+        log.info("Mining did not converge in %d rounds: the templates alone cannot rule out this background.", number)
+    worst_first = np.argsort(-pool.scores)[:200]
+    hardest = [Mistake(int(pool.examples[n]), pool.regions[n], float(pool.scores[n])) for n in worst_first]
+    return FirstStage(_model(context, fitted), c or _CHOICES_OF_C[1], converged, hardest)
 
 
-def _model(context: TrainingContext, weights: Any, biases: Any, **settings: Any) -> Model:
+def _model(context: TrainingContext, fitted: Sequence[svm.Fitted]) -> Model:
     layout = context.layout
+    weights, biases = zip(*map(svm.weights_and_bias, fitted), strict=True)
     labels = [pose.label for pose in layout.poses]
-    return Model.checked(layout.hog, weights, biases, labels, layout.boxes, min_size=layout.min_size, **settings)
+    return Model.checked(layout.hog, np.array(weights), biases, labels, layout.boxes, min_size=layout.min_size)
 
 
-def _rows(context: TrainingContext, views: Views, found: Negatives, pose: int) -> _Rows:
-    own, others = np.flatnonzero(views.poses == pose), np.flatnonzero(found.poses[:, pose])
+def _samples(context: TrainingContext, views: Views, pool: Negatives, pose: int) -> _Samples:
+    own, others = np.flatnonzero(views.poses == pose), np.flatnonzero(pool.poses[:, pose])
     if not len(others):
         raise ValueError(
             f"the photos have no room for background beside the {context.layout.poses[pose].label!r} boxes: "
-            "add photos without the object, with `backgrounds`"
+            "add photos without the object, as `backgrounds`"
         )
-    return _Rows(
-        np.concatenate([views.features[own], found.features[others]]),
+    return _Samples(
+        np.concatenate([views.features[own], pool.features[others]]),
         np.arange(len(own) + len(others)) < len(own),
-        np.concatenate([views.examples[own], found.examples[others]]),
+        np.concatenate([views.examples[own], pool.examples[others]]),
     )
 
 
-def _refit(context: TrainingContext, views: Views, pool: Pool, c: float) -> tuple[Model, float]:
-    """The model, and the mean score of its objects. The pool is rescored, and loses what is well outside the margin."""
-    found, fitted, poses = pool.all(), [], range(len(context.layout.poses))
-    for pose in poses:
-        context.progress("fitting", pose, len(poses))
-        fitted.append(_rows(context, views, found, pose).fit(c))
-    context.progress("fitting", len(poses), len(poses))
-    scores = np.where(found.poses, np.column_stack([svm.scores(each, found.features) for each in fitted]), -np.inf)
-    needed = np.any((scores > MARGIN - 0.1) | (found.poses & (scores == scores.max(axis=0))), axis=1)
-    pool.parts, pool.size = [found._replace(scores=scores.max(axis=1)).take(np.flatnonzero(needed))], int(needed.sum())
-    own = np.concatenate([svm.scores(each, views.features)[views.poses == pose] for pose, each in enumerate(fitted)])
-    weights, biases = ([to_numpy(getattr(each, name)).ravel() for each in fitted] for name in ("coef_", "intercept_"))
-    return _model(context, np.array(weights), np.ravel(biases)), float(own.mean())
+def _fit(
+    context: TrainingContext, views: Views, pool: Negatives, c: float, starts: Sequence[svm.Fitted | None]
+) -> list[svm.Fitted]:
+    fitted = []
+    for pose, start in enumerate(starts):
+        context.progress("fitting", pose, len(starts))
+        fitted.append(_samples(context, views, pool, pose).fit(c, start))
+    context.progress("fitting", len(starts), len(starts))
+    return fitted
 
 
-def _cross_validate(context: TrainingContext, views: Views, found: Negatives, choices: Any) -> tuple[float, float]:
-    """The C that ranks the windows of unseen images best, and a threshold that parts them."""
-    from sklearn.metrics import average_precision_score, precision_recall_curve
+def _without_easy(pool: Negatives, fitted: Sequence[svm.Fitted], permanent: int) -> Negatives:
+    """The pool with new scores. It loses what is well outside every margin, except for its first rows."""
+    scores = np.where(pool.poses, np.column_stack([svm.scores(each, pool.features) for each in fitted]), -np.inf)
+    needed = scores.max(axis=1) > MARGIN - 0.1
+    needed[:permanent] = True
+    needed[scores.argmax(axis=0)] = True  # so that each template keeps a negative
+    return rows(pool._replace(scores=scores.max(axis=1)), np.flatnonzero(needed))
 
-    truth: list[np.ndarray] = []
-    scores: list[list[np.ndarray]] = [[] for _ in choices]
-    commonest = np.argsort(-np.bincount(views.poses), kind="stable")[:_FOLDS]
-    for done, pose in enumerate(commonest):
-        context.progress("choosing C", done, len(commonest))
-        rows = _rows(context, views, found, pose)
-        share = min(min(_VALIDATION_ROWS / len(commonest), 2 * len(views.poses)) / len(rows.examples), 1)
-        rows = rows.take(np.flatnonzero(context.random("validation").random(len(rows.examples)) < share))
-        # Images with objects are dealt out first, so that every fold gets some.
-        order = list(dict.fromkeys(rows.examples.tolist()))
-        fold_of = dict(zip(order, np.arange(len(order)) % _FOLDS, strict=True))
-        folds = np.array([fold_of[number] for number in rows.examples.tolist()])
-        for fold in np.unique(folds):
-            seen, unseen = rows.take(np.flatnonzero(folds != fold)), rows.take(np.flatnonzero(folds == fold))
-            if len(np.unique(seen.is_object)) == 2:
-                truth.append(unseen.is_object)
-                for c, results in zip(choices, scores, strict=True):
-                    results.append(svm.scores(seen.fit(c / share), unseen.features))
-    context.progress("choosing C", len(commonest), len(commonest))
-    if not any(part.any() for part in truth):
-        return choices[len(choices) // 2], 0.0  # all the objects are in one image
-    is_object, merged = np.concatenate(truth), [np.concatenate(results) for results in scores]
-    quality = np.array([average_precision_score(is_object, each) for each in merged])
+
+def _cross_validated_c(context: TrainingContext, views: Views, pool: Negatives) -> float:
+    """The C that ranks the windows of unseen images best, for the commonest pose."""
+    context.progress("choosing C", 0, _FOLDS)
+    pose = int(np.bincount(views.poses).argmax())
+    samples = _samples(context, views, pool, pose)
+    share = min(min(_VALIDATION_ROWS, 2 * len(views.poses)) / len(samples.examples), 1)
+    samples = rows(samples, np.flatnonzero(context.random("validation").random(len(samples.examples)) < share))
+    # Images with objects come first and are dealt out in turn, so that every fold gets some.
+    fold_of = {number: n % _FOLDS for n, number in enumerate(dict.fromkeys(samples.examples.tolist()))}
+    folds = np.array([fold_of[number] for number in samples.examples.tolist()])
+    scores, tested = np.zeros((len(_CHOICES_OF_C), len(folds))), np.zeros(len(folds), bool)
+    for fold in np.unique(folds):
+        seen, unseen = rows(samples, np.flatnonzero(folds != fold)), rows(samples, np.flatnonzero(folds == fold))
+        if len(np.unique(seen.is_object)) == 2:
+            fitted = None
+            for n, c in enumerate(_CHOICES_OF_C):
+                fitted = seen.fit(c / share, fitted)  # fewer rows need a larger C for the same fit
+                scores[n, folds == fold] = svm.scores(fitted, unseen.features)
+            tested |= folds == fold
+        context.progress("choosing C", int(fold) + 1, _FOLDS)
+    if not samples.is_object[tested].any():
+        return _CHOICES_OF_C[1]  # all the objects are in one image
+    quality = np.array([_average_precision(samples.is_object[tested], each[tested]) for each in scores])
     # Within the noise of so many objects, the smoother template wins.
-    objects = context.objects
-    best = int(np.argmax(quality >= quality.max() - 0.15 / np.sqrt(objects)))
-    log.info("C = %g; the cross-validated AP of windows is %s for %s.", choices[best], quality.round(3), choices)
-    weights = np.where(is_object, min(objects / len(views.poses), 1), 1)  # an object counts once, whatever its views
-    precision, recall, thresholds = precision_recall_curve(is_object, merged[best], sample_weight=weights)
-    merit = precision * recall / np.maximum(0.25 * precision + recall, 1e-9)  # F0.5, which favours precision
-    return choices[best], float(np.clip(thresholds[merit[:-1].argmax()], -0.5, 0.5))
+    best = int(np.argmax(quality >= quality.max() - 0.15 / np.sqrt(context.objects)))
+    log.debug("The cross-validated AP of windows is %s for C = %s.", quality.round(3), _CHOICES_OF_C)
+    return _CHOICES_OF_C[best]
+
+
+def _average_precision(is_object: np.ndarray, scores: np.ndarray) -> float:
+    places = np.flatnonzero(is_object[np.argsort(-scores, kind="stable")]) + 1
+    return float(np.mean(np.arange(1, len(places) + 1) / places))

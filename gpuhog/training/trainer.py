@@ -5,31 +5,32 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuhog import plots
-from gpuhog.backends import choose, svm, usable_threads
+from gpuhog.backends import Refiner, choose, svm, usable_threads
 from gpuhog.boxes import sides
 from gpuhog.detection import Detector
+from gpuhog.detection.model import Model
 from gpuhog.errors import real_number, whole_number
-from gpuhog.evaluation.backgrounds import false_boxes
 from gpuhog.features import HOG
 from gpuhog.features.pixels import ValueRange, displayable
 from gpuhog.io import images
 from gpuhog.io.annotations import UNLABELLED, Example, as_examples, as_images, find_label
 from gpuhog.streaming import Progress, ordered_map, silent
+from gpuhog.training import advice, kept_out
 from gpuhog.training.context import TrainingContext
 from gpuhog.training.layout import choose_layout
 from gpuhog.training.polarity import with_polarity
 from gpuhog.training.refining import train_refiner
-from gpuhog.training.templates import train_templates
+from gpuhog.training.templates import FirstStage, Mistake, train_templates
 
 log = logging.getLogger(__name__)
 
 MAX_TEMPLATES = 256
-_OBJECTS_FOR_A_NETWORK = 150
+_OBJECTS_FOR_A_NETWORK = 40
 _OVERHEAD = 0.4e9
 """The bytes of the libraries and of decoded images."""
 
@@ -42,12 +43,13 @@ def train(
     *,
     positives: Any = None,
     backgrounds: Any = None,
+    validation: Any = None,
     label: str | Sequence[str] | None = None,
     margin: float | tuple[float, float] = 0.0,
     hog: HOG | None = None,
     value_range: ValueRange | None = None,
     min_size: float | None = None,
-    shapes: int = 1,
+    shapes: int | None = None,
     tilts: Sequence[float] = (0.0,),
     mirror: bool | str = True,
     C: float | None = None,
@@ -63,7 +65,8 @@ def train(
     """Train on `annotations` (a file, a folder or a list of `Example`), or `positives`, or both.
 
     `positives` are crops of one object each, and `backgrounds` are photos without any: folders, or lists of file
-    names or arrays. `memory` is in GB. docs/training.md describes the other options.
+    names or arrays. `validation` is annotations to test on, in place of a part of the others. `memory` is in GB.
+    docs/training.md describes the other options.
     """
     if hog and hog.per_channel:
         raise ValueError("`train` takes no per-channel descriptor: fit a classifier, and use Detector.from_estimator")
@@ -83,9 +86,11 @@ def train(
     if all(each.crop for each in examples) and not backgrounds:
         raise ValueError("crops show no background: add photos without the object, with `backgrounds`")
 
-    # A margin round the object would be only a mirror image of a tight crop.
-    tight = all(each.crop and not each.boxes[:, :2].any() for each in examples if len(each.boxes))
-    layout = choose_layout(examples, hog, whole_number("shapes", shapes), tilts, mirror, margin_cells=int(not tight))
+    tests = _relabelled(as_examples(validation, "evaluate"), _labels(examples))
+    if validation is not None and not _labels(tests):
+        raise ValueError(f"`validation` has no box with the label {' or '.join(_labels(examples))}")
+
+    layout = choose_layout(examples, hog, None if shapes is None else whole_number("shapes", shapes), tilts, mirror)
     layout = replace(layout, hog=layout.hog.with_range(value_range))
     if min_size is not None:
         layout = replace(layout, min_size=real_number("min_size", min_size, above=1))
@@ -94,33 +99,66 @@ def train(
             raise ValueError(f"min_size, {min_size:g}, is above the tallest object, {tallest:g} pixels: lower it")
     if len(layout.poses) > MAX_TEMPLATES:
         raise ValueError(f"{len(layout.poses)} templates are past the limit of {MAX_TEMPLATES}: choose some labels")
-    held_out = backgrounds[2::5] if len(backgrounds) >= 10 else []
-    examples += [Example(each) for n, each in enumerate(backgrounds) if not held_out or n % 5 != 2]
+    objects = sum(int(np.count_nonzero(~each.ignored)) for each in examples)
+    examples += map(Example, backgrounds)
+    log.info("%d objects in %d images; the window is %d high and %d wide.", objects, len(examples), *layout.hog.window)
+
     workers = int(np.clip(budget / 6 // _THREAD_BYTES, 1, usable_threads(threads)))
     backend = choose(device, max(usable_threads(threads) // workers, 1))
     room = int(budget - _OVERHEAD - workers * _THREAD_BYTES)
-    if room < 200 * svm.BYTES_PER_VALUE * layout.hog.length:
+    if room < 400 * svm.BYTES_PER_VALUE * layout.hog.length:
         raise ValueError(f"{memory:g} GB hold too few windows of {layout.hog.length:,} values: allow more memory")
+    given = frozenset(range(len(examples), len(examples) + len(tests)))
     context = TrainingContext(
-        examples, layout, backend, workers, svm.fits_on_device(backend), room, seed, progress or silent
+        examples + tests, layout, backend, workers, svm.fits_on_device(backend), room, seed, progress or silent, given
     )
-    objects = sum(int(np.count_nonzero(~each.ignored)) for each in examples)
-    log.info("%d objects in %d images; the window is %d high and %d wide.", objects, len(examples), *layout.hog.window)
-
     context = context if hog else with_polarity(context)
-    first = train_templates(context, c)
+    rescoring = objects >= _OBJECTS_FOR_A_NETWORK if second_stage is None else second_stage
+    with backend.device.serving(None):
+        model, first = _train_and_test(context, _Options(c, regression, rescoring))
     if hardest is not None:
         _draw_hardest(context, first.hardest, Path(hardest))
-    rescoring = objects >= _OBJECTS_FOR_A_NETWORK if second_stage is None else second_stage
-    model = train_refiner(context, first, rescoring) if regression else first.model
-    detector = Detector.of(model, device, threads).replace(overlap=0.65, prefer_larger=0.2)
-    threshold = detector.settings.threshold
-    if held_out:
-        # These may be easier than the photos that the detector will meet, and a few of them say little.
-        empty = false_boxes(detector, held_out, context.progress)
-        highest = np.inf if empty.megapixels > 4 else max(threshold, 0.3)
-        threshold = min(max(empty.suggested_threshold, min(threshold, -0.1)), highest)
-    return detector.replace(threshold=round(threshold, 2))
+    return Detector.of(model, device, threads)
+
+
+class _Options(NamedTuple):
+    c: float | None
+    regression: bool
+    rescoring: bool
+    like: Refiner | None = None
+
+
+def _train_and_test(context: TrainingContext, options: _Options) -> tuple[Model, FirstStage]:
+    """A trial keeps some images out. Unless they can be spared, the model is then trained again in the same way."""
+    folds = [context.kept_out] if context.kept_out else kept_out.choose_folds(context)
+    scenes = []
+    for fold in folds:
+        log.info("Training with %d images kept out.", len(fold))
+        trial = replace(context, kept_out=fold)
+        model, first = _train_once(trial, options)
+        options = options._replace(c=first.c, like=model.refiner)
+        scenes += kept_out.search_kept_out(trial, model)
+    if not folds or not (context.kept_out or kept_out.has_plenty(context)):
+        log.info("Training on all the images.")
+        model, first = _train_once(context, options)
+    ap50_by_label: dict[str, float] = {}
+    if scenes:
+        figures, ap50_by_label = kept_out.measure(context, scenes)
+        model = replace(model, settings=model.settings.updated(threshold=figures.threshold), kept_out=figures)
+    advice.report(context, model, first.converged, ap50_by_label)
+    return model, first
+
+
+def _train_once(context: TrainingContext, options: _Options) -> tuple[Model, FirstStage]:
+    first = train_templates(context, options.c)
+    model = train_refiner(context, first, options.rescoring, options.like) if options.regression else first.model
+    settings = model.settings.updated(
+        overlap=0.65,
+        # Templates also fire on the parts of an object. A network has learned to tell those from the whole.
+        prefer_larger=0.05 if model.refiner and model.refiner.hidden else 0.2,
+        scale_step=1.1 if model.refiner else None,  # box regression makes up for a coarser pyramid
+    )
+    return replace(model, settings=settings), first
 
 
 def _labels(examples: Sequence[Example]) -> list[str]:
@@ -143,6 +181,17 @@ def _selected(examples: list[Example], wanted: list[str]) -> list[Example]:
     ]
 
 
+def _relabelled(examples: list[Example], ours: list[str]) -> list[Example]:
+    """With only the boxes of our labels, spelt as ours are. Where each side has one label, its name does not matter."""
+    present = _labels(examples)
+    if len(present) == len(ours) == 1:
+        names = {present[0]: ours[0]}
+    else:
+        names = {label: name for label in present if (name := find_label(label, ours))}
+    chosen = _selected(examples, list(names)) if names else []
+    return [replace(each, labels=[names.get(label, label) for label in each.labels.tolist()]) for each in chosen]
+
+
 def _crops(crops: list[Any], margin: Any, labels: list[str]) -> list[Example]:
     margins = np.asarray(margin, np.float64)
     if margins.shape not in ((), (2,)) or not np.all((margins >= 0) & (margins < 0.5)):
@@ -156,7 +205,7 @@ def _crops(crops: list[Any], margin: Any, labels: list[str]) -> list[Example]:
     ]
 
 
-def _draw_hardest(context: TrainingContext, hardest: list[tuple[int, np.ndarray, float]], path: Path) -> None:
+def _draw_hardest(context: TrainingContext, hardest: list[Mistake], path: Path) -> None:
     """An object on this sheet is one that the annotations missed."""
     tiles = []
     for number, region, score in hardest[:60]:

@@ -1,0 +1,59 @@
+"""Telling the user how good a model is and, if it is poor, what to try."""
+
+import logging
+
+import numpy as np
+
+from gpuhog.boxes import sides
+from gpuhog.detection.model import KeptOut, Model
+from gpuhog.training.context import TrainingContext
+
+log = logging.getLogger(__name__)
+
+_POOR_AP50 = 0.6
+_FEW_OBJECTS = 30
+"""With fewer kept out, AP50 is uncertain by more than about 0.15."""
+
+
+def report(context: TrainingContext, model: Model, converged: bool, ap50_by_label: dict[str, float]) -> None:
+    if model.kept_out is None:
+        log.warning(
+            "No image could be kept out, so the model is untested and its threshold is a guess. "
+            "Label objects in more images, or give `validation`."
+        )
+        return
+    log.info("%s", _figures_in_words(model.kept_out))
+    if untested := [label for label in context.layout.labels if label not in ap50_by_label]:
+        log.warning("No kept-out image shows %s, so the figures say nothing of that.", ", ".join(untested))
+    if poor := [f"{ap50:.2f} for {label}" for label, ap50 in ap50_by_label.items() if ap50 < _POOR_AP50]:
+        remedies = "".join(f"\n- {remedy}" for remedy in _remedies(context, model, converged))
+        log.warning(
+            "This model is poor: with an AP50 of %s, it will miss many objects or draw false boxes. What to try:%s",
+            ", ".join(poor),
+            remedies,
+        )
+
+
+def _figures_in_words(figures: KeptOut) -> str:
+    text = (
+        f"On {figures.objects} objects in {figures.images} kept-out images: AP50 {figures.ap50:.2f}; at the threshold "
+        f"of {figures.threshold:g}, precision {figures.precision:.2f} and recall {figures.recall:.2f}."
+    )
+    if figures.crops:
+        return f"{text} These are crops and backgrounds; real scenes are harder, so label a few and evaluate on them."
+    return f"{text} With so few objects, that is rough." if figures.objects < _FEW_OBJECTS else text
+
+
+def _remedies(context: TrainingContext, model: Model, converged: bool) -> list[str]:
+    heights = np.concatenate([sides(each.boxes[~each.ignored])[:, 1] for _, each in context.seen])
+    too_small = np.mean(heights < 0.8 * model.settings.min_size)
+    has_network = model.refiner is not None and model.refiner.hidden is not None
+    remedies = {
+        "Look at the picture that `hardest` saves. An object on it has no label, and was learned as background.": True,
+        f"Label more than these {len(heights):,} objects; varied ones need thousands.": len(heights) < 3000,
+        f"Lower `min_size`: {too_small:.0%} of the objects are well below it.": too_small > 0.1,
+        "Turn on `second_stage`, which can also use colour.": not has_network,
+        "Give each view of the object a label of its own, or use `tilts` if it turns.": True,
+        "HOG suits objects of a fixed outline. If these bend or hide, use a neural detector.": not converged,
+    }
+    return [remedy for remedy, applies in remedies.items() if applies]

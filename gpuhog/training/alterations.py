@@ -1,0 +1,94 @@
+"""Ways in which a picture of an object may differ from the one that was labelled."""
+
+import math
+
+import numpy as np
+from PIL import Image
+
+from gpuhog.boxes import Boxes, around, centres, sides
+from gpuhog.features.patches import resize
+from gpuhog.training.layout import Layout
+
+_CHANGES = {"tilt": 0.35, "small": 0.25, "noisy": 0.28, "edge": 0.12}
+"""How often each is made."""
+
+_TILT = 12.0
+"""In degrees: about what one template of a square object bears."""
+
+
+def altered(
+    layout: Layout, pixels: np.ndarray, box: Boxes, pose: int, random: np.random.Generator
+) -> tuple[np.ndarray, Boxes]:
+    """The surroundings of an object, changed in one way and turned as its pose asks, and its box in them."""
+    change = random.choice(list(_CHANGES), p=list(_CHANGES.values()))
+    [region], _ = layout.regions(box[None], pose)
+    bounds = around(centres(box), 1.6 * np.maximum(sides(region), sides(box)) + 4)  # room to shift and turn
+    if change == "edge":
+        gap = sides(box).min() * random.uniform(0, 0.05)
+        bounds = np.where(random.random(4) < 0.5, around(centres(box), sides(box) + 2 * gap), bounds)
+    patch, box = _cut(pixels, box, bounds)
+
+    full_height = sides(layout.boxes[pose])[1]
+    heights = {
+        "small": (min(layout.min_size, 0.6 * full_height), full_height),
+        "noisy": (full_height, 1.5 * full_height),
+    }
+    # Detail beyond twice the template's is never seen, and would only cost time.
+    height = random.uniform(*heights[change]) if change in heights else 2 * full_height
+    patch, box = _shrunk(patch, box, height)
+
+    # A view that is flipped afterwards starts tilted the other way.
+    angle = layout.poses[pose].tilt * (-1 if layout.poses[pose].flipped else 1)
+    if change == "tilt":
+        elongation = sides(box).max() / sides(box).min()  # a long object's ends move further as it turns
+        angle += random.uniform(-_TILT, _TILT) / elongation
+    if angle:
+        patch = turned(patch, centres(box), angle)
+    return noisy(patch, random) if change == "noisy" else patch, box
+
+
+def noisy(pixels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """As a poor camera or a scanned print would show it: dull, dark and grainy."""
+    darkest, brightest = float(pixels.min()), float(pixels.max())
+    grain = random.standard_normal((*pixels.shape[:2], 1), np.float32)
+    values = pixels + grain * ((brightest - darkest) * random.uniform(0.01, 0.07)) - darkest
+    values *= random.uniform(0.3, 1)
+    values += darkest
+    return values.clip(darkest, brightest, out=values).astype(pixels.dtype)
+
+
+def turned(pixels: np.ndarray, centre: np.ndarray, degrees: float) -> np.ndarray:
+    """Anticlockwise about an (x, y), with the corners filled by mirroring."""
+    height, width, channels = pixels.shape
+    border = math.ceil(max(height, width) * min(abs(math.radians(degrees)), 0.5) / 2) + 1
+    padded = np.pad(pixels, [(border, border), (border, border), (0, 0)], mode="reflect")
+
+    def rotated(array: np.ndarray) -> np.ndarray:
+        picture = Image.fromarray(array).rotate(degrees, Image.Resampling.BILINEAR, center=tuple(centre + border))
+        return np.asarray(picture)[border:-border, border:-border]
+
+    if pixels.dtype == np.uint8 and channels == 3:
+        return rotated(padded).copy()
+    planes = np.dstack([rotated(padded[..., channel].astype(np.float32)) for channel in range(channels)])
+    planes = planes.clip(pixels.min(), pixels.max())
+    return (planes if pixels.dtype.kind == "f" else np.rint(planes)).astype(pixels.dtype)
+
+
+def mirrored_boxes(boxes: Boxes, width: int) -> Boxes:
+    x1, y1, x2, y2 = boxes.T
+    return np.column_stack([width - x2, y1, width - x1, y2])
+
+
+def _cut(pixels: np.ndarray, box: Boxes, bounds: Boxes) -> tuple[np.ndarray, Boxes]:
+    height, width = pixels.shape[:2]
+    left, top = np.floor(bounds[:2]).clip(0, (width - 1, height - 1)).astype(int)
+    right, bottom = np.maximum(np.ceil(bounds[2:]).astype(int), (left + 1, top + 1))
+    return pixels[top:bottom, left:right], box - (left, top, left, top)
+
+
+def _shrunk(patch: np.ndarray, box: Boxes, box_height: float) -> tuple[np.ndarray, Boxes]:
+    factor = box_height / sides(box)[1]
+    if factor >= 1:
+        return patch, box
+    height, width = (max(round(side * factor), 1) for side in patch.shape[:2])
+    return resize(patch, (height, width)), box * np.tile([width / patch.shape[1], height / patch.shape[0]], 2)

@@ -1,0 +1,137 @@
+"""Images that training does not see: which they are, and what a model makes of them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from gpuhog.boxes import iou, sides
+from gpuhog.detection import Detections, Search
+from gpuhog.detection.model import MARGIN, KeptOut, Model
+from gpuhog.evaluation.metrics import Curve
+from gpuhog.evaluation.scoring import summarise
+from gpuhog.io.annotations import Example
+from gpuhog.training.alterations import altered
+from gpuhog.training.context import TrainingContext
+
+_PLENTY = 1000
+"""With so many objects, a tenth of the images can be spared for good. With fewer, a quarter is lent to a trial."""
+
+_MOST_IMAGES = 300
+_ENOUGH_OBJECTS = 15
+"""A first trial that keeps out fewer is followed by a second, with other images."""
+
+_FEW_IN_PHOTOS = 10
+"""Crops are kept out only if annotated photos, which are the truer test, hold fewer objects than this."""
+
+_CROP_VIEWS = 4
+_SCORE_NOISE = 0.12
+"""About how much a score changes when a photo is taken again, or a model trained again."""
+
+
+class Scene(NamedTuple):
+    number: int  # of the example that it shows
+    example: Example
+    found: Detections
+
+
+def has_plenty(context: TrainingContext) -> bool:
+    return sum(int(np.count_nonzero(~each.ignored)) for each in context.examples) >= _PLENTY
+
+
+def choose_folds(context: TrainingContext) -> list[frozenset[int]]:
+    """The images to keep out of each trial. There is none if a pose's only objects, or the only photo, would go."""
+    examples, parts = context.examples, 10 if has_plenty(context) else 4
+    counts = np.array([[len(pose.objects(each)) for pose in context.layout.poses] for each in examples])
+    objects = np.array([np.count_nonzero(~each.ignored) for each in examples])
+    is_crop = np.array([each.crop for each in examples])
+    groups = [~is_crop & (objects > 0), ~is_crop & (objects == 0)]
+    if objects[~is_crop].sum() < _FEW_IN_PHOTOS:
+        groups.append(is_crop & (objects > 0))
+    shuffled = [context.random("kept out").permutation(np.flatnonzero(group)) for group in groups]
+
+    folds = []
+    for trial in range(1 if has_plenty(context) else 2):
+        fold, left, photos_left = [], counts.sum(axis=0), np.count_nonzero(~is_crop)
+        for number in np.concatenate([group[trial::parts][:_MOST_IMAGES] for group in shuffled]).tolist():
+            if np.all(left > counts[number]) and (is_crop[number] or photos_left > 1):
+                fold.append(number)
+                left, photos_left = left - counts[number], photos_left - (not is_crop[number])
+        if objects[fold].any():
+            folds.append(frozenset(fold))
+        if objects[fold].sum() >= _ENOUGH_OBJECTS:
+            break
+    return folds
+
+
+def search_kept_out(context: TrainingContext, model: Model) -> list[Scene]:
+    model = replace(model, settings=model.settings.updated(threshold=MARGIN))
+
+    def of_example(number: int, random: np.random.Generator) -> list[Scene]:
+        example = context.examples[number]
+        if example.crop:
+            return [_crop_scene(context, model, number, random) for _ in range(_CROP_VIEWS)]
+        return [Scene(number, example, _detect(context, model, context.pixels(number)))]
+
+    return [
+        scene for scenes in context.each("kept-out images", sorted(context.kept_out), of_example) for scene in scenes
+    ]
+
+
+def measure(context: TrainingContext, scenes: Sequence[Scene]) -> tuple[KeptOut, dict[str, float]]:
+    """The figures at the best threshold, and each label's AP50."""
+    examples, found = [scene.example for scene in scenes], [scene.found for scene in scenes]
+    present = {label for each in examples for label in each.labels[~each.ignored].tolist()}
+    labels = {label: label for label in context.layout.labels if label in present}
+    threshold = _best_threshold(list(summarise(examples, found, labels, 0).curves.values()))
+    result = summarise(examples, found, labels, threshold)
+    originals = [context.examples[number] for number in {scene.number for scene in scenes}]
+    figures = KeptOut(
+        images=len(originals),
+        objects=sum(int(np.count_nonzero(~each.ignored)) for each in originals),
+        crops=any(each.crop for each in originals),
+        threshold=threshold,
+        ap50=round(result.ap50, 3),
+        precision=round(result.precision, 3),
+        recall=round(result.recall, 3),
+    )
+    return figures, {label: each.ap50 for label, each in result.labels.items()}
+
+
+def _detect(context: TrainingContext, model: Model, pixels: np.ndarray) -> Detections:
+    search = Search(model, context.backend)
+    return search.run([search.planned(pixels)])[0]
+
+
+def _crop_scene(context: TrainingContext, model: Model, number: int, random: np.random.Generator) -> Scene:
+    """One object of a crop, a little altered and on a plain ground. Only the hits on it count."""
+    example, poses = context.examples[number], context.layout.poses
+    choices = [(n, box) for n, pose in enumerate(poses) for box in pose.objects(example)]
+    pose, box = choices[random.integers(len(choices))]
+    pixels, box = altered(context.layout, context.pixels(number), box, pose, random)
+    height = sides(box)[1]
+    border = int(sides(box).max() * random.uniform(0.3, 0.5)) + 1
+    pixels, box = np.pad(pixels, [(border, border), (border, border), (0, 0)], mode="edge"), box + border
+    sizes = {"min_size": max(height * random.uniform(0.6, 0.75), 2), "max_size": max(height * 1.5, 2)}
+    found = _detect(context, replace(model, settings=model.settings.updated(**sizes)), pixels)
+    label = poses[pose].label
+    best = np.flatnonzero((iou(found.xyxy, box)[:, 0] >= 0.5) & (np.array(found.labels, str) == label))[:1]
+    return Scene(
+        number, Example(pixels, box, label), Detections(found.xyxy[best], found.scores[best], [label] * len(best))
+    )
+
+
+def _best_threshold(curves: Sequence[Curve]) -> float:
+    """The best for F1 if every score were a little uncertain. In a gap between objects and the rest, it is mid-way."""
+    scores = np.concatenate([curve.scores for curve in curves])
+    is_right = np.concatenate([curve.ious > 0 for curve in curves])
+    objects = sum(curve.objects for curve in curves)
+
+    def f1(threshold: float) -> float:
+        passing = expit((scores - threshold) / _SCORE_NOISE)
+        unseen_background = objects * expit((MARGIN - threshold) / _SCORE_NOISE)  # no hit below the margin is listed
+        return 2 * passing[is_right].sum() / (objects + passing.sum() + unseen_background)
+
+    return float(max(np.arange(-90, 151) / 100, key=f1))

@@ -1,0 +1,117 @@
+"""What the second stage learns from: views of the objects, and the candidates that the scan really offers."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuhog.backends import Candidates, Refiner
+from gpuhog.backends.reference import search as steps
+from gpuhog.boxes import Boxes, paired_iou, sides
+from gpuhog.detection.model import Model
+from gpuhog.io.annotations import Example
+from gpuhog.training.context import TrainingContext
+from gpuhog.training.encoding import EXTRAS, PLACE, Encoding
+from gpuhog.training.matching import SAME_OBJECT, match
+from gpuhog.training.photos import photo_numbers, search_photo
+from gpuhog.training.views import Jitter, Sight, sample_views
+
+_BOXES_AT_ONCE = 1024
+_LEAST_SHARE = 20
+"""A photo is not worth searching for fewer candidates."""
+
+_HITS_OF_A_CANDIDATE = 8
+"""About so many hits are thinned out to one."""
+
+
+class Lessons(NamedTuple):
+    """A row for each box."""
+
+    inputs: np.ndarray  # encoded
+    poses: np.ndarray
+    ious: np.ndarray  # with the closest object of its label
+    offsets: np.ndarray  # that lead to that object
+    examples: np.ndarray
+
+    @property
+    def near(self) -> np.ndarray:
+        """Whether the offsets mean anything."""
+        return self.ious > SAME_OBJECT
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """Makes lessons for a refiner that takes every extra input that its descriptor allows."""
+
+    context: TrainingContext
+    model: Model
+    refiner: Refiner
+    encoding: Encoding
+    gate: float  # for the training photos
+
+    def views(self, step: str, count: int, jitter: Jitter, only_unscanned: bool = False) -> Lessons:
+        def describe(sight: Sight) -> np.ndarray:
+            regions = sight.flipped(self.refiner.regions(sight.boxes))
+            return self._inputs(sight.pixels, regions, steps.placement(sight.photo_boxes, sight.photo_size))
+
+        views = sample_views(self.context, step, count, jitter, describe, only_unscanned)
+        offsets = self._offsets(views.boxes, views.objects)
+        return Lessons(views.features, views.poses, paired_iou(views.boxes, views.objects), offsets, views.examples)
+
+    def candidates(self, step: str, count: int, mirrored: bool) -> list[Lessons]:
+        """At most `count` candidates of the scan, aligned as the network will meet them."""
+        context, refiner = self.context, self.refiner
+        numbers = photo_numbers(context, step)[: max(count // _LEAST_SHARE, 1)]
+        query, share = replace(self.model, refiner=refiner).query, count // len(numbers)
+
+        def of_photo(number: int, random: np.random.Generator) -> Lessons:
+            pixels, example, found, plan = search_photo(context, self.model, number, self.gate, mirrored, random)
+            most = min(refiner.most_candidates(plan), max(2 * share, 128))
+            ranks = found.scores + refiner.size_prior * np.log2(sides(found.boxes)[:, 1])
+            found = steps.shortlist(
+                found.take(np.argsort(-ranks, kind="stable")[: _HITS_OF_A_CANDIDATE * most]), query, most
+            )
+            _, ious, usable = self._matched(found, example, pixels)
+            found = found.take(_sampled(ious, usable, share, random))
+            found = steps.align(context.backend, pixels, found._replace(regions=refiner.regions(found.boxes)), refiner)
+            objects, ious, usable = self._matched(found, example, pixels)
+            found, objects, ious = found.take(usable), objects[usable], ious[usable]
+            inputs = self._inputs(pixels, found.regions, steps.placement(found.boxes, pixels.shape[:2]))
+            offsets = self._offsets(found.boxes, objects)
+            return Lessons(inputs, found.templates, ious, offsets, np.full(len(ious), number))
+
+        return list(context.each(step, numbers, of_photo))
+
+    def _matched(self, found: Candidates, example: Example, pixels: np.ndarray) -> tuple[Boxes, np.ndarray, np.ndarray]:
+        """Each one's object and their IoU, and whether it is fit to learn from."""
+        labels = np.array(self.model.labels)[found.templates]
+        boxes = found.boxes.clip(0, pixels.shape[1::-1] * 2)  # as they are reported
+        objects, ious, usable = boxes.copy(), np.zeros(len(boxes)), sides(boxes).min(axis=1) > 0
+        for label in np.unique(labels):
+            own = usable & (labels == label)
+            objects[own], ious[own], doubtful = match(boxes[own], example, label)
+            usable[own] = ~doubtful | (ious[own] > 0.5)
+        return objects, ious, usable
+
+    def _inputs(self, pixels: np.ndarray, regions: Boxes, places: np.ndarray) -> np.ndarray:
+        inputs = np.empty((len(regions), self.encoding.length), np.float16)
+        for first in range(0, len(regions), _BOXES_AT_ONCE):
+            part = slice(first, first + _BOXES_AT_ONCE)
+            features = self.context.describe(self.refiner.descriptor, pixels, regions[part])
+            extras = np.zeros((len(features), EXTRAS))
+            extras[:, PLACE] = places[part]
+            if all(self.refiner.colour_grid):
+                extras[:, len(PLACE) :] = steps.cell_colours(pixels, regions[part], self.refiner)
+            inputs[part] = self.encoding.encode(features, extras)
+        return inputs
+
+    def _offsets(self, boxes: Boxes, objects: Boxes) -> np.ndarray:
+        return steps.offsets(self.refiner.regions(boxes), boxes, objects).astype(np.float32)
+
+
+def _sampled(ious: np.ndarray, usable: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """From candidates that come best first. Those on objects are rare, and may take half the places."""
+    near, far = np.flatnonzero(usable & (ious > SAME_OBJECT)), np.flatnonzero(usable & (ious <= SAME_OBJECT))
+    near = random.permutation(near)[: max(count - len(far), count // 2)]
+    odds = 1 / (np.arange(len(far)) + count / 4)
+    return np.append(near, far[np.argsort(random.exponential(size=len(far)) / odds)[: count - len(near)]])

@@ -1,0 +1,60 @@
+"""Searching the training photos, each time a little differently."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuhog.backends import Candidates, Job
+from gpuhog.backends.reference import search as steps
+from gpuhog.boxes import sides
+from gpuhog.detection.model import Model
+from gpuhog.geometry import Plan
+from gpuhog.io.annotations import Example
+from gpuhog.training.alterations import mirrored_boxes, noisy
+from gpuhog.training.context import TrainingContext
+
+_NOISY_SHARE = 0.15
+"""As among the views of objects. Otherwise grain would speak for an object."""
+
+_SCALE_STEP = 1.18
+"""Coarser than a detector's. Each search starts from another scale, and so sees other windows."""
+
+_MOST_PIXELS = 4e6
+"""In the largest level that is searched."""
+
+_MOST_HITS = 60_000
+"""Of one photo. A poor template likes nearly every window, and the best of them are enough."""
+
+
+class Searched(NamedTuple):
+    pixels: np.ndarray
+    example: Example  # with its boxes where they are in these pixels
+    found: Candidates
+    plan: Plan
+
+
+def photo_numbers(context: TrainingContext, step: str) -> list[int]:
+    """The examples that show background, shuffled."""
+    numbers = [number for number, example in context.seen if not example.crop]
+    return context.random(step).permutation(numbers).tolist()
+
+
+def search_photo(
+    context: TrainingContext, model: Model, number: int, threshold: float, mirrored: bool, random: np.random.Generator
+) -> Searched:
+    """The windows that reach a threshold. The photo is `mirrored` only if the templates are to know mirror images."""
+    pixels, example = context.pixels(number), context.examples[number]
+    height, width = pixels.shape[:2]
+    if mirrored and any(pose.flipped is not False for pose in context.layout.poses):
+        pixels, example = pixels[:, ::-1].copy(), replace(example, boxes=mirrored_boxes(example.boxes, width))
+    if random.random() < _NOISY_SHARE:
+        pixels = noisy(pixels, random)
+    affordable = sides(model.boxes)[:, 1].max() * (height * width / _MOST_PIXELS) ** 0.5
+    min_size = max(context.layout.min_size, affordable) * _SCALE_STEP ** random.random()
+    model = replace(model, settings=model.settings.updated(min_size=min_size, scale_step=_SCALE_STEP))
+    plan = model.plan((height, width))
+    [hits] = context.backend.scan([Job(pixels, plan)], model.templates, threshold)
+    if len(hits.scores) > _MOST_HITS:
+        hits = hits.take(np.sort(np.argpartition(-hits.scores, _MOST_HITS)[:_MOST_HITS]))
+    return Searched(pixels, example, steps.place(plan, hits, model.query), plan)
