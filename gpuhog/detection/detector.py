@@ -207,7 +207,9 @@ class Detector:
             model = replace(model, labels=checked_labels(label, count))
         if mask is not None:
             model = replace(model, mask=_checked_mask(mask))
-        model = replace(model, hog=self.hog.with_range(value_range), settings=model.settings.updated(**settings))
+        hog, updated = self.hog.with_range(value_range), model.settings.updated(**settings)
+        if hog is not model.hog or updated is not model.settings:  # the same model keeps its plans and a GPU's batches
+            model = replace(model, hog=hog, settings=updated)
         return self.of(model, self.device if device is None else device, self.threads if threads is None else threads)
 
     def save(self, path: str | os.PathLike[str]) -> None:
