@@ -126,16 +126,22 @@ class Batch:
     def _copy(self, image: Array, number: int) -> Buffer | None:
         """Room for an image from main memory. One that is not pinned yet joins the batch's upload."""
         if home_of(image) == "pinned":
-            return self.commands.scratch(f"image {number}", (image.size,), image.dtype)
-        return self.commands.input((image.size,), image.dtype) if isinstance(image, np.ndarray) else None
+            return self.commands.scratch(f"image {number}", image.shape, image.dtype)
+        return self.commands.input(image.shape, image.dtype) if isinstance(image, np.ndarray) else None
 
     def _sent(self, image: np.ndarray, copy: Buffer) -> DeviceArray:
-        ordered, restore = in_memory_order(image)
+        if not image.flags.c_contiguous:
+            ordered, restore = in_memory_order(image)
+            self._send(ordered, copy)
+            return restore(copy.array.reshape(*ordered.shape))
+        self._send(image, copy)
+        return copy.array
+
+    def _send(self, image: np.ndarray, copy: Buffer) -> None:
         if copy.host is None:
-            self.library.runtime.copy_in(copy.array, np.ascontiguousarray(ordered))
+            self.library.runtime.copy_in(copy.array, np.ascontiguousarray(image))
         else:
-            copy.host.reshape(ordered.shape)[...] = ordered
-        return restore(copy.array.reshape(*ordered.shape))
+            copy.host.reshape(image.shape)[...] = image
 
     def _hit_capacity(self, templates: Layer, threshold: float) -> int:
         scores = max(plan.window_count for plan in self.plans) * len(templates)
