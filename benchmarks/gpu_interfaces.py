@@ -113,7 +113,9 @@ class Bench:
     def detector(self, name: str) -> Detector:
         """On the CPU, with a threshold in a wide gap between scores, so that both sides find the same boxes."""
         detector = _MODELS[name]().replace(device=self.cpu)
-        scores = detector.detect(self.frame, -np.inf).scores[: 2 * BOXES]
+        part = self.frame[:480, :640]  # suppression among all of a frame's windows would take many seconds
+        lowest = detector.detect(part, -np.inf).scores[: 2 * BOXES].min(initial=0)
+        scores = detector.detect(self.frame, float(lowest)).scores[: 2 * BOXES]
         if len(scores) < 2:
             return detector.replace(threshold=-1e9)
         gaps = -np.diff(scores)[len(scores) // 4 :]

@@ -19,7 +19,7 @@ class ReplayRuntime(EmulatedRuntime):
     """The emulator, until `replaying`. From then on it only counts, and gives every image the last one's results."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(capacity=80 << 30)
         self.is_replaying, self.counts = False, Counter[str]()
         self._emulated: list[np.ndarray] = []  # what came back for the last single frame
         self._downloads: dict[int, np.ndarray] = {}  # by the identity of their targets

@@ -15,7 +15,14 @@ ROOT = Path(__file__).parents[1]
 
 BARE_MACHINE = f"""
 import sys
-sys.modules.update(dict.fromkeys({OPTIONAL}))
+from importlib.machinery import PathFinder
+
+class Without(PathFinder):
+    @classmethod
+    def find_spec(cls, name, path=None, target=None):
+        return None if name in {OPTIONAL} else super().find_spec(name, path, target)
+
+sys.meta_path[sys.meta_path.index(PathFinder)] = Without
 sys.path.insert(0, {str(ROOT)!r})
 from gpuhog.backends.cuda import runtime
 from tests.emulator.runtime import EmulatedRuntime
@@ -46,7 +53,7 @@ def test_importing_needs_only_packages_that_any_scientific_python_has():
 
 def test_the_device_tests_are_collected_without_optional_packages(run_bare):
     result = run_bare("pytest", "--collect-only", "-q", "-m", "gpu", "-p", "no:cacheprovider")
-    assert result.returncode == 0, result.stdout[-3000:]
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr
     for name in ("backends", "cuda", "cuda_features", "retrieval", "search", "skimage_parity"):
         assert f"tests/test_{name}.py::" in result.stdout
 
