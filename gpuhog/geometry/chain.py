@@ -5,6 +5,7 @@ columns are a level's body, and the others its tail. docs/dlib.md gives the rule
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,9 @@ STEP = np.dtype(
     ]
 )
 """How one level is made."""
+
+CACHED_SIDES = 256
+"""What follows from a height or a width alone is kept, since photos of many sizes share a few of those."""
 
 _GROUP = 4
 
@@ -36,27 +40,24 @@ class Chain:
 
     @classmethod
     def of(cls, sizes: NDArray[np.int64], edges: NDArray[np.int32]) -> "Chain":
-        sources, targets = sizes[:-1], sizes[1:]
-        scales = (sources - 1) / np.maximum(targets - 1, 1)
-        rows = _running(np.zeros(len(scales), np.int64), np.zeros(len(scales)), scales[:, 0], targets[:, 0])
-        columns, bodies = _columns(scales[:, 1], sources[:, 1], targets[:, 1])
-
-        steps, lengths = np.empty(len(targets), STEP), targets.T.ravel()
+        heights, widths = map(tuple, sizes.T.tolist())
+        steps, lengths = np.empty(len(sizes) - 1, STEP), sizes[1:].T.ravel()
         steps["row_positions"], steps["column_positions"] = (np.cumsum(lengths) - lengths).reshape(2, -1)
-        steps["body"] = bodies
-        positions = [_joined(rows, targets[:, 0]), _joined(columns, targets[:, 1])]
-        return cls(steps, np.concatenate(positions), edges)
+        columns, steps["body"] = _columns(widths)
+        return cls(steps, np.concatenate([_rows(heights), columns]), edges)
 
 
-def _running(firsts: np.ndarray, starts: np.ndarray, scales: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """[level, place]: `starts` at the places `firsts`, and after that `scales` more at each place."""
-    terms = (np.arange(lengths.max(initial=0) + 1) > firsts[:, None]) * scales[:, None]
-    terms[np.arange(len(terms)), firsts] = starts
-    return terms.cumsum(axis=1)[:, :-1]
+@lru_cache(maxsize=CACHED_SIDES)
+def _rows(heights: tuple[int, ...]) -> np.ndarray:
+    """The positions of every level's rows in turn."""
+    _, targets, scales = _scales(heights)
+    return _joined(_running(np.zeros_like(targets), np.zeros_like(scales), scales, targets), targets)
 
 
-def _columns(scales: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """[level, column], and the length of each level's body."""
+@lru_cache(maxsize=CACHED_SIDES)
+def _columns(widths: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of every level's columns in turn, and the length of each level's body."""
+    sources, targets, scales = _scales(widths)
     groups, column_scales = targets.max(initial=0) // _GROUP + 1, scales[:, None]
     terms = np.empty((len(scales), groups + 1, _GROUP), np.float32)
     terms[:, 0] = -_GROUP * column_scales + np.arange(_GROUP) * column_scales
@@ -67,7 +68,21 @@ def _columns(scales: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> tu
 
     tail = _running(bodies, (-scales + bodies * scales) + scales, scales, targets)
     in_body = np.arange(tail.shape[1]) < bodies[:, None]
-    return np.where(in_body, body.reshape(len(body), groups * _GROUP)[:, : tail.shape[1]], tail), bodies
+    table = np.where(in_body, body.reshape(len(body), groups * _GROUP)[:, : tail.shape[1]], tail)
+    return _joined(table, targets), bodies
+
+
+def _scales(sides: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each step: the side before, the side after, and the scale that keeps the first and the last pixel in place."""
+    sources, targets = np.array(sides[:-1], np.int64), np.array(sides[1:], np.int64)
+    return sources, targets, (sources - 1) / np.maximum(targets - 1, 1)
+
+
+def _running(firsts: np.ndarray, starts: np.ndarray, scales: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """[level, place]: `starts` at the places `firsts`, and after that `scales` more at each place."""
+    terms = (np.arange(lengths.max(initial=0) + 1) > firsts[:, None]) * scales[:, None]
+    terms[np.arange(len(terms)), firsts] = starts
+    return terms.cumsum(axis=1)[:, :-1]
 
 
 def _joined(table: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuhog.errors import Size, whole_number, whole_pair
-from gpuhog.geometry.chain import Chain
+from gpuhog.geometry.chain import CACHED_SIDES, Chain
 from gpuhog.geometry.felzenszwalb import DESCRIBED, LAST_WINS, VOTES, Felzenszwalb
 from gpuhog.geometry.lattice import Lattice
 from gpuhog.geometry.plan import MAX_SIDE, MAX_WINDOWS, SCAN, Plan, checked_sizes, ranks
@@ -99,7 +101,7 @@ def plan_chain(scanner: Scanner, image: Size) -> Plan:
     sizes = _level_sizes(scanner, image)
     levels = np.arange(len(sizes))[scanner.upsampling + scanner.skipped_levels :]
     sizes = sizes if len(levels) else np.array([image], np.int64)
-    down, across = (_Axis(scanner, axis, sizes[levels, axis]) for axis in (0, 1))
+    down, across = (_axis(scanner, axis, image[axis], tuple(sizes[levels, axis].tolist())) for axis in (0, 1))
     totals = down.windows * across.windows
     if totals.sum() > MAX_WINDOWS:
         raise ValueError(f"{totals.sum():,} windows in one image are past the limit of {MAX_WINDOWS:,}: cut it up")
@@ -111,12 +113,12 @@ def plan_chain(scanner: Scanner, image: Size) -> Plan:
     lengths = np.concatenate([down.slots, across.slots]) * scanner.cell
     scans["row_taps"], scans["column_taps"] = (np.cumsum(lengths) - lengths).reshape(2, -1)
     scans["first_window"] = np.cumsum(totals) - totals
-    taps = np.concatenate([down.taps(), across.taps()])
-    chain = Chain.of(sizes, np.concatenate([down.edges(image[0]), across.edges(image[1])]))
+    taps = np.concatenate([down.taps, across.taps])
+    chain = Chain.of(sizes, np.concatenate([down.edges, across.edges]))
     return Plan(lattice, image, sizes, taps, scans, bgr=False, resamples=True, chain=chain)
 
 
-def _cells(side: int | np.ndarray, cell: int) -> int | np.ndarray:
+def _cells(side: Any, cell: int) -> Any:
     """A side in cells, rounded. The outermost have no features."""
     return (2 * side + cell) // (2 * cell)
 
@@ -149,16 +151,17 @@ def _level_sizes(scanner: Scanner, image: Size) -> NDArray[np.int64]:
 class _Axis:
     """The rows, or the columns, of all the levels that are scanned. A slot is a cell's worth of taps."""
 
-    def __init__(self, scanner: Scanner, axis: int, sides: NDArray[np.int64]) -> None:
-        self.scanner, self.axis, self.sides = scanner, axis, sides
+    def __init__(self, scanner: Scanner, axis: int, image_side: int, sides: tuple[int, ...]) -> None:
+        self.scanner, self.axis, self.sides = scanner, axis, np.array(sides, np.int64)
         self.filter, self.halo = scanner.descriptor.blocks[axis], scanner.descriptor.halo[axis]
         border = scanner.border_filter[axis] if scanner.border_filter else self.filter
-        self.cells = np.asarray(_cells(sides, scanner.cell))
+        self.cells = _cells(self.sides, scanner.cell)
         self.first_cell = 1 - (border - 1) // 2
         self.windows = self.cells - 2 + border - self.filter
         self.slots = self.windows + self.filter - 1 + math.ceil(2 * self.halo / scanner.cell)
+        self.taps, self.edges = self._taps(), self._edges(image_side)
 
-    def taps(self) -> NDArray[np.int32]:
+    def _taps(self) -> NDArray[np.int32]:
         """Each takes one pixel as it is, and holds its marks. Columns alone can be marked LAST_WINS."""
         cell, lengths = self.scanner.cell, self.slots * self.scanner.cell
         last_voter = np.minimum(self.sides, self.cells * cell) - 2
@@ -170,7 +173,7 @@ class _Axis:
         marks |= (pixel > last_of_vectors) * np.int32(LAST_WINS if self.axis else 0)
         return np.minimum(np.maximum(pixel, 0), side - 1) << 8 | marks
 
-    def edges(self, image_side: int) -> NDArray[np.int32]:
+    def _edges(self, image_side: int) -> NDArray[np.int32]:
         """For the window that starts at each slot, as `Chain` has them. A far edge lies past the box's last pixel."""
         scanner, cell = self.scanner, self.scanner.box_cell or self.scanner.cell
         inset = np.array([scanner.padding, self.filter - 1 - scanner.padding])
@@ -187,6 +190,9 @@ class _Axis:
         if scanner.clips:
             reported = reported.clip(0, image_side - 1)
         return np.hstack([competing, reported]).astype(np.int32) + np.array([0, 1, 0, 1], np.int32)
+
+
+_axis = lru_cache(maxsize=CACHED_SIDES)(_Axis)
 
 
 def _rounded(values: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from numba import types
 from gpuhog.backends.cpu.caching import compile_kernel
 from gpuhog.backends.cpu.jit import aligned, array_type, groups, inlined, inner
 from gpuhog.backends.cpu.pool import Pool
-from gpuhog.backends.cpu.simd import LANES, Vector, load, pick_bytes, store_bytes, to_float, truncate, zeros
+from gpuhog.backends.cpu.simd import LANES, Vector, load, pick_bytes, prefetch, store_bytes, to_float, truncate, zeros
 from gpuhog.geometry import Plan
 from gpuhog.geometry.chain import STEP
 
@@ -24,6 +24,8 @@ _ALMOST_HALF = np.nextafter(np.float32(0.5), np.float32(0))
 """Adding it in float32 rounds every value as adding a half in float64 would."""
 
 _STRIP_ROWS = 10
+_AHEAD = 256
+"""Bytes to prefetch, since the processor does not follow so many rows at once."""
 
 _ROW = np.dtype(
     [
@@ -129,6 +131,8 @@ def _resize_body(pixels: np.ndarray, channels: int, rows: np.ndarray, body: _Bod
                 a, b = (c, d) if row["above"] == below else _pair(pixels, row["above"] + base, channels, offsets)
                 above, below = row["above"], row["below"]
                 c, d = _pair(pixels, below + base, channels, offsets)
+                prefetch(pixels, below + base + _AHEAD)
+            prefetch(pixels, row["target"] + vector * LANES + _AHEAD)
             upper, lower = row["upper"], row["lower"]
             blend = left * upper * a + right * upper * b + left * lower * c + right * lower * d
             store_bytes(pixels, row["target"] + vector * LANES, truncate(blend + rounding))

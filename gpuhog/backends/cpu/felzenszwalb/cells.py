@@ -43,8 +43,10 @@ def add_votes(
         right = right_shares[first]
         left = np.float32(1) - right
         shares = upper * left, upper * right, lower * left, lower * right
-        for n in range(np.uintp(first), np.uintp(len(places)), np.uintp(side)):
+        n = np.uintp(first)
+        while n < np.uintp(len(places)):  # a range would begin with a division
             add_four(quads, places[n], shares, magnitudes[n])
+            n += np.uintp(side)
 
 
 @inlined

@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 
 from gpuhog.backends.cpu.jit import aligned, inlined, inner, outer
-from gpuhog.backends.cpu.simd import LANES, fma, load, registers, store, zeros
+from gpuhog.backends.cpu.simd import LANES, fma, load, prefetch, registers, store, zeros
 from gpuhog.backends.query import Layer
 from gpuhog.geometry import Lattice
 
@@ -73,6 +73,9 @@ def _copy_strip(blocks: np.ndarray, top: int, vector: int, strip: np.ndarray) ->
     for row in range(strip.shape[1]):
         for plane in range(len(strip)):
             store(strip, (plane, row), load(blocks, (min(top + row, len(blocks) - 1), vector, plane)))
+    for row in range(strip.shape[1] - ROWS, strip.shape[1]):  # the next strip's rows that no earlier one has read
+        for plane in range(len(strip)):
+            prefetch(blocks, (top + row, vector + 1, plane))
 
 
 @inlined
