@@ -12,6 +12,7 @@ import json
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import repeat
 from pathlib import Path
@@ -24,7 +25,7 @@ from PIL import Image
 
 from benchmarks.gil import held_seconds
 from benchmarks.replay import ReplayRuntime
-from gpuhog import HOG, Detections, Detector, detect_files
+from gpuhog import HOG, Detections, Detector, MissingDependencyError, detect_files
 from gpuhog.bench.detection import template
 from tests.support import assert_close, assert_similar_detections, noise, street, upload
 
@@ -47,11 +48,14 @@ def scene(size: tuple[int, int]) -> np.ndarray:
 
 
 def detectors(frame: np.ndarray) -> dict[str, Detector]:
-    return {
+    found = {
         "opencv": template(frame).replace(overlap=0.5),
         "person": Detector.load("person"),
         "face": Detector.load("face"),
     }
+    with suppress(MissingDependencyError):
+        found["dlib"] = Detector.load("dlib")
+    return found
 
 
 def median_seconds(work: Callable[[], object]) -> float:

@@ -39,8 +39,12 @@ def test_report_and_chart(tmp_path):
     result = run_cli("bench", "--quick", "--json", "--chart", tmp_path / "chart.png")
     report = json.loads(result.stdout)
     assert {"scikit-image", "OpenCV, 1 thread", "gpuhog cpu, 1 thread", "gpuhog numpy"} <= names(report)
+    assert ("dlib" in names(report)) == ("dlib" in report["versions"])
     assert any("cuda" in name for name in names(report)) == has_gpu() == ("No GPU" not in result.stderr)
-    assert (len(report["races"]), report["versions"]["numpy"]) == (6 + has_gpu(), np.__version__)
+    assert (len(report["races"]), report["versions"]["numpy"]) == (
+        6 + has_gpu() + ("dlib" in names(report)),
+        np.__version__,
+    )
     assert Image.open(tmp_path / "chart.png").width == 900
 
 

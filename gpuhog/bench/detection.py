@@ -15,7 +15,6 @@ from PIL import Image
 from gpuhog.batch import detect_files
 from gpuhog.bench.harness import Contender, Race, race
 from gpuhog.bench.stage import Stage, label
-from gpuhog.boxes import centres
 from gpuhog.detection import Detector
 from gpuhog.errors import Size
 from gpuhog.features import HOG
@@ -74,29 +73,6 @@ def frame_race(stage: Stage, name: str, size: Size, threads: int) -> Race:
 def _last_frames_scores(boxes: np.ndarray, ranked: Callable[[Any], np.ndarray], found: list[Any]) -> np.ndarray:
     """`Detector` does not round its boxes as OpenCV does, so those of the single frame stand in."""
     return ranked((boxes, found[-1].scores)) if len(boxes) == len(found[-1]) else np.empty(0)
-
-
-def face_race(stage: Stage, size: Size) -> Race | None:
-    """dlib has other features and weights, so the two need only find the same faces."""
-    with suppress(ImportError, KeyError):
-        from skimage import data
-
-        theirs, portrait = stage.peers["dlib"].get_frontal_face_detector(), data.astronaut()
-        frame = np.ascontiguousarray(np.tile(portrait, (3, 4, 1))[: size[0], : size[1]][:, : size[1] // 512 * 512])
-        frame = np.pad(frame, [(0, 0), (0, size[1] - frame.shape[1]), (0, 0)], mode="edge")
-
-        def middles(found: Any) -> np.ndarray:
-            return np.sort([(face.center().x, face.center().y) for face in found], axis=0)
-
-        contenders = [Contender("dlib", partial(theirs, frame, 0), middles)]
-        for device in [each for each in stage.devices if each != "numpy"]:
-            run = partial(Detector.load("face", device, 1).detect, frame, min_size=80)
-            result = lambda found: np.sort(centres(found.xyxy), axis=0)  # noqa: E731
-            contenders.append(Contender(label(device, 1), run, result, stage.clock(device)))
-        return race(
-            f"Faces from 80 pixels, {size[1]}x{size[0]}, each with its own model", 1, contenders, 20, stage.seconds / 3
-        )
-    return None
 
 
 @contextmanager

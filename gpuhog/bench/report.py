@@ -7,7 +7,7 @@ from typing import Any
 from PIL import Image
 
 from gpuhog import charts
-from gpuhog.bench import breakdown, detection, features
+from gpuhog.bench import breakdown, detection, faces, features
 from gpuhog.bench.harness import Race
 from gpuhog.bench.stage import Stage
 from gpuhog.detection import Detector
@@ -89,6 +89,5 @@ def _races(stage: Stage, files: list[str]) -> Iterator[Race]:
     yield from features.races(stage)
     for name, size in ({"100x160": (160, 100)} if stage.quick else detection.SIZES).items():
         yield detection.frame_race(stage, name, size, 1 if name == "640x480" else stage.threads)
-    if not stage.quick and (faces := detection.face_race(stage, detection.SIZES["640x480"])):
-        yield faces
+    yield from faces.races(stage)
     yield detection.files_race(stage, files)
