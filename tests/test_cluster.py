@@ -13,6 +13,7 @@ import gpuhog
 from gpuhog.batch import cluster
 from gpuhog.batch.files import Source
 from gpuhog.io import video_parts
+from tests.dlib_support import random_stored, saved
 from tests.films import KINDS, write_film
 from tests.support import json_lines, random_detector, run_cli, street, write_video
 
@@ -58,6 +59,14 @@ def test_the_command_resumes_on_a_cluster(client):
     Path("r.jsonl").write_bytes(whole[:400])
     assert "2 workers" in run_cli(*job, "--scheduler", client.scheduler.address, status=3).stderr
     assert Path("r.jsonl").read_bytes() == whole
+
+
+def test_a_file_of_dlibs_runs_on_a_cluster(client):
+    model, photos = saved("random.svm", random_stored((80, 80))), ["photos/000.jpg", "photos/001.jpg"]
+    job = "detect", *photos, "--model", model, "--device", "numpy"
+    records = json_lines(run_cli(*job, "--scheduler", client.scheduler.address).stdout)
+    assert records[0]["boxes"]
+    assert records == json_lines(run_cli(*job).stdout)
 
 
 @pytest.mark.parametrize(("step", "lost_bytes"), [(1, 0), (7, 0), (7, 300)])

@@ -16,7 +16,9 @@ import gpuhog
 from gpuhog import HOG, DeviceError
 from gpuhog.backends import choice
 from gpuhog.backends.cuda import runtime
+from gpuhog.dlib import fhog_object_detector
 from tests.conftest import forget_gpus, has_gpu, skip_outside_ci
+from tests.dlib_support import assert_same_run, random_stored
 from tests.emulator.runtime import EmulatedRuntime
 from tests.support import assert_close, assert_similar_detections, noise, random_detector, refined_detector
 
@@ -42,6 +44,9 @@ def compare_with_reference():
     for hog in (HOG.dalal_triggs(4, cell=2, bins=3), HOG.skimage(4, 3, 2, 2)):
         models = (refined_detector(hog, device, least_candidates=3, scale_step=3) for device in ("numba-cuda", "numpy"))
         assert_similar_detections(*(each.detect(noise((7, 9)), -5) for each in models))
+    stored, image = random_stored((2, 2), cell=2, most_levels=2, smallest_level=(0, 0)), noise((8, 12, 3), levels=3)
+    runs = (fhog_object_detector.of(stored, device, None).run(image, 0, -9) for device in ("numba-cuda", "numpy"))
+    assert_same_run(*runs)
 
 
 def simulate():
