@@ -19,7 +19,7 @@ from gpuhog.io.outputs import refuse_inputs
 @click.command()
 @click.argument("image", type=options.FILE)
 @click.option("-o", "--output", type=options.PICTURE, help="The picture.  [default: IMAGE-heatmap.png, here]")
-@click.option("--model", help="person, face, a model file or an OpenCV file.  [default: person]")
+@click.option("--model", help="person, face, dlib, or a file: ours, OpenCV's or dlib's.  [default: person]")
 @click.option("--min-size", type=float, metavar="PX", help="The height of the smallest object, for a model.")
 @click.option("--network", metavar="NAME", help="An ImageNet network on Hugging Face or in a folder, instead.")
 @click.option("--classes", help="The network's classes to add up, such as cats, 281-293 or 'tabby,tiger cat'.")

@@ -49,7 +49,9 @@ input_options = _together(
     click.option("--frame-step", type=click.IntRange(min=1), default=1, metavar="N", help="Take every Nth frame."),
 )
 detector_options = _together(
-    click.option("--model", default="person", show_default=True, help="person, face, a model file or an OpenCV file."),
+    click.option(
+        "--model", default="person", show_default=True, help="person, face, dlib, or a file: ours, OpenCV's or dlib's."
+    ),
     click.option(
         "--threshold", type=float, help="The lowest score to report. Lower finds more, and more that is false."
     ),
