@@ -1,5 +1,10 @@
 """Every back end against dlib itself: the same rectangles, indices and order."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,6 +13,7 @@ from hypothesis import strategies as st
 import gpuhog.dlib
 from gpuhog.backends.cpu.chain import make_levels
 from gpuhog.backends.cpu.pool import Pool
+from gpuhog.backends.cpu.simd import HAS_MASKS
 from gpuhog.backends.reference.chain import levels
 from gpuhog.geometry.dlib import plan_chain
 from gpuhog.io import images
@@ -141,6 +147,17 @@ def test_threads_share_a_large_image():
     runs = [gpuhog.dlib.get_frontal_face_detector("cpu", threads).run(image, 0, -1.5) for threads in (1, 3)]
     assert len(runs[0][0])
     assert (list(runs[0][0]), runs[0][1:]) == (list(runs[1][0]), runs[1][1:])
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("processor", "features"), [("generic", ""), ("haswell", "+avx2,+fma")][: 1 + HAS_MASKS])
+def test_other_processors_and_indices_in_bounds(processor, features, tmp_path):
+    """Bytes are picked from a vector by other instructions on each."""
+    environment = {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
+    environment["NUMBA_BOUNDSCHECK"] = "1"
+    chosen = "(cpu and (frontal or any_size or batch)) or levels_are or geometry_on_the_cpu"
+    tests = [__file__, Path(__file__).with_name("test_felzenszwalb.py"), "-q", "-p", "no:cacheprovider", "-k", chosen]
+    subprocess.run([sys.executable, "-m", "pytest", *tests], env=os.environ | environment, check=True)
 
 
 def test_photos(data):

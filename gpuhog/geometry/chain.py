@@ -73,7 +73,7 @@ def _columns(widths: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _scales(sides: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each step: the side before, the side after, and the scale that keeps the first and the last pixel in place."""
+    """For each step: the side before, the side after, and the scale that keeps the end pixels in place."""
     sources, targets = np.array(sides[:-1], np.int64), np.array(sides[1:], np.int64)
     return sources, targets, (sources - 1) / np.maximum(targets - 1, 1)
 

@@ -37,3 +37,12 @@ def aligned(count: int) -> np.ndarray:
     room = np.empty(count + LANES, np.float32)
     skip = -np.intp(room.ctypes.data) // 4 % LANES
     return room[skip : skip + count]
+
+
+@outer
+def cleared(count: int) -> np.ndarray:
+    """`aligned` zeros. Spare lanes are computed too, and leftovers that look like denormals would be slow."""
+    values = aligned(count)
+    for i in range(count):
+        values[i] = 0
+    return values

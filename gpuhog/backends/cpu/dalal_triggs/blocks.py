@@ -16,14 +16,13 @@ from gpuhog.backends.cpu.dalal_triggs.constants import PASS_ROWS, TERMS, Constan
 from gpuhog.backends.cpu.dalal_triggs.pixels import (
     EVEN,
     ODD,
-    blend_rows,
     order_columns,
-    prefetch_rows,
     resize_row,
     vote_row,
 )
-from gpuhog.backends.cpu.jit import aligned, array_type, groups, inlined, outer
+from gpuhog.backends.cpu.jit import aligned, array_type, cleared, groups, inlined
 from gpuhog.backends.cpu.linking import linked
+from gpuhog.backends.cpu.resize import blend_rows, prefetch_rows
 from gpuhog.backends.cpu.simd import HAS_MASKS, LANES, Vector, fma, load, registers, sqrt, store, where
 from gpuhog.geometry import SCAN, DalalTriggs, Lattice
 
@@ -209,14 +208,6 @@ def _tile_arguments() -> tuple[Any, ...]:
 _call_fill_tile, load_linked = linked(_fill_tile, _tile_arguments())
 
 
-@outer
-def _zeros(count: int) -> np.ndarray:
-    values = aligned(count)
-    for i in range(count):
-        values[i] = 0
-    return values
-
-
 def compute_blocks(
     image: np.ndarray, channels: int, taps: np.ndarray, scan: np.void, constants: Constants
 ) -> np.ndarray:
@@ -233,9 +224,8 @@ def compute_blocks(
     room = (groups((pitch_x + 2) * (min(tile_vectors * LANES, columns) + extra_lanes), LANES) + 2) * LANES
     slot_count = groups(groups(constants.bins + 1, SLOTS) * SLOTS, 2 * PAIRS) * 2 * PAIRS
     plane_count, band_rows = groups(block_height, pitch_y) * cells_y + 1, min(pitch_y, PASS_ROWS)
-    # Spare lanes are computed too, and leftovers that look like denormals would be slow.
-    pixels = _zeros(3 * channels * room).reshape(3, channels, room)
-    sums = _zeros(plane_count * slot_count * room).reshape(plane_count, slot_count, room)
+    pixels = cleared(3 * channels * room).reshape(3, channels, room)
+    sums = cleared(plane_count * slot_count * room).reshape(plane_count, slot_count, room)
     shares = aligned(band_rows * 2 * room).reshape(band_rows, 2, room)
     pairs = aligned(band_rows * 2 * room).view(np.int32).reshape(band_rows, 2, room)
     table = aligned(3 * room).view(np.int32).reshape(3, room)

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuhog.backends.cpu.dalal_triggs.constants import Constants
 from gpuhog.backends.cpu.jit import inlined
+from gpuhog.backends.cpu.resize import SOURCE, WEIGHT, resize_across, source_range
 from gpuhog.backends.cpu.simd import (
     HAS_MASKS,
     LANES,
@@ -18,10 +19,7 @@ from gpuhog.backends.cpu.simd import (
     absolute,
     bits,
     fma,
-    gather,
-    gather_three,
     load,
-    prefetch,
     sqrt,
     store,
     to_float,
@@ -31,8 +29,8 @@ from gpuhog.backends.cpu.simd import (
 )
 from gpuhog.geometry.dalal_triggs import ARCTAN_TERMS
 
-SOURCE, WEIGHT, TIE = range(3)
-"""The rows of a tile's column table."""
+TIE = WEIGHT + 1
+"""One more row of a tile's column table."""
 
 EVEN, ODD = range(2)
 """A pixel votes for two adjacent slots, so for one even and one odd. Slot `bins` stands for bin 0."""
@@ -43,9 +41,7 @@ def order_columns(
     taps: np.ndarray, tie_column: int, channels: int, pitch: int, lanes: int, columns: np.ndarray
 ) -> tuple[int, int]:
     """Fill the column table from a tile's taps. Return the range of bytes that it reads in a source row."""
-    low, high = taps[0] >> 8, taps[0] >> 8
-    for tap in taps:
-        low, high = min(low, tap >> 8), max(high, (tap + 255) >> 8)
+    low, end = source_range(taps)
     for phase in range(pitch):
         for lane in range(lanes):
             x, n = lane * pitch + phase, phase * lanes + lane
@@ -55,47 +51,14 @@ def order_columns(
             columns[TIE, n] = x >= tie_column
     for n in range(pitch * lanes, pitch * lanes + LANES):
         columns[SOURCE, n] = columns[WEIGHT, n] = columns[TIE, n] = 0
-    return low * channels, (high + 1) * channels
-
-
-@inlined
-def blend_rows(image: np.ndarray, tap: int, start: int, stop: int, blended: np.ndarray) -> None:
-    """Resize downward. The 128 becomes the half that rounds the sum once it is resized across too."""
-    weight = np.uint8(tap & 255)
-    upper, lower = image[tap >> 8, start:stop], image[(tap + 255) >> 8, start:stop]
-    for i in range(len(upper)):
-        blended[i] = (upper[i] << 8) + np.uint16(lower[i] - upper[i]) * weight + 128
-
-
-@inlined
-def prefetch_rows(image: np.ndarray, tap: int, start: int, stop: int) -> None:
-    """A tile walks down a narrow strip of the source, which the processor does not foresee."""
-    for i in range(start, stop + 63, 64):
-        prefetch(image, (tap >> 8, i))
-        prefetch(image, ((tap + 255) >> 8, i))
-
-
-@inlined
-def _brightness(left: Vector, right: Vector, weight: Vector, gamma: bool) -> Vector:
-    level = to_float(((left << 8) + (right - left) * weight) >> 16)
-    return sqrt(level) if gamma else level  # measured faster than a table
+    return low * channels, end * channels
 
 
 @inlined
 def resize_row(blended: np.ndarray, columns: np.ndarray, lanes: int, constants: Constants, row: np.ndarray) -> None:
-    """Resize across and apply gamma, into `row[channel]` with blue first."""
-    pitch, gamma, sources = constants.pitch[1], constants.gamma, columns[SOURCE]
-    first = 0 if constants.bgr else 2
-    for n in range(0, pitch * lanes, LANES):
-        weight = load(columns, (WEIGHT, n))
-        if len(row) == 1:
-            a = gather(blended, sources, n)  # each word holds two 16-bit values
-            store(row, (0, n), _brightness(a & 0xFFFF, a >> 16, weight, gamma))
-        else:
-            a, b, c = gather_three(blended, sources, n)
-            store(row, (first, n), _brightness(a & 0xFFFF, b >> 16, weight, gamma))
-            store(row, (1, n), _brightness(a >> 16, c & 0xFFFF, weight, gamma))
-            store(row, (2 - first, n), _brightness(b & 0xFFFF, c >> 16, weight, gamma))
+    """Into `row[channel]`, by phase."""
+    pitch = constants.pitch[1]
+    resize_across(blended, columns, pitch * lanes, constants.gamma, constants.bgr, row)
     # Two more phases, which are the first two a lane further on, put every right neighbour `lanes` entries away.
     for channel in range(len(row)):
         for phase in range(2):

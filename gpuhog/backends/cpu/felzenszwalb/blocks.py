@@ -3,16 +3,20 @@
 Lattice points that lie a whole number of cells apart make a grid of cells. A tile is some columns of one such grid.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numba
 import numpy as np
+from numba import types
 
-from gpuhog.backends.cpu.dalal_triggs.pixels import blend_rows, prefetch_rows
 from gpuhog.backends.cpu.felzenszwalb.cells import CORNERS, ENERGY, add_votes, close_row, normalise
 from gpuhog.backends.cpu.felzenszwalb.constants import Constants
-from gpuhog.backends.cpu.felzenszwalb.pixels import QUAD, SOURCE, TIE, WEIGHT, copy_row, resize_row, vote_row
-from gpuhog.backends.cpu.jit import aligned, groups, inlined, inner, outer
+from gpuhog.backends.cpu.felzenszwalb.pixels import QUAD, TIE, copy_row, vote_row
+from gpuhog.backends.cpu.jit import aligned, array_type, cleared, groups, inlined
+from gpuhog.backends.cpu.linking import linked
+from gpuhog.backends.cpu.resize import SOURCE, WEIGHT, blend_rows, prefetch_rows, resize_across, source_range
 from gpuhog.backends.cpu.simd import LANES, load
+from gpuhog.geometry import Lattice
 from gpuhog.geometry.felzenszwalb import DESCRIBED, DIRECTIONS, LAST_WINS, VOTES, Felzenszwalb
 
 TILE_CELLS = 48
@@ -57,15 +61,13 @@ def _fill_table(
     taps: np.ndarray, skipped: int, channels: int, constants: Constants, table: np.ndarray
 ) -> tuple[int, int]:
     """From the taps of the voting columns and of one on each side. Returns the range of their source pixels."""
-    low, high = taps[0] >> 8, taps[0] >> 8
-    for tap in taps:
-        low, high = min(low, tap >> 8), max(high, (tap + 255) >> 8)
+    low, high = source_range(taps)
     for n in range(len(taps) + LANES):
         tap = taps[min(n, len(taps) - 1)]
         table[SOURCE, n], table[WEIGHT, n] = ((tap >> 8) - low) * channels, tap & 255
         table[QUAD, n] = np.uint32(max(skipped + n - 1, 0)) // np.uint32(constants.cell[1]) * CORNERS
         table[TIE, n] = constants.chained and tap & LAST_WINS > 0
-    return low, high + 1
+    return low, high
 
 
 @inlined
@@ -77,7 +79,6 @@ def _spread(block: np.ndarray, count: int, first: int, step: int, row: np.ndarra
             row[x // LANES, value, x % LANES] = block[value, lane]
 
 
-@inner
 def _fill_tile(
     image: np.ndarray,
     row_taps: np.ndarray,
@@ -111,7 +112,7 @@ def _fill_tile(
                 copy_row(image, tap >> 8, low, count + 2, table, constants.bgr, below)
             else:
                 blend_rows(image, tap, low * channels, high * channels, blended)
-                resize_row(blended, count + 2, table, constants.bgr, below)
+                resize_across(blended, table, count + 2, False, constants.bgr, below)
             if y >= first_row:
                 vote_row(above, middle, below, count + 1, table, quads.shape[1], gradients, places, magnitudes)
                 lower_share = constants.lower_shares[y - band * cell_y]
@@ -130,13 +131,19 @@ def _fill_tile(
                 _spread(block, min(LANES, columns - n), left + n * step_x, step_x, target)
 
 
-@outer
-def _zeros(count: int) -> np.ndarray:
-    """Spare lanes are computed too, and leftovers that look like denormals would be slow."""
-    values = aligned(count)
-    for n in range(count):
-        values[n] = 0
-    return values
+def _tile_arguments() -> tuple[Any, ...]:
+    def floats(dimensions: int) -> Any:
+        return array_type(np.float32, dimensions, readonly=False)
+
+    table, places, blended = types.int32[:, ::1], types.int32[::1], types.uint16[::1]
+    votes = table, floats(1), blended, floats(3), floats(2), places, floats(1)
+    scratch = types.NamedTuple([*votes, floats(2), floats(3), floats(3), floats(2)], _Scratch)
+    constants = numba.typeof(Constants.of(Lattice(Felzenszwalb((1, 1), (1, 1)), (1, 1)), bgr=False))
+    source = array_type(np.uint8, 2), array_type(np.int32, 1), array_type(np.int32, 1)
+    return *source, constants, scratch, *[types.intp] * 3, floats(4)
+
+
+_call_fill_tile, load_linked = linked(_fill_tile, _tile_arguments())
 
 
 def compute_blocks(
@@ -149,21 +156,21 @@ def compute_blocks(
     row_taps = taps[scan["row_taps"] :][: (rows - 1) * pitch_y + cell_y + 2 * constants.halo[0]]
     column_taps = taps[scan["column_taps"] :][: (columns - 1) * pitch_x + cell_x + 2 * constants.halo[1]]
     length = rows * groups(columns, LANES) * _BLOCK_LENGTH * LANES
-    blocks = (aligned(length) if step_x == 1 else _zeros(length)).reshape(rows, -1, _BLOCK_LENGTH, LANES)
+    blocks = (aligned(length) if step_x == 1 else cleared(length)).reshape(rows, -1, _BLOCK_LENGTH, LANES)
 
     cell_room = (groups(min(groups(columns, step_x), TILE_CELLS), LANES) + 1) * LANES
     pixel_room = cell_room * cell_x + 2 * LANES
     scratch = _Scratch(
         aligned(4 * pixel_room).view(np.int32).reshape(4, -1),
-        _zeros(cell_room),
+        cleared(cell_room),
         aligned(image.shape[1] // 2 + LANES).view(np.uint16),
-        _zeros(LANES + 3 * channels * pixel_room)[LANES:].reshape(3, channels, -1),
+        cleared(LANES + 3 * channels * pixel_room)[LANES:].reshape(3, channels, -1),
         aligned(2 * pixel_room).reshape(2, -1),
         aligned(pixel_room).view(np.int32),
         aligned(pixel_room),
-        _zeros(DIRECTIONS * (CORNERS * cell_room + LANES)).reshape(DIRECTIONS, -1),
-        _zeros(DIRECTIONS * 4 * (cell_room + LANES)).reshape(DIRECTIONS, 4, -1),
-        _zeros(3 * (ENERGY + 1) * cell_room).reshape(3, ENERGY + 1, -1),
+        cleared(DIRECTIONS * (CORNERS * cell_room + LANES)).reshape(DIRECTIONS, -1),
+        cleared(DIRECTIONS * 4 * (cell_room + LANES)).reshape(DIRECTIONS, 4, -1),
+        cleared(3 * (ENERGY + 1) * cell_room).reshape(3, ENERGY + 1, -1),
         aligned(_BLOCK_LENGTH * LANES).reshape(-1, LANES),
     )
     for phase in range(min(step_x, columns)):
@@ -172,5 +179,7 @@ def compute_blocks(
             for n in range(count):
                 scratch.gains[n] = _has(own_taps[constants.halo[1] + n * cell_x], DESCRIBED, constants)
             for top in range(min(step_y, rows)):
-                _fill_tile(image, row_taps[top * pitch_y :], own_taps, constants, scratch, top, left, count, blocks)
+                _call_fill_tile(
+                    image, row_taps[top * pitch_y :], own_taps, constants, scratch, top, left, count, blocks
+                )
     return blocks

@@ -3,13 +3,12 @@
 import numpy as np
 
 from gpuhog.backends.cpu.jit import inlined
+from gpuhog.backends.cpu.resize import SOURCE, WEIGHT
 from gpuhog.backends.cpu.simd import (
     LANES,
     Vector,
     absolute,
     fma,
-    gather,
-    gather_three,
     load,
     pick_bytes,
     sqrt,
@@ -21,8 +20,8 @@ from gpuhog.backends.cpu.simd import (
 )
 from gpuhog.geometry.felzenszwalb import ORIENTATIONS, SLOPES
 
-SOURCE, WEIGHT, QUAD, TIE = range(4)
-"""The rows of a tile's column table."""
+QUAD, TIE = WEIGHT + 1, WEIGHT + 2
+"""Two more rows of a tile's column table."""
 
 
 @inlined
@@ -42,27 +41,6 @@ def copy_row(image: np.ndarray, y: int, left: int, count: int, table: np.ndarray
             store(row, (blue, n), to_float(a))
             store(row, (1, n), to_float(b))
             store(row, (2 - blue, n), to_float(c))
-
-
-@inlined
-def _level(left: Vector, right: Vector, weight: Vector) -> Vector:
-    return to_float(((left << 8) + (right - left) * weight) >> 16)
-
-
-@inlined
-def resize_row(blended: np.ndarray, count: int, table: np.ndarray, bgr: bool, row: np.ndarray) -> None:
-    """Resize across. Each gathered word holds two of the 16-bit values of `blended`."""
-    sources, first = table[SOURCE], 0 if bgr else 2
-    for n in range(0, count, LANES):
-        weight = load(table, (WEIGHT, n))
-        if len(row) == 1:
-            pair = gather(blended, sources, n)
-            store(row, (0, n), _level(pair & 0xFFFF, pair >> 16, weight))
-        else:
-            a, b, c = gather_three(blended, sources, n)
-            store(row, (first, n), _level(a & 0xFFFF, b >> 16, weight))
-            store(row, (1, n), _level(a >> 16, c & 0xFFFF, weight))
-            store(row, (2 - first, n), _level(b & 0xFFFF, c >> 16, weight))
 
 
 @inlined
