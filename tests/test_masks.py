@@ -13,6 +13,7 @@ from PIL import Image
 import gpuhog
 from gpuhog import HOG
 from gpuhog.io import masks
+from tests.dlib_support import random_stored, saved
 from tests.support import (
     assert_close,
     assert_same_detections,
@@ -68,6 +69,15 @@ def test_a_second_stage(device):
     detector, mask = refined_detector(HOGS[0], device, templates=3), np.indices((70, 160))[1] < 40
     found = detector.detect(photo(size=(70, 160)), mask=mask)
     assert len(centred_in(mask, found)) == len(found) > 0
+
+
+def test_one_of_dlibs_detectors(device, tmp_path):
+    detector = gpuhog.Detector.load(saved(tmp_path / "model.svm", random_stored(filters=1)), device)
+    detector, image, mask = detector.replace(threshold=-np.inf, overlap=1), noise((90, 200)), np.zeros((90, 200), bool)
+    mask[50:, 150:] = mask[:20, :20] = True
+    found, whole = detector.detect(image, mask=mask), detector.detect(image)
+    assert len(found) > 9
+    assert_same_detections(in_order(found), in_order(centred_in(mask, whole)), 1e-5)
 
 
 def test_the_rest_is_not_scanned():
