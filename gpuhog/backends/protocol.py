@@ -99,5 +99,8 @@ class Backend(Protocol):
         A back end may leave that to `describe`, `scan` and `search`, which read them anyway.
         """
 
+    def to_bytes(self, image: np.ndarray, rule: PixelRule) -> np.ndarray:
+        """Pixels in main memory by the rule for 8 bits, with one or three channels."""
+
     def resize_as_opencv(self, grey: np.ndarray, size: Size) -> np.ndarray:
         """(height, width) bytes in main memory, as `cv2.resize` stretches them."""

@@ -58,8 +58,8 @@ def describe_files(
 def _described(hog: HOG, frames: Iterable[Frame], hardware: Hardware) -> Iterator[Outcome]:
     """Records with the "features" of each image, stretched to the window."""
 
-    def stretched(frame: Frame, _: Backend) -> np.ndarray:
-        return resize(hog.prepare(frame.decode()), hog.window)
+    def stretched(frame: Frame, backend: Backend) -> np.ndarray:
+        return resize(hog.prepare(frame.decode(), backend), hog.window)
 
     def describe(_: list[Frame], crops: list[np.ndarray], backend: Backend) -> list[Record]:
         return [{"features": row} for row in hog.describe_prepared(crops, backend)]

@@ -292,10 +292,14 @@ class HOG:
         """(height, width, channels), such that its windows have `length` values."""
         return with_channels(pixels, self.channels) if self.channels else pixels
 
-    def prepare(self, image: Any) -> np.ndarray:
-        """One picture in main memory with all preprocessing done, shaped (height, width, channels)."""
-        pixels = self.accept(self.picture(image), ReferenceBackend())
-        return to_bytes(pixels, self.pixel_rule) if self.descriptor.takes_bytes else pixels
+    def prepare(self, image: Any, backend: Backend | None = None) -> np.ndarray:
+        """One picture in main memory with all preprocessing done, shaped (height, width, channels).
+
+        A `backend` gives the same pixels, perhaps sooner.
+        """
+        reference = ReferenceBackend()
+        pixels = self.accept(self.picture(image), reference)
+        return (backend or reference).to_bytes(pixels, self.pixel_rule) if self.descriptor.takes_bytes else pixels
 
     def describe_prepared(self, crops: list[np.ndarray], backend: Backend) -> np.ndarray:
         """The features of window-sized results of `prepare`."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from gpuhog.io.inputs import Input, exists
+from gpuhog.io.inputs import Input
 
 _log = logging.getLogger(__name__)
 
@@ -16,12 +16,15 @@ def refuse_inputs(outputs: Sequence[Path], inputs: Iterable[Input]) -> None:
     """Files are compared, not names, so that no link hides an input."""
     existing = {_identity(path): path for path in outputs if path.exists()}
     for each in inputs if existing else []:
-        if exists(each.source) and (path := existing.get(_identity(Path(each.source)))):
+        if path := existing.get(_identity(each.source)):
             raise FileExistsError(f"{path} is an input: write somewhere else")
 
 
-def _identity(path: Path) -> tuple[int, int]:
-    status = path.stat()
+def _identity(path: str | Path) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)  # noqa: PTH116 (for each of millions of inputs, pathlib would take five times as long)
+    except (OSError, ValueError):
+        return None
     return status.st_dev, status.st_ino
 
 

@@ -14,19 +14,24 @@ _WIDEST_PIXEL = 8
 """The most unequal pixels in H.264's table of sample aspect ratios are 32:11."""
 
 
-def pixels(frame: Any, turn: Turn, with_alpha: bool, aspect: Fraction = Fraction(1)) -> np.ndarray:
+def pixels(frame: Any, turn: Turn, with_alpha: bool, aspect: Fraction | None = None) -> np.ndarray:
     """With the `aspect` of the stored pixels, width over height, the frame is enlarged one way to make them square."""
+    width, height = _square_size(frame, aspect) if aspect else (frame.width, frame.height)
+    formats.check_size(height, width)
+    scaling = {"width": width, "height": height, "interpolation": "BICUBIC"} if aspect else {}
+    wanted = _array_format(frame.format.name, with_alpha)
+    # PyAV would keep a pool for each of our threads, and a forked child would wait for those pools for ever.
+    return turn.upright(frame.to_ndarray(format=wanted, threads=1, **scaling))
+
+
+def _square_size(frame: Any, aspect: Fraction) -> tuple[int, int]:
+    """(width, height)."""
     if not 1 / _WIDEST_PIXEL <= aspect <= _WIDEST_PIXEL:
         raise formats.UnreadableImageError(
             f"the video's sample aspect ratio, {aspect.numerator}:{aspect.denominator}, "
             f"is past the limit of {_WIDEST_PIXEL}:1 either way: correct it in the file"
         )
-    width, height = round(frame.width * max(aspect, 1)), round(frame.height / min(aspect, 1))
-    formats.check_size(height, width)
-    scaling = {} if aspect == 1 else {"width": width, "height": height, "interpolation": "BICUBIC"}
-    wanted = _array_format(frame.format.name, with_alpha)
-    # PyAV would keep a pool for each of our threads, and a forked child would wait for those pools for ever.
-    return turn.upright(frame.to_ndarray(format=wanted, threads=1, **scaling))
+    return round(frame.width * max(aspect, 1)), round(frame.height / min(aspect, 1))
 
 
 @cache

@@ -58,7 +58,7 @@ class Signature:
 
     def stretched(self, image: Any, backend: Backend, size: Size | None = None) -> np.ndarray:
         """(height, width, channels), by default of its own size."""
-        pixels = self.hog.prepare(image)
+        pixels = self.hog.prepare(image, backend)
         if not pixels.size:
             raise ValueError("the image has no pixels")
         plane = pixels[..., 0] if pixels.shape[2] == 1 else pixels

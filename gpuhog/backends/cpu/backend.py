@@ -43,7 +43,7 @@ class CpuBackend(ReferenceBackend):
     def resize_as_opencv(self, grey: np.ndarray, size: Size) -> np.ndarray:
         return opencv_resize.kernel()(np.ascontiguousarray(grey), *(taps(grey.shape[a], size[a], a) for a in (0, 1)))
 
-    def _to_bytes(self, image: np.ndarray, rule: PixelRule) -> np.ndarray:
+    def to_bytes(self, image: np.ndarray, rule: PixelRule) -> np.ndarray:
         return to_bytes(image, rule, to_grey)
 
     def _converted(self, job: Job) -> Job:

@@ -24,6 +24,7 @@ from gpuhog.backends.cuda.skimage import SkimageEngine
 from gpuhog.backends.cuda.transfers import home_of
 from gpuhog.backends.protocol import DEFAULT_RULE, NO_HITS, Hits, Job, PixelRule
 from gpuhog.backends.query import Found, Layer, Query
+from gpuhog.backends.reference import levels
 from gpuhog.geometry import Plan, Size
 
 ENGINES: Mapping[str, EngineType] = {
@@ -56,6 +57,9 @@ class CudaBackend:
 
     def screen(self, images: Array, root: bool) -> None:
         """The kernels do it."""
+
+    def to_bytes(self, image: np.ndarray, rule: PixelRule) -> np.ndarray:
+        return levels.to_bytes(image, rule)
 
     def resize_as_opencv(self, grey: np.ndarray, size: Size) -> np.ndarray:
         return opencv_resize.resize(grey, size)

@@ -35,7 +35,7 @@ class ReferenceBackend:
 
     def describe(self, images: np.ndarray, plan: Plan, rule: PixelRule = DEFAULT_RULE) -> np.ndarray:
         if plan.lattice.descriptor.takes_bytes:
-            images = self._to_bytes(images, rule)
+            images = self.to_bytes(images, rule)
         return self._describe(images, plan)
 
     def scan(self, jobs: Sequence[Job], templates: Layer, threshold: float) -> list[Hits]:
@@ -55,11 +55,11 @@ class ReferenceBackend:
     def resize_as_opencv(self, grey: np.ndarray, size: Size) -> np.ndarray:
         return opencv_resize.resize(grey, size)
 
-    def _to_bytes(self, image: np.ndarray, rule: PixelRule) -> np.ndarray:
+    def to_bytes(self, image: np.ndarray, rule: PixelRule) -> np.ndarray:
         return to_bytes(image, rule)
 
     def _converted(self, job: Job) -> Job:
-        return Job(self._to_bytes(job.image, job.rule), job.plan) if job.plan.lattice.descriptor.takes_bytes else job
+        return Job(self.to_bytes(job.image, job.rule), job.plan) if job.plan.lattice.descriptor.takes_bytes else job
 
     def _describe(self, images: np.ndarray, plan: Plan) -> np.ndarray:
         features = np.empty((len(images), plan.window_count, plan.lattice.descriptor.length), np.float32)
