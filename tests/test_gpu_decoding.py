@@ -10,12 +10,13 @@ from PIL import Image
 import gpuhog
 import gpuhog.backends.nvdec
 from gpuhog.backends import choose, lending
+from gpuhog.backends.cuda import CudaBackend, transfers
 from gpuhog.io import video_parts
 from gpuhog.io.frames import open_frames
 from gpuhog.io.plain import PlainFile
 from tests.emulator import nvidia
 from tests.films import KINDS, write_film
-from tests.support import random_detector, street
+from tests.support import assert_close, random_detector, street
 
 SCENE = street([(30, 5, 50)], (64, 80))
 SMALL = gpuhog.HOG.dalal_triggs((32, 32))
@@ -72,6 +73,24 @@ def test_batches_of_jpegs_stay_on_the_emulator(photos, emulator, monkeypatch, ho
             assert record.get("boxes") == wanted.get("boxes")
             assert np.allclose(record.get("scores", []), wanted.get("scores", []), atol=1e-3)
     assert (left, codec.decoders, codec.batches) == ({"4-cut.jpg", "other.png"}, 1, [9, 9])
+
+
+@pytest.mark.parametrize("name", ["turned.jpg", "grey.jpg", "clear.png"])
+def test_the_cpu_decodes_into_the_emulators_pinned_memory(emulator, monkeypatch, name):
+    monkeypatch.setattr(transfers, "FEW_BYTES", 0)
+    picture = Image.fromarray(SCENE).convert({"grey.jpg": "L", "clear.png": "RGBA"}.get(name, "RGB"))
+    picture.getexif()[274] = 6
+    picture.save(name, exif=picture.getexif() if name == "turned.jpg" else b"")
+    homes, search = [], CudaBackend.search
+
+    def noting(backend, jobs, query):
+        homes.extend(transfers.home_of(job.image) for job in jobs)
+        return search(backend, jobs, query)
+
+    monkeypatch.setattr(CudaBackend, "search", noting)
+    [found], [expected] = records(name, "cuda"), records(name, "numpy")
+    assert homes == ["pinned"]
+    assert_close(found["scores"], expected["scores"], 1e-3)
 
 
 def test_a_batch_that_the_emulator_refuses_goes_to_the_cpu(photos, emulator, monkeypatch):

@@ -13,6 +13,9 @@ from gpuhog.io.frames import Frame, open_frames
 from gpuhog.io.records import Record
 from gpuhog.streaming import Hardware, batches, ordered_map, pipeline
 
+_CROPS_A_BATCH, _PIXELS_A_BATCH_OF_CROPS = 64, 1 << 21
+"""Decoding and stretching so many pixels takes about 15 ms, against nearly 1 ms to hand over and describe a batch."""
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -89,4 +92,5 @@ def process(
         seconds = {"decoding": decoded - start, step: time.perf_counter() - decoded}
         return [Outcome(record, {} if n else seconds) for n, record in enumerate(records)]
 
-    return pipeline(work, frames, lambda frame: max(frame.area, crop_pixels), hardware, 64 if crop_pixels else 8)
+    batching = {"most": _CROPS_A_BATCH, "enough": _PIXELS_A_BATCH_OF_CROPS} if crop_pixels else {}
+    return pipeline(work, frames, lambda frame: max(frame.area, crop_pixels), hardware, **batching)

@@ -45,8 +45,11 @@ def pipeline(
     pixels: Callable[[Item], int],
     hardware: Hardware,
     most: int = 8,
+    enough: int = 0,
 ) -> Iterator[Result]:
     """`work` on batches of items, with the results in order. On a CPU, a batch has `most` items at most.
+
+    A batch is full once it has the pixels that keep the device busy, and also `enough` of them.
 
     Each thread takes a batch all the way, from decoding to results. So the cores go to whichever step needs them,
     and on a GPU one thread's upload overlaps another's kernels. Only if the batches are few do they share a CPU's
@@ -55,7 +58,7 @@ def pipeline(
     device = hardware.backends[0].device
     threads = max(hardware.threads, device.concurrency * len(hardware.backends))
     limit = max(_PIXELS_IN_FLIGHT, threads * _PIXELS_PER_THREAD)
-    stream = _Guarded(batches(items, pixels, lambda: device.batch_pixels, max(most, device.batch_images)))
+    stream = _Guarded(batches(items, pixels, lambda: max(device.batch_pixels, enough), max(most, device.batch_images)))
 
     def size(batch: list[Item]) -> int:
         return sum(map(pixels, batch))
