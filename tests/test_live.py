@@ -152,6 +152,21 @@ def test_ctrl_c_leaves_whole_files(clip):
     assert {box["frame"] for box in json.loads(Path("found.json").read_text())} == {0, 1, 2}
 
 
+@pytest.mark.parametrize("whole", [True, False])
+def test_ctrl_c_while_waiting_for_a_pipe(clip, whole):
+    parts = [Path("clip.ts").read_bytes()] * whole
+
+    class Pipe:
+        def read(self, size):
+            if not any(parts):
+                raise KeyboardInterrupt
+            some, parts[0] = parts[0][:size], parts[0][size:]
+            return some
+
+    with pytest.raises(KeyboardInterrupt):
+        list(gpuhog.read_frames(Stream(Pipe())))
+
+
 @pytest.mark.parametrize(
     ("options", "status", "message"),
     [

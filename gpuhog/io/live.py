@@ -4,7 +4,8 @@ import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -109,17 +110,39 @@ class Stream(Live):
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
-        av, source = video.require(), self._source
         options = self._options | {"protocol_whitelist": _PROTOCOLS if self._address else "none"}
-        opening: AbstractContextManager[Any] = nullcontext(self._address or source)
-        if not self._address and isinstance(source, str | os.PathLike):
-            opening = Path(source).open("rb", buffering=0)  # noqa: SIM115
-        timeout = self._timeout if self._address else None
-        with (
-            opening as target,
-            av.open(target, options=options, timeout=timeout, metadata_errors="replace") as container,
-        ):
-            yield container
+        open_container = partial(video.require().open, options=options, metadata_errors="replace")
+        with ExitStack() as stack:
+            if self._address:
+                yield stack.enter_context(open_container(self._address, timeout=self._timeout))
+                return
+            file = self._source
+            if isinstance(file, str | os.PathLike):
+                file = stack.enter_context(Path(file).open("rb"))
+            pipe = _Pipe(file)
+            try:
+                yield stack.enter_context(open_container(pipe))
+            finally:
+                if pipe.interrupted:
+                    raise KeyboardInterrupt
+
+
+class _Pipe:
+    """A file for PyAV, which would swallow a Ctrl-C that comes while it waits to read. Here that ends the data."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self.interrupted = file, False
+        self._read_some = getattr(file, "read1", file.read)  # `read` of a buffered pipe waits until it has all
+
+    def read(self, size: int) -> bytes:
+        try:
+            return b"" if self.interrupted else self._read_some(size)
+        except KeyboardInterrupt:
+            self.interrupted = True
+            return b""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
 
 
 def _without_secrets(address: str) -> str:
