@@ -47,7 +47,7 @@ def choose(device: str, threads: int | None, array: Any = None, pixels: float = 
     if device == "numpy":
         return ReferenceBackend()
     if device == "cpu":
-        return _cpu(threads)
+        return _cpu(usable_threads(threads))
     if device == "numba-cuda":
         return _numba_cuda(gpu or 0, os.getpid())
     if device != "auto" or gpu is not None:
@@ -56,7 +56,7 @@ def choose(device: str, threads: int | None, array: Any = None, pixels: float = 
     if pixels >= SMALL_JOB and not _in_worker() and (backend := _trusted_gpu(os.getpid())):
         return backend
     try:
-        return _cpu(threads)
+        return _cpu(usable_threads(threads))
     except DeviceError as error:
         warnings.warn(f"gpuhog is using its slow numpy back end: {error}", RuntimeWarning, stacklevel=1)
         return ReferenceBackend()
@@ -101,12 +101,13 @@ def _in_worker() -> bool:
     return multiprocessing.parent_process() is not None
 
 
-def _cpu(threads: int | None) -> Backend:
+@cache
+def _cpu(threads: int) -> Backend:
     try:
         from gpuhog.backends.cpu import CpuBackend
     except ImportError as error:
         raise DeviceError(f"Numba cannot be imported ({error}): run `pip install --upgrade numba`") from error
-    return CpuBackend(usable_threads(threads))
+    return CpuBackend(threads)
 
 
 @cache

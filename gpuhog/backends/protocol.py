@@ -1,6 +1,7 @@
 """What a back end does, and the images and windows that it takes and gives."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -63,6 +64,7 @@ class Hits(NamedTuple):
 NO_HITS = Hits(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32))
 
 
+@lru_cache(maxsize=64)
 def float32_ceiling(threshold: float) -> np.float32:
     """The float32 that lets through the same float32 scores as `threshold` does."""
     nearest = np.float32(min(max(threshold, -3e38), 3e38))

@@ -274,7 +274,7 @@ class HOG:
         elif len(array) in (1, 3, 4) and array.shape[2] > 4 and len(array) < self.window[0]:
             raise ValueError(
                 f"an image shaped {array.shape} has {array.shape[2]} channels on its last axis: "
-                "give channel_axis=0 if its channels come first"
+                "put the channels last, or give channel_axis=0"
             )
         return self._accepted(array, backend)
 

@@ -16,6 +16,8 @@ class Pool(NamedTuple):
 
     def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
         """The caller is one of the threads, since waking another can take longer than a small task."""
+        if self.threads == 1 or len(tasks) == 1:
+            return list(map(function, tasks))
         results: dict[int, Result] = {}
         waiting = enumerate(tasks)
 
