@@ -17,6 +17,7 @@ KINDS = {
     "b-frames.ts": ("h264", {"x264-params": X264}),
     "hevc.mp4": ("hevc", X265),
     "vp9.webm": ("libvpx-vp9", {"g": "10", "deadline": "realtime", "cpu-used": "8"}),
+    "av1.mp4": ("libsvtav1", {"g": "10", "preset": "12", "svtav1-params": "lp=1"}),
     "mpeg2.ts": ("mpeg2video", {"g": "10", "bf": "2"}),
     "mpeg4.avi": ("mpeg4", {"g": "10"}),
 }
