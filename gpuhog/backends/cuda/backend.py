@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuhog.backends import opencv_resize
 from gpuhog.backends.arrays import Array
-from gpuhog.backends.cuda.batches import Kind, Room, ScanBatch, SearchBatch
+from gpuhog.backends.cuda.batches import Room, ScanBatch, SearchBatch
 from gpuhog.backends.cuda.chain import chain_pixels
 from gpuhog.backends.cuda.dalal_triggs import DalalTriggsEngine
 from gpuhog.backends.cuda.describing import Describer
@@ -18,6 +18,7 @@ from gpuhog.backends.cuda.device import Gpu
 from gpuhog.backends.cuda.engine import EngineType
 from gpuhog.backends.cuda.felzenszwalb import FelzenszwalbEngine
 from gpuhog.backends.cuda.images import device_bytes
+from gpuhog.backends.cuda.kinds import Kind
 from gpuhog.backends.cuda.library import Library
 from gpuhog.backends.cuda.runtime import Runtime
 from gpuhog.backends.cuda.skimage import SkimageEngine

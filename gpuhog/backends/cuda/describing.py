@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from gpuhog.backends.cuda.batches import Kind
 from gpuhog.backends.cuda.commands import Buffer, Commands
 from gpuhog.backends.cuda.device import Gpu
 from gpuhog.backends.cuda.images import Checks, Images, InPlace, Stack, device_bytes
+from gpuhog.backends.cuda.kinds import Kind
 from gpuhog.backends.cuda.library import Library
 from gpuhog.backends.cuda.runtime import DeviceArray
 from gpuhog.backends.cuda.transfers import CHUNK_BYTES, Channel, in_memory_order
