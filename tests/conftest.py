@@ -109,7 +109,8 @@ def tuned_device(request):
 
 @pytest.fixture(params=TUNED[1:])
 def gpu(request):
-    """The runtime behind device="cuda"."""
+    """The runtime behind device="cuda", with no earlier test's batches."""
+    forget_gpus()
     return choice.choose(_device(request), None).device.runtime
 
 

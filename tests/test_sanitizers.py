@@ -40,6 +40,7 @@ def test_kernels_are_clean(build, emulator):
         "tests/test_opencv_parity.py",
         "tests/test_backends.py",
         "tests/test_cuda.py",
+        "tests/test_cuda_features.py",
         "tests/test_search.py",
         "tests/test_dlib_parity.py",
         "tests/test_felzenszwalb.py",
@@ -47,7 +48,7 @@ def test_kernels_are_clean(build, emulator):
         "tests/test_skimage_parity.py",
     ]
     slow = "whole_photo or another_clip or auto or on_the_device or test_photos or every_8_bit or crops_on or face_scan"
-    slow += " or hundred_thousand or real_scenes or cameras"
+    slow += " or hundred_thousand or real_scenes or cameras or comparing_slopes"
     chosen = f"(emulator or test_cuda) and not (gpu] or {slow})"
     result = run(build, "-m", "pytest", *files, "-k", chosen, "-x", "-q", "-s", "-p", "no:cacheprovider")
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-5000:]
