@@ -197,7 +197,7 @@ class _Numbers:
         return rows
 
     def _decimal(self) -> float:
-        """As dlib wrote reals before 2013."""
+        """As early releases of dlib wrote reals."""
         text, space, _ = self._content[self._place : self._place + 64].partition(b" ")
         try:
             value = float(text if space else b"")
