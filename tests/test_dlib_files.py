@@ -11,7 +11,7 @@ from gpuhog import Detector
 from gpuhog.io import dlib_file
 from gpuhog.io.dlib_file import _integers, _real
 from tests.dlib_support import frontal, random_stored, real_dlib, saved
-from tests.support import noise, run_cli
+from tests.support import noise, random_detector, run_cli
 
 SMALL = random_stored((2, 2), filters=1, upsampling=1)
 
@@ -39,6 +39,12 @@ def test_the_oldest_form(tmp_path):
     assert (stored.thresholds.tolist(), stored.overlaps) == ([0.25], (0.5, 0.75))
     [theirs] = real_dlib().fhog_object_detector(str(tmp_path / "old.svm")).__getstate__()
     assert dlib_file.serialised(stored) == theirs
+
+
+def test_the_content_counts_for_more_than_the_name(tmp_path):
+    random_detector().save(tmp_path / "ours.svm")
+    assert Detector.load(tmp_path / "ours.svm").hog.descriptor.name == "dalal_triggs"
+    assert Detector.load(saved(tmp_path / "theirs.dat", SMALL)).model.scanner == SMALL.scanner
 
 
 def test_every_cut_is_noticed():

@@ -101,7 +101,7 @@ def load(source: str | os.PathLike[str]) -> Model:
     if source == dlib_models.FRONTAL:
         return dlib_models.from_stored(dlib_file.frontal(), "face")
     path = models.find(source)
-    if dlib_file.has_suffix(path):
+    if dlib_file.is_meant(path):
         return dlib_models.from_stored(dlib_file.read(path))
     if opencv_file.has_suffix(path):
         return _from_opencv(path)

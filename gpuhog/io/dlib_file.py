@@ -59,6 +59,14 @@ def has_suffix(path: Path) -> bool:
     return path.suffix.lower() == ".svm"
 
 
+def is_meant(path: Path) -> bool:
+    """Whether a file is one of dlib's under any name, or is named like one and is not a model of gpuhog's own."""
+    with path.open("rb") as file:
+        signature, ninth_byte = file.read(8), file.read(1)
+    is_safetensors = ninth_byte == b"{"
+    return _is_signature(signature) or (has_suffix(path) and not is_safetensors)
+
+
 def read(path: Path) -> Stored:
     with path.open("rb") as file:
         content = file.read(MAX_BYTES + 1)
@@ -101,7 +109,7 @@ def _installed_frontal() -> Stored:
 def parse(content: bytes) -> Stored:
     if len(content) > MAX_BYTES:
         raise ValueError(f"it is past the limit of {MAX_BYTES >> 20} MB")
-    if content[:8] not in (_integers(version, 1, 0, 0) for version in (1, 2)):
+    if not _is_signature(content[:8]):
         raise ValueError("it does not begin as they do. Save the detector with dlib's own `save`")
     numbers = _Numbers(content)
     version, *_ = numbers.counts(4)
@@ -143,6 +151,10 @@ def serialised(stored: Stored) -> bytes:
     if stored.upsampling is not None:
         parts.append(_integers(1, stored.upsampling))
     return b"".join(parts)
+
+
+def _is_signature(start: bytes) -> bool:
+    return start in (_integers(version, 1, 0, 0) for version in (1, 2))
 
 
 def _damaged(cause: str) -> str:
