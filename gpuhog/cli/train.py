@@ -13,7 +13,7 @@ from gpuhog.cli import options
 from gpuhog.cli.datasets import read_and_report
 from gpuhog.cli.progress import Bars
 from gpuhog.features import HOG
-from gpuhog.io import opencv_file
+from gpuhog.io import dlib_file, opencv_file
 from gpuhog.io.annotations import as_images
 from gpuhog.io.inputs import Input
 from gpuhog.io.outputs import refuse_inputs
@@ -29,6 +29,7 @@ from gpuhog.io.outputs import refuse_inputs
 @click.option("--validation", type=click.Path(path_type=Path), help="Annotations to test on.  [default: a part]")
 @click.option("--window", type=options.SIZE, help="The window's size.  [default: from the boxes]")
 @click.option("--cell", type=int, metavar="PX", help="The side of a cell, with --window.  [default: 8]")
+@click.option("--felzenszwalb", is_flag=True, help="Use dlib's descriptor, with --window.")
 @click.option("--min-size", type=float, metavar="PX", help="The smallest object to train for.  [default: automatic]")
 @click.option("--shapes", type=click.IntRange(min=1), help="Templates for boxes of other shapes.  [default: automatic]")
 @click.option("--tilts", default="0", metavar="DEGREES", help="A template for each tilt, such as -20,0,20.")
@@ -49,6 +50,7 @@ def train(
     validation: Path | None,
     window: tuple[int, int] | None,
     cell: int | None,
+    felzenszwalb: bool,
     tilts: str,
     mirror: str,
     c: float | None,
@@ -60,11 +62,14 @@ def train(
         check_device(rest["device"], rest["threads"])
         if annotations is None and not (rest["positives"] and rest["backgrounds"]):
             raise ValueError("give ANNOTATIONS, or both --positives and --backgrounds")
-        if cell and not window:
-            raise ValueError("--cell needs --window")
+        if (cell or felzenszwalb) and not window:
+            raise ValueError(f"{'--cell' if cell else '--felzenszwalb'} needs --window")
         if opencv_file.has_suffix(output):
             raise ValueError(f"name the model {output.stem}.safetensors; `gpuhog export` makes OpenCV's file from it")
-        rest |= {"hog": HOG.dalal_triggs(window, cell=8 if cell is None else cell) if window else None, "C": c}
+        if dlib_file.has_suffix(output) and felzenszwalb:
+            raise ValueError(f"name the model {output.stem}.safetensors; `gpuhog export` makes dlib's file from it")
+        make_hog = HOG.felzenszwalb if felzenszwalb else HOG.dalal_triggs
+        rest |= {"hog": make_hog(window, cell=8 if cell is None else cell) if window else None, "C": c}
         rest |= {"tilts": [float(word) for word in re.split(r"[,\s]+", tilts.strip())]}
         rest |= {"mirror": {"yes": True, "no": False}.get(mirror, mirror)}
     options.check_new(overwrite, output, rest["hardest"])
