@@ -6,7 +6,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from benchmarks import begin, show
+from benchmarks import begin, host, show
+from benchmarks.gil import held_seconds
 from gpuhog import Detector
 from gpuhog.bench.detection import SIZES, template
 from gpuhog.bench.harness import Contender, take_turns
@@ -53,3 +54,12 @@ if __name__ == "__main__":
     for name, job in jobs.items():
         nanoseconds, pyramid = timings[name].median * 1e9, job.plan.level_sizes.prod(axis=1).sum()
         print(f"  {name:<8}{nanoseconds / job.area():6.1f} an image pixel,{nanoseconds / pyramid:6.2f} a pyramid pixel")
+
+    print("\nThe share of its time for which a detecting thread holds the GIL")
+    for name, size in host.SIZES.items():
+        frame = host.scene(size)
+        for label, detector in host.detectors(frame).items():
+            work = partial(detector.replace(device="cpu", threads=1).detect, frame)
+            work()
+            seconds = take_turns([Contender(label, work)], 0.5)[label].median
+            print(f"  {label} {name}: {held_seconds(work, 4) / seconds:.1%} of {1000 * seconds:.1f} ms", flush=True)

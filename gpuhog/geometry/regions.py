@@ -1,7 +1,5 @@
 """The plan for single windows that are stretched over any regions of an image."""
 
-from functools import lru_cache
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -29,14 +27,6 @@ def plan_regions(descriptor: Descriptor, image: Size, regions: NDArray[np.floati
 
 def blank_regions(descriptor: Descriptor, image: Size, count: int) -> Plan:
     """A plan whose taps and reductions are yet to be filled in. Each region has its row taps, then its column taps."""
-    lattice, scans, taps_each = _blank_scans(descriptor, 1 << count.bit_length())
-    taps = np.empty(count * taps_each, np.int32)
-    return Plan(lattice, image, np.array([image]), taps, scans[:count].copy(), bgr=False, resamples=True)
-
-
-@lru_cache(maxsize=32)
-def _blank_scans(descriptor: Descriptor, count: int) -> tuple[Lattice, NDArray[np.void], int]:
-    """Kept, since the second stage on a CPU needs them for every image, and holds the GIL meanwhile."""
     lattice = Lattice.of_one_window(descriptor)
     row_taps, column_taps = lattice.taps(1, 0), lattice.taps(1, 1)
     scans = np.zeros(count, SCAN)
@@ -45,4 +35,5 @@ def _blank_scans(descriptor: Descriptor, count: int) -> tuple[Lattice, NDArray[n
     scans["row_taps"] = scans["first_window"] * (row_taps + column_taps)
     scans["column_taps"] = scans["row_taps"] + row_taps
     scans["tie_column"] = descriptor.window[1]
-    return lattice, scans, row_taps + column_taps
+    taps = np.zeros(count * (row_taps + column_taps), np.int32)
+    return Plan(lattice, image, np.array([image]), taps, scans, bgr=False, resamples=True)

@@ -20,7 +20,7 @@ from gpuhog.backends.reference.levels import to_bytes
 from gpuhog.geometry import Plan, Size, implementation
 
 _VARIANTS = {"skimage": skimage} | dict.fromkeys(LATTICE_VARIANTS, lattice)
-"""Each has `describe`, `scan` and `score_regions`."""
+"""Each has `describe` and `scan`."""
 
 _MANY_VALUES = 1 << 18
 """Below this, NumPy's two passes over floats take less time than handing them to threads."""
@@ -72,9 +72,8 @@ class CpuBackend(ReferenceBackend):
     def _search(self, jobs: Sequence[Job], query: Query) -> list[Found]:
         sources = [Source(job.image) for job in jobs]
         scanned = self._scan_sources(sources, jobs, query.templates, query.scan_threshold)
-        score = implementation(_VARIANTS, query.refiner.descriptor).score_regions if query.refiner else None
         return [
-            boxes_of_hits(self.pool, source, job.plan, hits, query, score)
+            boxes_of_hits(self, self.pool, source, job.plan, hits, query)
             for source, job, hits in zip(sources, jobs, scanned, strict=True)
         ]
 

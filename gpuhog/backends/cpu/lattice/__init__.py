@@ -1,5 +1,5 @@
 """Scoring and copying on the CPU, for every descriptor whose windows share a lattice of blocks."""
 
-from gpuhog.backends.cpu.lattice.tasks import describe, scan, score_regions
+from gpuhog.backends.cpu.lattice.tasks import describe, scan
 
-__all__ = ["describe", "scan", "score_regions"]
+__all__ = ["describe", "scan"]

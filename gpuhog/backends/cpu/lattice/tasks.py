@@ -54,7 +54,7 @@ def scan(
             scan(pool, [source], [plan], templates, threshold)[0] for source, plan in zip(sources, plans, strict=True)
         ]
     if lattice.lone:
-        scores = (score_regions(pool, *each, templates) for each in zip(sources, plans, strict=True))
+        scores = (_score_lone(pool, *each, templates) for each in zip(sources, plans, strict=True))
         return [Hits.above(threshold, each, 0) for each in scores]
     terms = _factored(templates, lattice)
     kernel, constants = scan_kernel(lattice, terms is not None), constants_of(lattice, plans[0].bgr)
@@ -71,7 +71,7 @@ def scan(
     return [Hits.joined([next(parts) for _ in image_runs]) for image_runs in runs]
 
 
-def score_regions(pool: Pool, source: Source, plan: Plan, layer: Layer) -> np.ndarray:
+def _score_lone(pool: Pool, source: Source, plan: Plan, layer: Layer) -> np.ndarray:
     """[window, row of the layer], for a plan whose every scan has one window."""
     lattice, count = plan.lattice, len(plan.scans)
     kernel, constants = lone_kernel(lattice), constants_of(lattice, plan.bgr)

@@ -3,12 +3,16 @@
 import math
 
 import numpy as np
+from numba import types
 
-from gpuhog.backends.cpu.jit import inlined
+from gpuhog.backends.cpu.jit import array_type, inlined, inner
 from gpuhog.backends.cpu.sources import Reductions, reduction_number
 from gpuhog.backends.protocol import Hits
 from gpuhog.backends.query import COLOUR_SAMPLES, GAP_RANGE, LARGEST_OFFSET, Candidates, Network
 from gpuhog.geometry import REDUCTIONS, Size
+
+_COLUMNS = (np.float64, 2), (np.float64, 2), (np.int64, 1), (np.float32, 1)
+CANDIDATES_TYPE = types.NamedTuple([array_type(dtype, axes, readonly=False) for dtype, axes in _COLUMNS], Candidates)
 
 
 def place(
@@ -55,6 +59,7 @@ def place_on_chain(hits: Hits, scans: np.ndarray, stride: Size, edges: np.ndarra
         found.templates[n], found.scores[n] = hits.templates[n], hits.scores[n]
 
 
+@inner
 def fill_regions(
     regions: np.ndarray, image: Size, window: Size, halo: Size, scans: np.ndarray, taps: np.ndarray
 ) -> None:
@@ -85,6 +90,7 @@ def _span(boxes: np.ndarray, n: int, axis: int) -> tuple[float, float]:
     return (boxes[n, axis] + boxes[n, axis + 2]) / 2, boxes[n, axis + 2] - boxes[n, axis]
 
 
+@inner
 def align(found: Candidates, outputs: np.ndarray, leading_axes: tuple[int, int]) -> None:
     for n in range(len(outputs)):
         for axis in range(2):
@@ -97,6 +103,7 @@ def align(found: Candidates, outputs: np.ndarray, leading_axes: tuple[int, int])
                 boxes[n, axis], boxes[n, axis + 2] = centre - side * scale / 2, centre + side * scale / 2
 
 
+@inner
 def finish(found: Candidates, outputs: np.ndarray, extras: np.ndarray, network: Network) -> None:
     units = len(network.extra_weights)
     for n in range(len(outputs)):
@@ -115,6 +122,7 @@ def finish(found: Candidates, outputs: np.ndarray, extras: np.ndarray, network: 
         found.scores[n] = network.scan_weight * found.scores[n] + (1 - network.scan_weight) * second
 
 
+@inner
 def placement(boxes: np.ndarray, image: Size, out: np.ndarray) -> None:
     """Fill the first columns of `out`."""
     for n in range(len(boxes)):
@@ -125,6 +133,7 @@ def placement(boxes: np.ndarray, image: Size, out: np.ndarray) -> None:
             out[n, 2 + k] = min(max(share if k < 2 else 1 - share, GAP_RANGE[0]), GAP_RANGE[1])
 
 
+@inner
 def cell_colours(
     reductions: Reductions,
     channels: int,
@@ -132,17 +141,23 @@ def cell_colours(
     scans: np.ndarray,
     window: Size,
     halo: Size,
+    grid: Size,
     out: np.ndarray,
+    first: int,
 ) -> None:
-    """Fill `out[region, cell row, cell column, channel]`."""
-    rows, columns = out.shape[1] * COLOUR_SAMPLES, out.shape[2] * COLOUR_SAMPLES
+    """Fill `out[region, (cell row, cell column, channel)]`, from column `first` on."""
+    rows, columns = grid[0] * COLOUR_SAMPLES, grid[1] * COLOUR_SAMPLES
     for n in range(len(scans)):
         scan = scans[n]
         image = reductions[reduction_number(scan)]
+        for k in range(first, out.shape[1]):
+            out[n, k] = 0
         for j in range(columns):
             x = (taps[scan["column_taps"] + halo[1] + (2 * j + 1) * window[1] // (2 * columns)] + 128) >> 8
             for i in range(rows):
                 y = (taps[scan["row_taps"] + halo[0] + (2 * i + 1) * window[0] // (2 * rows)] + 128) >> 8
+                cell = i // COLOUR_SAMPLES * grid[1] + j // COLOUR_SAMPLES
                 for c in range(3):
-                    level = image[y, x * channels + min(c, channels - 1)]
-                    out[n, i // COLOUR_SAMPLES, j // COLOUR_SAMPLES, c] += level / (255 * COLOUR_SAMPLES**2)
+                    out[n, first + 3 * cell + c] += image[y, x * channels + min(c, channels - 1)]
+        for k in range(first, out.shape[1]):
+            out[n, k] /= 255 * COLOUR_SAMPLES**2

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuhog.backends.cpu.jit import inlined
-from gpuhog.backends.query import VOTING_IOU, VOTING_SHARPNESS
+from gpuhog.backends.cpu.jit import inlined, inner, outer
+from gpuhog.backends.query import VOTING_IOU, VOTING_SHARPNESS, Candidates
 
 _BOXES_PER_CELL = 64
 """Only the few that are kept are compared with, so a finer grid saves nothing."""
@@ -18,9 +18,63 @@ IOU, SMALLER, DLIB = range(3)
 class Contest(NamedTuple):
     measure: int
     limit: float
-    enclosing_limit: float = 1.0  # of the share of the rectangle round both boxes
+    enclosing_limit: float  # of the share of the rectangle round both boxes
+    size_prior: float
+    most: int  # survivors
 
 
+def survivors(
+    found: Candidates, kinds: np.ndarray, contest: Contest, clip_to: tuple[int, int], threshold: float, votes: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The columns of the candidates that survive, by rank. Given a threshold, those that reach it, by score.
+
+    dlib's detectors compete with their regions, which are their boxes before the last rounding.
+    """
+    rivals, count = found.regions if contest.measure == DLIB else found.boxes, len(found.scores)
+    keys, own_kinds = np.empty(count, np.float32), np.empty(count, np.int64)
+    order, spare = np.empty(count, np.int64), np.empty(count, np.int64)
+    for n in range(count):
+        order[n], own_kinds[n] = n, kinds[found.templates[n]]
+    rank(rivals, found.scores, contest.size_prior, clip_to, keys)
+    _sort(order, keys, spare)
+    kept = suppress(rivals, own_kinds, order, contest)
+    if not math.isnan(threshold):
+        reaching = 0
+        for n in kept:
+            keys[n] = -found.scores[n]
+            reaching += found.scores[n] >= threshold
+        _sort(kept, keys, spare)
+        kept = kept[:reaching]
+
+    regions, boxes = np.empty((len(kept), 4), np.float64), np.empty((len(kept), 4), np.float64)
+    templates, scores = np.empty(len(kept), np.int64), np.empty(len(kept), np.float32)
+    for n, winner in enumerate(kept):
+        templates[n], scores[n] = found.templates[winner], found.scores[winner]
+        for k in range(4):
+            regions[n, k], boxes[n, k] = found.regions[winner, k], 0 if votes else found.boxes[winner, k]
+    if votes:
+        vote(found.boxes, found.scores, own_kinds, kept, boxes)
+    return regions, boxes, templates, scores
+
+
+@inner
+def _sort(order: np.ndarray, keys: np.ndarray, spare: np.ndarray) -> None:
+    """Indices by their keys, stably. Numba's own merge sort takes a second longer to compile."""
+    run = 1
+    while run < len(order):
+        for start in range(0, len(order), 2 * run):
+            middle, stop = min(start + run, len(order)), min(start + 2 * run, len(order))
+            left, right = start, middle
+            for n in range(start, stop):
+                from_left = right == stop or (left < middle and keys[order[left]] <= keys[order[right]])
+                spare[n] = order[left if from_left else right]
+                left, right = left + from_left, right + (not from_left)
+        for n in range(len(order)):
+            order[n] = spare[n]
+        run *= 2
+
+
+@inner
 def rank(boxes: np.ndarray, scores: np.ndarray, size_prior: float, clip_to: tuple[int, int], keys: np.ndarray) -> None:
     """Fill in minus each box's rank. Given a (width, height), first clip the boxes and round them to float32."""
     for n in range(len(boxes)):
@@ -69,8 +123,9 @@ def _cells(boxes: np.ndarray, n: int, side: float, rows: int, columns: int) -> t
     return top, bottom + 1, left, right + 1
 
 
-def suppress(boxes: np.ndarray, kinds: np.ndarray, order: np.ndarray, contest: Contest, most: int) -> np.ndarray:
-    """The first `most` boxes in `order` that have an area and clash with no earlier kept box of their kind.
+@outer
+def suppress(boxes: np.ndarray, kinds: np.ndarray, order: np.ndarray, contest: Contest) -> np.ndarray:
+    """The first boxes in `order` that have an area and clash with no earlier kept box of their kind.
 
     Each cell of a grid lists the kept boxes that touch it: `heads[cell]` is its newest entry, and an entry holds a box
     and the entry before it.
@@ -88,7 +143,7 @@ def suppress(boxes: np.ndarray, kinds: np.ndarray, order: np.ndarray, contest: C
     for cell in range(len(heads)):
         heads[cell] = -1
 
-    kept, count = np.empty(min(most, len(order)), np.int64), 0
+    kept, count = np.empty(min(contest.most, len(order)), np.int64), 0
     for n in order:
         if count == len(kept):
             break
@@ -112,6 +167,7 @@ def suppress(boxes: np.ndarray, kinds: np.ndarray, order: np.ndarray, contest: C
     return kept[:count]
 
 
+@inner
 def vote(boxes: np.ndarray, scores: np.ndarray, kinds: np.ndarray, winners: np.ndarray, out: np.ndarray) -> None:
     """Fill `out`, which starts at 0, with the weighted mean of the boxes that are like each winner's."""
     for n, a in enumerate(winners):

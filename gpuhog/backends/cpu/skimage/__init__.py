@@ -1,5 +1,5 @@
 """scikit-image's descriptor on the CPU."""
 
-from gpuhog.backends.cpu.skimage.tasks import describe, scan, score_regions
+from gpuhog.backends.cpu.skimage.tasks import describe, scan
 
-__all__ = ["describe", "scan", "score_regions"]
+__all__ = ["describe", "scan"]

@@ -90,12 +90,6 @@ def scan(
     return [Hits.joined([next(parts) for _ in image_tasks]) for image_tasks in tasks]
 
 
-def score_regions(pool: Pool, source: Source, plan: Plan, layer: Layer) -> np.ndarray:
-    """[window, row of the layer], for a plan whose every scan has one window."""
-    [hits] = scan(pool, [source], [plan], layer, -np.inf)
-    return hits.scores.reshape(-1, len(layer))
-
-
 def _tasks(images: np.ndarray, plan: Plan, threads: int) -> Iterator[_Task]:
     if not len(images) or not len(plan.scans):
         return
