@@ -19,10 +19,16 @@ from gpuhog.io.outputs import refuse_inputs
 
 @click.command()
 @click.argument("inputs", nargs=-1, metavar="[INPUT...]")
-@click.option("--model", default="person", show_default=True, help="The model of your own job.")
-@click.option("--min-size", type=float, metavar="PX", help="Its smallest object.")
+@click.option("--model", default="person", show_default=True, help="The model to run on INPUT.")
+@click.option("--min-size", type=float, metavar="PX", help="The height of the smallest object in INPUT.")
 @click.option("--chart", type=options.PICTURE, help="Save a picture of the ratios.")
-@click.option("--seconds", type=click.FloatRange(0, 600), default=3.0, show_default=True, help="For each comparison.")
+@click.option(
+    "--seconds",
+    type=click.FloatRange(0, 600),
+    default=3.0,
+    show_default=True,
+    help="The time to spend on each comparison.",
+)
 @click.option("--quick", is_flag=True, help="Tiny sizes, only to see that it works.")
 @options.json_option
 @options.overwrite_option

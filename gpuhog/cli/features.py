@@ -20,13 +20,23 @@ _DESCRIPTORS = ["skimage", "dalal-triggs", "felzenszwalb"]
 @click.command()
 @options.input_options
 @click.option("-o", "--output", required=True, type=options.FILE, help="A .npy file.")
-@click.option("--descriptor", type=click.Choice(_DESCRIPTORS), default="skimage", show_default=True)
+@click.option(
+    "--descriptor", type=click.Choice(_DESCRIPTORS), default="skimage", show_default=True, help="Which HOG to compute."
+)
 @click.option("--size", type=SIZE, default="128x64", show_default=True, help="Images are stretched to this size.")
 @click.option("--grey/--colour", "--gray/--color", help="Turn images grey first.  [default: colour]")
-@click.option("--orientations", "--bins", "bins", type=int, default=9, show_default=True)
+@click.option(
+    "--orientations", "--bins", "bins", type=int, default=9, show_default=True, help="The number of orientation bins."
+)
 @click.option("--cell", type=SIZE, default="8", show_default=True, help="Pixels in a cell.")
 @click.option("--block", type=SIZE, help="Cells in a block.  [default: 3 for skimage, 2 for dalal-triggs]")
-@click.option("--block-norm", type=click.Choice(NORMS[:-1]), default="L2-Hys", show_default=True, help="For skimage.")
+@click.option(
+    "--block-norm",
+    type=click.Choice(NORMS[:-1]),
+    default="L2-Hys",
+    show_default=True,
+    help="How blocks are normalised, for skimage.",
+)
 @click.option("--sqrt/--no-sqrt", default=None, help="Take square roots first.  [default: only for dalal-triggs]")
 @click.option("--per-channel", is_flag=True, help="The features of red, green and blue in turn, for skimage.")
 @click.option("--signed", is_flag=True, help="Bins over 360 degrees, for dalal-triggs.")

@@ -18,14 +18,19 @@ from gpuhog.io.outputs import refuse_inputs
 
 @click.command()
 @click.argument("image", type=options.FILE)
-@click.option("-o", "--output", type=options.PICTURE, help="The picture.  [default: IMAGE-heatmap.png, here]")
+@click.option("-o", "--output", type=options.PICTURE, help="The picture.  [default: IMAGE-heatmap.png in this folder]")
 @click.option("--model", help="person, face, dlib, or a file: ours, OpenCV's or dlib's.  [default: person]")
 @click.option("--min-size", type=float, metavar="PX", help="The height of the smallest object, for a model.")
-@click.option("--network", metavar="NAME", help="An ImageNet network on Hugging Face or in a folder, instead.")
+@click.option(
+    "--network", metavar="NAME", help="Use an ImageNet network from Hugging Face or a folder, in place of a model."
+)
 @click.option("--classes", help="The network's classes to add up, such as cats, 281-293 or 'tabby,tiger cat'.")
 @click.option("--grid", type=options.SIZE, metavar="N", help="Cut the image into N by N tiles.")
 @click.option(
-    "--tile", type=options.SIZE, metavar="PX", help="Or into tiles of this size.  [default: from the image's]"
+    "--tile",
+    type=options.SIZE,
+    metavar="PX",
+    help="Cut the image into tiles of this size.  [default: from the image's size]",
 )
 @click.option(
     "--overlap", type=float, help="The share of a side that neighbouring tiles have in common.  [default: 0.5]"

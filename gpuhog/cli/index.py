@@ -18,7 +18,9 @@ from gpuhog.retrieval.signature import PRESETS
 @options.input_options
 @click.option("-o", "--output", required=True, type=options.FILE, help="The index file, such as photos.index.")
 @click.option("--preset", "--descriptor", type=click.Choice(list(PRESETS)), help="The descriptor.  [default: general]")
-@click.option("--add", "--append", is_flag=True, help="Add to the index, passing over unchanged files that it has.")
+@click.option(
+    "--add", "--append", is_flag=True, help="Add to the index. Files that it has are skipped, unless they have changed."
+)
 @options.range_option
 @options.overwrite_option
 @options.device_options

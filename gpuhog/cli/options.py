@@ -28,9 +28,16 @@ def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Com
     return decorate
 
 
-threads_option = click.option("--threads", type=click.IntRange(1, 1024), help="CPU threads.  [default: all cores]")
+threads_option = click.option(
+    "--threads", type=click.IntRange(1, 1024), help="The number of CPU threads.  [default: all cores]"
+)
 device_options = _together(
-    click.option("--device", default="auto", show_default=True, help="auto, numpy, cpu, cuda, cuda:N, cuda:all, ..."),
+    click.option(
+        "--device",
+        default="auto",
+        show_default=True,
+        help="The back end, such as cpu, cuda, cuda:1, cuda:all or numpy.",
+    ),
     threads_option,
 )
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace earlier results. Inputs are never replaced.")
@@ -39,7 +46,7 @@ range_option = click.option(
     "--value-range",
     type=(float, float),
     metavar="BLACK WHITE",
-    help="The values of black and white.  [default: automatic]",
+    help="The pixel values of black and white, such as 0 4095.  [default: automatic]",
 )
 input_options = _together(
     click.argument("inputs", nargs=-1, metavar="INPUT..."),
@@ -50,7 +57,10 @@ input_options = _together(
 )
 detector_options = _together(
     click.option(
-        "--model", default="person", show_default=True, help="person, face, dlib, or a file: ours, OpenCV's or dlib's."
+        "--model",
+        default="person",
+        show_default=True,
+        help="person, face, dlib, or a model file from gpuhog, OpenCV or dlib.",
     ),
     click.option(
         "--threshold", type=float, help="The lowest score to report. Lower finds more, and more that is false."
@@ -58,29 +68,34 @@ detector_options = _together(
     click.option("--min-size", type=float, metavar="PX", help="The height of the smallest object. Smaller is slower."),
     click.option("--max-size", type=float, metavar="PX", help="The height of the largest object."),
     click.option("--scale-step", type=float, help="The ratio between the sizes that are tried."),
-    click.option("--stride", type=int, metavar="PX", help="The step between windows."),
     click.option(
-        "--overlap", type=float, help="Boxes are one object if more than this share of the smaller is covered."
+        "--stride", type=int, metavar="PX", help="The step between windows. Larger is faster, and misses more."
+    ),
+    click.option(
+        "--overlap",
+        type=float,
+        help="Of two boxes that share more than this part of the smaller one, keep only the better.",
     ),
     click.option("--refine/--no-refine", default=None, help="Apply the model's box regression and second stage."),
     range_option,
 )
 output_options = _together(
     click.option("-o", "--output", type=FILE, help="A .jsonl, .csv or COCO .json file.  [default: standard output]"),
-    click.option("--counts", type=FILE, help="A .csv file with the number of objects in each image."),
-    click.option("--draw", type=FOLDER, help="Save pictures and videos with the boxes here."),
-    click.option("--crops", type=FOLDER, help="Save what was found here."),
+    click.option("--counts", type=FILE, help="A .csv file for the number of objects in each image."),
+    click.option("--draw", type=FOLDER, help="A folder for copies of the images and videos with their boxes drawn."),
+    click.option("--crops", type=FOLDER, help="A folder for a crop of each object."),
     click.option("--coco-ids", type=FILE, help="COCO annotations, whose ids the COCO results use."),
     overwrite_option,
 )
 dataset_options = _together(
-    click.option("--images", type=FOLDER, help="The images' folder, if it is in no usual place."),
+    click.option("--images", type=FOLDER, help="The images' folder, if it is not where the format usually has it."),
     click.option(
         "--split",
         metavar="NAME",
-        help="A subset, several as in train+val, or all.  [default: train to train; val, or else test, to evaluate]",
+        help="A subset, several as in train+val, or all. By default, training takes train, "
+        "and evaluation takes val or else test.",
     ),
-    click.option("--backgrounds", type=FOLDER, help="Photos without the object."),
+    click.option("--backgrounds", type=FOLDER, help="A folder of photos without the object."),
 )
 
 
@@ -118,6 +133,9 @@ class _Pair(click.ParamType):
 
     def __init__(self, kind: type, example: str) -> None:
         self.kind, self.example = kind, example
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return self.name  # click would put its x in upper case
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[Any, Any]:
         try:

@@ -26,7 +26,9 @@ from gpuhog.retrieval.matches import Matches, contact_sheet, name_of
 @click.argument("queries", nargs=-1, metavar="IMAGE...")
 @click.option("-k", type=click.IntRange(min=1), help="How many matches.  [default: 10, or all within --max-distance]")
 @click.option("--max-distance", type=click.FloatRange(min=0), metavar="D", help="The largest distance to report.")
-@click.option("--rerank", is_flag=True, help="Order the matches by the collection's own neighbour graph.")
+@click.option(
+    "--rerank", is_flag=True, help="Favour matches that are linked to the query through their own neighbours."
+)
 @click.option("--sheet", type=options.PICTURE, help="Save a picture of each query and its matches.")
 @click.option("--distances", type=options.FILE, help="Save every image's distance from one query, as text.")
 @click.option("--evaluate", is_flag=True, help="Measure an index with a folder for each class, instead of searching.")

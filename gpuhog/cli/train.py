@@ -23,21 +23,35 @@ from gpuhog.io.outputs import refuse_inputs
 @click.argument("annotations", required=False, type=click.Path(path_type=Path))
 @click.option("-o", "--output", required=True, type=options.FILE, help="The model file, such as model.safetensors.")
 @click.option("--label", multiple=True, metavar="NAME", help="A label to learn; may be repeated.  [default: all]")
-@click.option("--positives", type=options.FOLDER, help="Crops of one object each.")
+@click.option("--positives", type=options.FOLDER, help="A folder of crops with one object each.")
 @click.option("--margin", type=options.SHARES, default="0", help="The share of a crop on each side of its object.")
 @options.dataset_options
-@click.option("--validation", type=click.Path(path_type=Path), help="Annotations to test on.  [default: a part]")
+@click.option(
+    "--validation",
+    type=click.Path(path_type=Path),
+    help="Annotations to test on.  [default: some of the images are kept out]",
+)
 @click.option("--window", type=options.SIZE, help="The window's size.  [default: from the boxes]")
 @click.option("--cell", type=int, metavar="PX", help="The side of a cell, with --window.  [default: 8]")
 @click.option("--felzenszwalb", is_flag=True, help="Use dlib's descriptor, with --window.")
 @click.option("--min-size", type=float, metavar="PX", help="The smallest object to train for.  [default: automatic]")
-@click.option("--shapes", type=click.IntRange(min=1), help="Templates for boxes of other shapes.  [default: automatic]")
+@click.option(
+    "--shapes",
+    type=click.IntRange(min=1),
+    help="The number of templates for each label, each with its own aspect ratio.  [default: automatic]",
+)
 @click.option("--tilts", default="0", metavar="DEGREES", help="A template for each tilt, such as -20,0,20.")
 @click.option("--mirror", type=click.Choice(["yes", "no", "separate"]), default="yes", help="Learn mirror images too.")
 @click.option("-C", "c", type=float, help="The SVM's C.  [default: by cross-validation]")
-@click.option("--second-stage/--no-second-stage", default=None, help="Rescore by a network.  [default: automatic]")
+@click.option(
+    "--second-stage/--no-second-stage",
+    default=None,
+    help="Score the best windows again with a small network.  [default: automatic]",
+)
 @click.option("--memory", type=float, default=2.0, show_default=True, metavar="GB", help="The memory budget.")
-@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
+@click.option(
+    "--seed", type=click.IntRange(min=0), default=0, show_default=True, help="The seed of all random choices."
+)
 @click.option("--hardest", type=options.PICTURE, help="Save a picture of the hardest negatives.")
 @options.range_option
 @options.overwrite_option
