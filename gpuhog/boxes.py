@@ -27,7 +27,15 @@ def around(middles: Any, extents: Any) -> Boxes:
 
 
 def iou(first: Any, second: Any) -> NDArray[np.floating]:
-    """[i, j]: the intersection over union of first[i] and second[j]."""
+    """Compute the intersection over union of every pair of boxes.
+
+    Args:
+        first: N boxes as (x1, y1, x2, y2), shaped (N, 4), or a single box.
+        second: M boxes in the same form.
+
+    Returns:
+        An array shaped (N, M), in which [i, j] belongs to `first[i]` and `second[j]`.
+    """
     shared, a, b = _areas(np.reshape(first, (-1, 4)), np.reshape(second, (-1, 4)))
     return shared / np.maximum(a + b - shared, 1e-30)
 

@@ -10,6 +10,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from gpuhog.features import HOG
 from gpuhog.geometry import Size
 
+__all__ = ["HOGTransformer"]
+
 _DESCRIPTOR_PARAMETERS = (
     "orientations",
     "pixels_per_cell",
@@ -77,24 +79,60 @@ class HOGTransformer(TransformerMixin, BaseEstimator):
         self.threads = threads
 
     def fit(self, X: Any, y: Any = None) -> "HOGTransformer":
-        """Note the images' shape. Nothing is learnt, and `y` is not used."""
+        """Note the images' shape. Nothing is learned.
+
+        Args:
+            X: A list of N images of one size, or an array shaped (N, height, width[, channels]).
+            y: Not used.
+
+        Returns:
+            The transformer itself.
+
+        Raises:
+            ValueError: The samples are not images, or both `hog` and the descriptor's own arguments were given.
+        """
         images = self._images(X)
         self.hog_, self.sample_shape_ = self._descriptor(images), _sample_shape(images)
         return self
 
     def transform(self, X: Any) -> Any:
-        """The features of N images, as float32 shaped (N, length)."""
+        """Compute the features.
+
+        Args:
+            X: N images of the size that `fit` saw.
+
+        Returns:
+            Float32 shaped (N, length).
+
+        Raises:
+            ValueError: An image has another size, or holds NaN.
+        """
         images = self._images(X)
         hog = self.hog_ if hasattr(self, "hog_") else self._descriptor(images)
         return hog.describe(images, self.device, self.threads, channel_axis=self.channel_axis)
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
-        """`fit` and then `transform`. A generator of images is read only once."""
+        """Call `fit` and then `transform`. A generator of images is read only once.
+
+        Args:
+            X: As for `fit`.
+            y: Not used.
+
+        Returns:
+            Float32 shaped (N, length).
+        """
         samples = _repeatable(X)
         return self.fit(samples, y).transform(samples)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The names "hog0", "hog1" and so on, one for each feature."""
+        """Name the features, for scikit-learn's tables.
+
+        Args:
+            input_features: Not used.
+
+        Returns:
+            An array of the names "hog0", "hog1" and so on, shaped (length,).
+        """
         return np.array([f"hog{n}" for n in range(self.hog_.length)], object)
 
     def _images(self, X: Any) -> Any:

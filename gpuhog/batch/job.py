@@ -34,10 +34,23 @@ _PIXELS_PER_FILE = 640 * 400
 def iter_records(
     inputs: Any, model: Detector | str | os.PathLike[str] = "person", *, client: Any = None, **options: Any
 ) -> Iterator[Record]:
-    """The record of each image or frame in some files, folders and patterns, or of a `Camera` or `Stream`, in order.
+    """Detect in many files, and give a record for each image or frame, in order. It goes on past files that are bad.
 
-    `client` is a Dask `Client`. `options` takes `frame_step`, `fast_decode` and `gpu_decode`, and those of
-    `Detector.replace`.
+    Args:
+        inputs: An image or video file, a folder, a pattern such as "photos/*.jpg", or a list of those. Or one `Camera`
+            or `Stream`.
+        model: A `Detector`, or a name or a file for `Detector.load`.
+        client: A Dask `Client`, to do the work on its cluster.
+        **options: `frame_step`, `fast_decode` and `gpu_decode` as for `detect_files`, and whatever `Detector.replace`
+            takes, such as `threshold`, `mask` and `device`.
+
+    Returns:
+        An iterator over dictionaries. Each has the image's "source", "width" and "height", and the lists "boxes",
+        "scores" and "labels". A frame also has its number as "frame", and in a video its "time" in seconds. The record
+        of a file that cannot be read has its "source" and an "error" instead.
+
+    Raises:
+        ValueError: The inputs hold no image or video, the model cannot be loaded, or an option is out of its range.
     """
     reading = Reading(**_pop_fields(options, Reading))
     if isinstance(inputs, Live):
@@ -62,10 +75,33 @@ def detect_files(
     protected: Iterable[Path] = (),
     **options: Any,
 ) -> Summary:
-    """What `gpuhog detect` does. Like the inputs, the `protected` files are never replaced.
+    """Detect in many files and write the results, as `gpuhog detect` does.
 
-    `inputs` may also be one `Camera` or `Stream`. That job ends with the stream, or cleanly on Ctrl-C.
-    `options` takes `counts`, `draw`, `crops`, `coco_ids` and `overwrite`, and those of `Detector.replace`.
+    A file that cannot be read gets an error record, and the job goes on.
+
+    Args:
+        inputs: An image or video file, a folder, a pattern such as "photos/*.jpg", or a list of those. Or one `Camera`
+            or `Stream`, whose job ends with the stream, or cleanly on Ctrl-C.
+        output: The file for the results. Its suffix chooses JSON Lines (.jsonl), CSV (.csv) or COCO results (.json).
+        model: A `Detector`, or a name or a file for `Detector.load`.
+        resume: Finish the .jsonl file of a job that was stopped.
+        client: A Dask `Client`, to do the work on its cluster.
+        frame_step: Take every Nth frame of videos and stacks.
+        fast_decode: Decode JPEGs at a reduced size, where `min_size` is large enough to allow it.
+        gpu_decode: Decode JPEGs and video on the GPU. The pixels differ slightly from the CPU's.
+        progress: A function that is told the name of a step, how many of its items are done, and how many it has.
+        on_record: A function that is shown each record, in the form that `iter_records` gives.
+        protected: The paths of files that must not be replaced even with `overwrite`. The inputs never are.
+        **options: Further outputs, and whatever `Detector.replace` takes. `counts` names a CSV file for the number of
+            objects in each image, `draw` a folder for pictures with the boxes, and `crops` a folder for the objects.
+            `coco_ids` names COCO annotations whose ids the COCO results use. `overwrite=True` replaces earlier results.
+
+    Returns:
+        A `Summary`. Check its `failures`, since a bad file raises no error.
+
+    Raises:
+        ValueError: The inputs hold no image or video, or the job to resume had another model or other settings.
+        OSError: An output exists already, or another job is writing it.
     """
     outputs = _pop_fields(options, Outputs)
     detector, reading = _detector(model).replace(**options), Reading(frame_step, fast_decode, gpu_decode)
@@ -109,10 +145,25 @@ def convert(
     progress: Progress | None = None,
     **outputs: Any,
 ) -> Summary:
-    """Write finished JSON Lines in other forms, perhaps at a higher threshold. `outputs` are as in `detect_files`.
+    """Write the results of a finished job in other forms, without detecting again, as `gpuhog convert` does.
 
-    `annotations` names a data set to write: COCO for a .json file, and otherwise a YOLO folder.
-    Pictures are drawn with the job's `value_range`, unless another is given.
+    Args:
+        source: The job's .jsonl file.
+        output: A .jsonl, .csv or COCO .json file to write.
+        annotations: A data set to write, for correcting in a labelling tool. A name that ends in .json gives COCO, and
+            any other gives a YOLO folder.
+        threshold: Keep only the boxes with this score or more.
+        value_range: The pixel values of black and white in the pictures that it draws. By default they are the job's.
+        threads: The number of CPU threads. By default all cores are used.
+        progress: A function that is told the name of a step, how many of its items are done, and how many it has.
+        **outputs: `counts`, `draw`, `crops`, `coco_ids` and `overwrite`, as for `detect_files`.
+
+    Returns:
+        A `Summary`.
+
+    Raises:
+        ValueError: The file has a damaged line, or the threshold is below the job's own.
+        OSError: The file is missing, or an output exists already.
     """
     path, where = Path(source), Outputs(None if output is None else Path(output), **outputs)
     note = records.read_note(path)

@@ -15,7 +15,18 @@ _SUFFIXES_SHOWN = 5
 
 @dataclass
 class Summary:
-    """What this run did. Only `failures` includes the records of a run that it resumed."""
+    """What a job over many images did. Printing it gives the closing sentences of the command line.
+
+    Attributes:
+        device: The name of what did the work.
+        images: The number of images and frames that this run finished.
+        boxes: The number of objects found in them, or None for a job that does not detect.
+        failures: The number of error records. After resuming, it includes those of the earlier run.
+        skipped_files: The number of files that an earlier run had done already.
+        seconds: How long the run took.
+        busy: The seconds spent in each step, such as decoding, added up over the threads.
+        passed_over: How many files of each suffix were not taken from the input folders, such as videos and text.
+    """
 
     device: str = ""
     images: int = 0

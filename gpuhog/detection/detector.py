@@ -81,8 +81,12 @@ class Detector:
             threads: The number of CPU threads. By default all cores are used.
             **changes: Other defaults than the model's own, as `replace` takes them.
 
+        Returns:
+            The detector.
+
         Raises:
-            ValueError: The file is missing, damaged or no model, or one of the changes is out of its range.
+            FileNotFoundError: There is no such file or built-in model.
+            ValueError: The file is damaged or is no model, or one of the changes is out of its range.
         """
         return cls.of(model_file.load(source), device, threads).replace(**changes)
 
@@ -111,6 +115,9 @@ class Detector:
                 a `HOGTransformer` needs neither `hog` nor `window`.
             fused: Turn a linear model of HOG features into plain weights, which are faster and can be saved.
             **options: `box`, `label`, `device`, `threads` and default settings, as for the constructor.
+
+        Returns:
+            The detector. It can be saved only if the estimator became plain weights.
 
         Raises:
             ValueError: The estimator is not fitted, has more than two classes, or does not fit the descriptor.

@@ -21,7 +21,17 @@ MARGIN = -1.0
 
 @dataclass(frozen=True)
 class KeptOut:
-    """How a model did, with the settings that training gave it, on images that it had not learned from."""
+    """How a model did, with the settings that training gave it, on images that it had not learned from.
+
+    Attributes:
+        images: The number of those images.
+        objects: The number of objects in them.
+        crops: Whether objects were tested in crops, which is easier than in whole photos.
+        threshold: The threshold at which `precision` and `recall` hold.
+        ap50: The average precision at an IoU of 0.5.
+        precision: The share of the reported boxes that were right.
+        recall: The share of the objects that were found.
+    """
 
     images: int
     objects: int

@@ -20,7 +20,13 @@ _ROWS_SHOWN = 10
 
 
 class Detection(NamedTuple):
-    """One object, as iterating over `Detections` gives it."""
+    """One object, as iterating over `Detections` gives it.
+
+    Attributes:
+        xyxy: Its box as (x1, y1, x2, y2), shaped (4,).
+        score: Its score.
+        label: The name of its class.
+    """
 
     xyxy: NDArray[np.float32]
     score: float

@@ -10,7 +10,20 @@ from gpuhog.geometry import MAX_LEVELS, Size, level_size
 
 @dataclass(frozen=True)
 class Settings:
-    """A model stores one of these as its defaults. docs/detection.md describes the fields."""
+    """The settings of a search. A model stores its defaults, which `Detector.settings` shows.
+
+    Attributes:
+        threshold: The lowest score to report.
+        min_size: The height in pixels of the smallest object to look for.
+        max_size: The height of the largest, or None for no limit.
+        scale_step: The ratio between the sizes of neighbouring pyramid levels.
+        stride: The step between windows on each level, as (y, x) in pixels.
+        overlap: Of two boxes, the worse is dropped if they share more than this part of the smaller one's area.
+        prefer_larger: When two boxes overlap, each doubling of a box's height counts as this much score.
+        padding: The mirrored pixels round each level as (y, x), or None for just more than the window's margin.
+        smooth: Whether pixels are averaged before an image is shrunk by 2 or more.
+        refine: Whether the model's box regression and second stage are applied.
+    """
 
     threshold: float
     min_size: float

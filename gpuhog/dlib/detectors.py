@@ -68,7 +68,15 @@ class _Detector:
         return self._run(image, upsample_num_times, 0.0)[0]
 
     def detect_many(self, images: Iterable[Any], upsample_num_times: int | None = None) -> Iterator[Any]:
-        """Give the `rectangles` of each image, in order. The images may differ in size, and are searched in batches."""
+        """Find the objects in many images, which are searched in batches.
+
+        Args:
+            images: Any iterable of images as for a call, of any sizes.
+            upsample_num_times: As for a call.
+
+        Returns:
+            An iterator over each image's `rectangles`, in the order of the images.
+        """
         return (boxes for boxes, _, _ in self._run_many(images, upsample_num_times, 0.0))
 
     @staticmethod
@@ -78,8 +86,17 @@ class _Detector:
     ) -> Run:
         """Run several detectors on one image, on the first one's device. Only boxes of one detector compete.
 
+        Args:
+            detectors: A list of detectors from `gpuhog.dlib`.
+            image: As for a call.
+            upsample_num_times: How often to double the image first.
+            adjust_threshold: The lowest score to report.
+
         Returns:
             `rectangles`, a list of their scores, and a list of the place in `detectors` of the one that found each.
+
+        Raises:
+            TypeError: One of the detectors is not gpuhog's.
         """
         if not all(isinstance(each, _Detector) for each in detectors):
             raise TypeError("the detectors must all come from gpuhog.dlib: save the others, and load them with it")
@@ -88,7 +105,11 @@ class _Detector:
         return as_run(search_together(models, checked_image(image), upsampling, adjust_threshold, *hardware))
 
     def save(self, detector_output_filename: _Path) -> None:
-        """Write the file that dlib would write."""
+        """Write the file that dlib would write.
+
+        Args:
+            detector_output_filename: The path of the .svm file.
+        """
         dlib_file.write(Path(detector_output_filename), self._stored)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -126,7 +147,12 @@ class fhog_object_detector(_Detector):
 
     @outside_graphs
     def run(self, image: Any, upsample_num_times: int = 0, adjust_threshold: float = 0.0) -> Run:
-        """Find the objects in one image, as a call does, with scores of at least `adjust_threshold`.
+        """Find the objects in one image, as a call does, and give their scores too.
+
+        Args:
+            image: As for a call.
+            upsample_num_times: How often to double the image first.
+            adjust_threshold: The lowest score to report. A negative one finds more objects, and more that are false.
 
         Returns:
             `rectangles`, a list of their scores, and a list of the number of the filter that found each.
@@ -136,7 +162,16 @@ class fhog_object_detector(_Detector):
     def run_many(
         self, images: Iterable[Any], upsample_num_times: int = 0, adjust_threshold: float = 0.0
     ) -> Iterator[Run]:
-        """Give the result of `run` for each image, in order. The images are searched in batches."""
+        """Do what `run` does for many images, which are searched in batches.
+
+        Args:
+            images: Any iterable of images as for a call, of any sizes.
+            upsample_num_times: As for `run`.
+            adjust_threshold: As for `run`.
+
+        Returns:
+            An iterator over the results of `run`, in the order of the images.
+        """
         return self._run_many(images, upsample_num_times, adjust_threshold)
 
 

@@ -21,8 +21,11 @@ def get_frontal_face_detector(device: str = "auto", threads: int | None = None) 
         device: "auto", "numpy", "cpu", "cuda", "cuda:N" or "numba-cuda".
         threads: The number of CPU threads. By default all cores are used.
 
+    Returns:
+        An `fhog_object_detector`.
+
     Raises:
-        MissingDependencyError: There is neither.
+        MissingDependencyError: dlib is not installed, and GPUHOG_DLIB_FRONTAL is not set.
     """
     return fhog_object_detector.of(dlib_file.frontal(), device, threads)
 
@@ -56,7 +59,17 @@ def face_locations(
 def batch_face_locations(
     images: Iterable[Any], number_of_times_to_upsample: int = 1, *, device: str = "auto", threads: int | None = None
 ) -> list[list[Location]]:
-    """Give `face_locations` for each image, in order. The images may differ in size, and are searched in batches."""
+    """Find the faces in many images, which are searched in batches.
+
+    Args:
+        images: Any iterable of images as for `face_locations`, of any sizes.
+        number_of_times_to_upsample: As for `face_locations`.
+        device: The back end, as for `get_frontal_face_detector`.
+        threads: The number of CPU threads. By default all cores are used.
+
+    Returns:
+        A list with the result of `face_locations` for each image, in order.
+    """
     shapes = []
 
     def noted() -> Iterator[Any]:

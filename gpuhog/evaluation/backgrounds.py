@@ -27,6 +27,14 @@ _USUAL_PIXELS = 1 << 22
 
 @dataclass(frozen=True)
 class FalseBoxes:
+    """How often a detector fires in photos that hold no object.
+
+    Attributes:
+        megapixels: The total area of the photos.
+        per_megapixel: The number of false boxes for each megapixel, at the detector's threshold.
+        suggested_threshold: The threshold that should give 0.1 false boxes for each megapixel.
+    """
+
     megapixels: float
     per_megapixel: float  # at the detector's threshold
     suggested_threshold: float  # for WANTED_RATE

@@ -20,7 +20,18 @@ from gpuhog.streaming import Progress, silent
 
 @dataclass(frozen=True)
 class Figures:
-    """`precision`, `recall` and `iou`, the mean over the objects found, hold at the detector's threshold."""
+    """How well a detector finds the objects of one label.
+
+    Attributes:
+        ap: COCO's average precision, which is the mean over the IoU thresholds from 0.5 to 0.95.
+        ap50: The average precision at an IoU of 0.5.
+        ap75: The average precision at an IoU of 0.75.
+        log_average_miss_rate: The geometric mean of the miss rates at 0.01 to 1 false boxes an image. Lower is better.
+        precision: The share of the reported boxes that are right, at the detector's threshold and an IoU of 0.5.
+        recall: The share of the objects that are found, at the same threshold.
+        iou: The mean IoU of the objects that are found with their boxes.
+        objects: The number of true boxes that are not ignored.
+    """
 
     ap: float
     ap50: float
@@ -34,7 +45,16 @@ class Figures:
 
 @dataclass(frozen=True)
 class Evaluation(Figures):
-    """The means over the labels, and each label's own figures."""
+    """What `evaluate` measured. It has the attributes of `Figures`, as means over the labels; `objects` is their sum.
+
+    Attributes:
+        images: The number of labelled images.
+        threshold: The detector's threshold, at which `precision`, `recall` and `iou` hold.
+        labels: A dictionary with the `Figures` of each label.
+        curves: A dictionary with the curve of each label. A curve has the arrays `scores`, `precision` and `recall`,
+            with a value for each detection, best first.
+        backgrounds: The `FalseBoxes` in the background photos, or None if none were given.
+    """
 
     images: int
     threshold: float
@@ -43,6 +63,11 @@ class Evaluation(Figures):
     backgrounds: FalseBoxes | None = None
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the figures as plain data.
+
+        Returns:
+            The dictionary that `gpuhog evaluate` prints as JSON. It leaves out the curves.
+        """
         data = {name: value for name, value in asdict(self).items() if name not in ("curves", "backgrounds")}
         if self.backgrounds is None:
             return data
@@ -50,7 +75,14 @@ class Evaluation(Figures):
         return data | {"false_boxes_per_megapixel": rate, "suggested_threshold": suggested}
 
     def plot(self, path: str | os.PathLike[str]) -> None:
-        """Precision against recall at an IoU of 0.5, with a dot at the threshold."""
+        """Save a chart of precision against recall at an IoU of 0.5, with a dot at the threshold.
+
+        Args:
+            path: The picture to write, such as "curve.png".
+
+        Raises:
+            MissingDependencyError: Matplotlib is not installed.
+        """
         lines = {
             f"{label}, AP50 {self.labels[label].ap50:.3f}": (
                 curve.recall,
@@ -77,11 +109,28 @@ def evaluate(
     progress: Progress | None = None,
     **settings: Any,
 ) -> Evaluation:
-    """Compare a detector's boxes with `annotations`: a file, a folder or a list of `Example`.
+    """Measure how well a detector finds labelled objects, as `gpuhog evaluate` does.
 
-    Of a data set with subsets, val is taken, or else test; `read_annotations` reads any other. `backgrounds` are photos
-    without the object, in which false boxes are counted. `value_range` gives the pixel values of black and white, and
-    `settings` are the detector's.
+    Args:
+        annotations: A file or a folder that `read_annotations` can read, or a list of `Example`. If a data set has
+            subsets, its "val" is taken, or else its "test". A list is always used whole.
+        model: A `Detector`, or a name or a file for `Detector.load`.
+        label: The label of the boxes to compare with. By default the model's labels pair with the boxes' by name. If
+            each side has only one, their names do not matter.
+        backgrounds: Photos without the object, in which false boxes are counted. Give a folder, or a list of paths or
+            arrays.
+        value_range: The pixel values of black and white, such as (0, 4095).
+        device: The back end. By default it is the detector's.
+        threads: The number of CPU threads. By default it is the detector's.
+        progress: A function that is told the name of a step, how many of its items are done, and how many it has.
+        **settings: Other settings than the detector's own, such as `threshold` and `min_size`.
+
+    Returns:
+        An `Evaluation`.
+
+    Raises:
+        FileNotFoundError: The annotations do not exist.
+        ValueError: The annotations have a fault, an image cannot be read, or no label pairs with one of the model's.
     """
     detector = model if isinstance(model, Detector) else Detector.load(model)
     detector = detector.replace(value_range=value_range, device=device, threads=threads, **settings)

@@ -24,7 +24,31 @@ def hog(
     device: str = "auto",
     threads: int | None = None,
 ) -> Any:
-    """The features of one image, as scikit-image gives them. With `visualize`, also its picture of them."""
+    """Compute the features of one whole image. This is a stand-in for `skimage.feature.hog`.
+
+    Args:
+        image: An array or a tensor shaped (height, width), or with a third axis for the channels.
+        orientations: The number of bins over 180 degrees.
+        pixels_per_cell: The (height, width) of the area of one histogram.
+        cells_per_block: The (rows, columns) of cells that are normalised together.
+        block_norm: "L1", "L1-sqrt", "L2" or "L2-Hys".
+        visualize: Also return scikit-image's picture of the features.
+        transform_sqrt: Take the square root of each pixel first.
+        feature_vector: If False, the features are shaped (block row, block column, cell row, cell column, bin).
+        channel_axis: The axis of the channels in a colour image, usually -1. Leave it out for a grey image.
+        device: The back end: "auto", "numpy", "cpu", "cuda", "cuda:N" or "numba-cuda".
+        threads: The number of CPU threads. By default all cores are used.
+
+    Returns:
+        The features as a flat array of the same kind as the image, on the same device. As in scikit-image, they are
+        float32 for float32 and float16 images, and otherwise float64. With `visualize`, the result is a pair of the
+        features and a NumPy array shaped (height, width).
+
+    Raises:
+        ValueError: The image is smaller than a block or holds NaN, its shape does not fit `channel_axis`, or it has
+            negative pixels with `transform_sqrt`.
+        DeviceError: The chosen device cannot be used, or is not the one that holds the pixels.
+    """
     backend = choose(device, threads, image, pixel_count(image))
     with backend.device.serving(image):
         array = _channels_last(backend.device.adopt(image), channel_axis)

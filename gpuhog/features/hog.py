@@ -36,7 +36,16 @@ CHUNK_VALUES = 1 << 23
 
 @dataclass(frozen=True)
 class HOG:
-    """How images become feature vectors. An immutable value, made by `dalal_triggs`, `felzenszwalb` or `skimage`."""
+    """A HOG descriptor with its preprocessing, which together say how an image becomes a feature vector.
+
+    Make one with `HOG.dalal_triggs`, `HOG.felzenszwalb` or `HOG.skimage`. It is immutable, hashable and picklable.
+
+    Attributes:
+        descriptor: The parameters that it was made with, such as `descriptor.cell`.
+        grey: Whether colour images are turned grey first.
+        value_range: The pixel values of black and white, or None if they are not fixed.
+        channels: With `per_channel`, how many channels `length` counts. Otherwise None.
+    """
 
     descriptor: Descriptor
     grey: bool = False
@@ -63,10 +72,29 @@ class HOG:
         grey: bool = False,
         value_range: ValueRange | None = None,
     ) -> "HOG":
-        """The descriptor of `cv2.HOGDescriptor`, with the defaults of `cv2.HOGDescriptor()`.
+        """Make the descriptor of `cv2.HOGDescriptor`, with the defaults of `cv2.HOGDescriptor()`.
 
-        Sizes are (height, width) in pixels. A block is 2x2 cells and moves by one cell unless told otherwise.
-        `grey` turns colour images grey first. `value_range` gives the pixel values of black and white.
+        Args:
+            window: The window's (height, width) in pixels. It must be one block plus a whole number of block strides.
+                Here and below, one number stands for a square.
+            cell: The (height, width) of the area of one histogram.
+            block: The (height, width) in pixels of the area that is normalised together. By default it is 2x2 cells.
+            block_stride: The step in pixels between the blocks of a window. By default it is one cell.
+            bins: The number of orientation bins.
+            signed: Spread the bins over 360 degrees instead of 180.
+            gamma: Take the square root of each pixel first.
+            sigma: The width in pixels of the Gaussian weight over a block. By default it is an eighth of the block's
+                height plus its width.
+            clip: The value at which L2-Hys normalisation caps the features.
+            grey: Turn colour images grey first, as `cv2.cvtColor` does.
+            value_range: The pixel values of black and white, such as (0, 4095). By default they are chosen for each
+                image.
+
+        Returns:
+            A `HOG`. With the defaults, a window has 3,780 values.
+
+        Raises:
+            ValueError: The sizes do not fit together, or another argument is out of its range.
         """
         cell = whole_pair("cell", cell)
         descriptor = DalalTriggs(
@@ -91,9 +119,19 @@ class HOG:
         grey: bool = False,
         value_range: ValueRange | None = None,
     ) -> "HOG":
-        """The descriptor of dlib's detectors: 31 values for each cell of the window, which must hold whole cells.
+        """Make the descriptor of dlib's detectors, which has 31 values for each cell of the window.
 
-        Sizes are (height, width) in pixels. `grey` and `value_range` are as for `dalal_triggs`.
+        Args:
+            window: The window's (height, width) in pixels, or one number for a square. It must hold whole cells.
+            cell: The (height, width) of a cell in pixels, or one number for a square.
+            grey: Turn colour images grey first.
+            value_range: As for `dalal_triggs`.
+
+        Returns:
+            A `HOG`. With the defaults, a window has 3,100 values.
+
+        Raises:
+            ValueError: The window does not hold whole cells, or another argument is out of its range.
         """
         return cls(Felzenszwalb(whole_pair("window", window), whole_pair("cell", cell)), grey, value_range)
 
@@ -128,6 +166,9 @@ class HOG:
             grey: Apply `skimage.color.rgb2gray` first.
             value_range: The pixel values to map to 0 and 1. By default pixels are taken as they are.
 
+        Returns:
+            A `HOG`. With the defaults, a window has 1,215 values.
+
         Raises:
             ValueError: The window is smaller than a block, or another argument is out of its range.
         """
@@ -142,6 +183,7 @@ class HOG:
 
     @property
     def window(self) -> Size:
+        """The window's (height, width) in pixels."""
         return self.descriptor.window
 
     @property
@@ -169,9 +211,25 @@ class HOG:
         value_range: ValueRange | None = None,
         feature_vector: bool = True,
     ) -> Array:
-        """Window-sized images, as a list or as (N, H, W[, C]), to (N, length) float32. `channel_axis=1` takes NCHW.
+        """Compute the features of a batch of images that each have exactly the window's size.
 
-        With `feature_vector=False`, each is shaped (block row, block column, cell row, cell column, bin).
+        Args:
+            images: A list of N images, or an array or tensor shaped (N, height, width[, channels]). An array with three
+                axes is taken as a batch of grey images, so put a single colour image in a list.
+            device: The back end: "auto", "numpy", "cpu", "cuda", "cuda:N" or "numba-cuda".
+            threads: The number of CPU threads. By default all cores are used.
+            channel_axis: 1 for a batch shaped (N, channels, height, width).
+            value_range: The pixel values of black and white, for this call alone.
+            feature_vector: If False, each image's features are shaped (block row, block column, cell row, cell column,
+                bin). For Felzenszwalb's descriptor that is (rows, columns, 1, 1, 31). With `per_channel`, an axis for
+                the channel comes before those.
+
+        Returns:
+            Float32 shaped (N, length). It is the same kind of array as the images, on the same device.
+
+        Raises:
+            ValueError: An image has another size than the window, or holds NaN or values that are out of range.
+            DeviceError: The chosen device cannot be used, or is not the one that holds the pixels.
         """
         if channel_axis not in (1, 3, -1, -3, None):
             raise ValueError(f"channel_axis must be -1 for NHWC or 1 for NCHW, not {channel_axis!r}")
@@ -200,10 +258,30 @@ class HOG:
         value_range: ValueRange | None = None,
         feature_vector: bool = True,
     ) -> Array:
-        """Every window of one image, as (rows, columns, length) float32, or those at N (y, x) corners as (N, length).
+        """Compute the features of every window of one image. Windows that overlap share their work.
 
-        Window [r, c] has its corner at `(r, c) * stride - padding`. The stride is a cell by default, and padding
-        mirrors the image. scikit-image's windows equal its crops; the others see their real neighbours.
+        A window of `HOG.skimage` has the same features as its crop. With the other descriptors, the gradient at a
+        window's edge uses the real pixels outside it, so the outermost cells differ from those of a crop.
+
+        Args:
+            image: An array, a tensor or a Pillow image, shaped (height, width[, channels]).
+            stride: The step between windows in pixels, as (y, x) or one number. By default it is one cell.
+            device: The back end: "auto", "numpy", "cpu", "cuda", "cuda:N" or "numba-cuda".
+            threads: The number of CPU threads. By default all cores are used.
+            positions: The (y, x) top left corners of N windows, as whole numbers shaped (N, 2), in place of a stride.
+            padding: How many mirrored pixels to add on each side of the image, as (y, x) or one number.
+            channel_axis: 0 for an image shaped (channels, height, width).
+            value_range: The pixel values of black and white, for this call alone.
+            feature_vector: As for `describe`.
+
+        Returns:
+            Float32 shaped (rows, columns, length), in which window [r, c] has its top left corner at `(r, c) * stride -
+            padding`. With `positions`, it is shaped (N, length). It is the same kind of array as the image, on the same
+            device.
+
+        Raises:
+            ValueError: The image is smaller than the window or holds NaN, or a position lies outside the padded image.
+            DeviceError: The chosen device cannot be used, or is not the one that holds the pixels.
         """
         hog, backend = self.with_range(value_range), choose(device, threads, image, pixel_count(image))
         with backend.device.serving(image):
@@ -226,7 +304,26 @@ class HOG:
         channel_axis: int | None = -1,
         value_range: ValueRange | None = None,
     ) -> Iterator[tuple[np.ndarray, Array]]:
-        """`windows` in order, as pairs of (n, 2) corners and (n, length) features: `chunk` at most, or about 32 MB."""
+        """Compute the same features as `windows`, a chunk at a time, so that they need not all fit in memory.
+
+        Args:
+            image: As for `windows`.
+            stride: As for `windows`.
+            device: The back end: "auto", "numpy", "cpu", "cuda", "cuda:N" or "numba-cuda".
+            threads: The number of CPU threads. By default all cores are used.
+            chunk: The most windows in a chunk. By default a chunk has about 32 MB.
+            positions: As for `windows`.
+            padding: As for `windows`.
+            channel_axis: As for `windows`.
+            value_range: As for `windows`.
+
+        Returns:
+            An iterator over pairs, in the order of the windows. Each pair has n windows' (y, x) corners shaped (n, 2),
+            and their features shaped (n, length).
+
+        Raises:
+            ValueError: As for `windows`.
+        """
         size = max(CHUNK_VALUES // self.length, 1) if chunk is None else whole_number("chunk", chunk)
         hog, backend = self.with_range(value_range), choose(device, threads, image, pixel_count(image))
         with backend.device.serving(image):
@@ -245,7 +342,19 @@ class HOG:
         return (describe(part) for _, part in plan.chunks(size))
 
     def draw(self, image: Any, device: str = "auto", threads: int | None = None) -> Image.Image:
-        """A picture of the features of a whole image, of any size: a star of the directions of edges in each cell."""
+        """Draw the features of a whole image, with a star in each cell that shows the directions of its edges.
+
+        Args:
+            image: An image of any size that holds at least one block, shaped (height, width[, channels]).
+            device: The back end: "auto", "numpy", "cpu", "cuda", "cuda:N" or "numba-cuda".
+            threads: The number of CPU threads. By default all cores are used.
+
+        Returns:
+            A Pillow image.
+
+        Raises:
+            ValueError: The image is smaller than a block, or holds NaN.
+        """
         backend = choose(device, threads, image, pixels=0)
         with backend.device.serving(image):
             pixels, block, step = self.accept(image, backend), self.descriptor.block, self.descriptor.block_stride

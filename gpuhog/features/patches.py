@@ -32,10 +32,24 @@ def sample_patches(
     grey: bool = False,
     seed: int | None = 0,
 ) -> np.ndarray:
-    """`count` random patches, shaped (count, height, width[, channels]), shared evenly among images and scales.
+    """Cut random patches from images, for instance as negatives for a classifier.
 
-    At scale 2 a patch covers twice its size in the image. An image too small for a scale is passed over there.
-    `grey` makes every image grey, as floats in 0..1.
+    The patches are shared evenly among the images and the scales. An image that is too small for a scale gives none at
+    that scale.
+
+    Args:
+        images: Arrays shaped (height, width[, channels]), of any sizes.
+        size: The patches' (height, width), or one number for a square.
+        count: The number of patches.
+        scales: How much to shrink the images first. At scale 2, a patch covers twice its size in the image.
+        grey: Turn every image grey, as floats in 0..1.
+        seed: The seed of the random choice. None gives other patches every time.
+
+    Returns:
+        An array shaped (count, height, width[, channels]). It has the images' type, unless they were turned grey.
+
+    Raises:
+        ValueError: No image is large enough, or the images differ in their type or channels and `grey` is not set.
     """
     size, count = whole_pair("size", size), whole_number("count", count, minimum=0)
     arrays = [one_image(image) for image in images]

@@ -37,7 +37,14 @@ _NEARLY_AS_GOOD = 0.2
 
 @dataclass(frozen=True, eq=False)
 class Heatmap:
-    """`tile_scores[row, column]` belongs to the box `tiles[row, column]`."""
+    """The scores of an image's tiles, as `heatmap` gives them.
+
+    Attributes:
+        image: The image's pixels.
+        tile_scores: Float32 shaped (rows, columns). `tile_scores[row, column]` belongs to the box `tiles[row, column]`.
+        threshold: The score that a tile must reach to be listed in `xyxy` and `scores`.
+        value_range: The pixel values of black and white that `draw` uses, or None if it chooses them.
+    """
 
     image: np.ndarray
     axes: tuple[Axis, Axis]
@@ -48,20 +55,22 @@ class Heatmap:
 
     @property
     def tiles(self) -> Boxes:
+        """The (x1, y1, x2, y2) box of every tile, shaped (rows, columns, 4)."""
         return tiles.boxes(*self.axes)
 
     @property
     def xyxy(self) -> Boxes:
-        """The tiles that reach the threshold, best first."""
+        """The boxes of the N tiles that reach the threshold, best first, shaped (N, 4)."""
         return self.tiles.reshape(-1, 4)[self._hot]
 
     @property
     def scores(self) -> np.ndarray:
+        """The scores of the tiles in `xyxy`, shaped (N,)."""
         return self.tile_scores.ravel()[self._hot]
 
     @property
     def map(self) -> np.ndarray:
-        """For each pixel, the mean score of the tiles that cover it."""
+        """For each pixel, the mean score of the tiles that cover it, shaped (height, width)."""
         return self._strips.repeat(np.diff(self.axes[0].edges), axis=0).repeat(np.diff(self.axes[1].edges), axis=1)
 
     @property
@@ -74,7 +83,12 @@ class Heatmap:
         return x, y
 
     def draw(self) -> Image.Image:
-        """The map over the image, with a colour scale. It reaches the threshold, so an empty image stays dark."""
+        """Draw the map over the image.
+
+        Returns:
+            A Pillow image with a colour scale. The scale reaches up to the threshold at least, so an image without the
+            object stays dark.
+        """
         high = max(float(self._strips.max()), min(self.threshold, 1e30))
         low = max(float(self._strips.min()), min(self.floor, high - 1))
         return plots.draw_heat(displayable(self.image, self.value_range), self.map, low, high)
@@ -101,11 +115,27 @@ def heatmap(
     batch: int = 16,
     progress: Progress | None = None,
 ) -> Heatmap:
-    """Score the tiles of an array or a file: a `grid` of so many, or ones of the size `tile` that `overlap`.
+    """Cut an image into tiles and score each, to show where an object is.
 
-    `scorer` is a function of a batch of tiles, or a detector or its name. A detector gives each tile the best score of
-    the windows, of any size, that are centred in it. The threshold is by default the detector's, or 0.5.
-    `value_range` gives the values of black and white, for a detector, a network and the picture.
+    Args:
+        image: An array shaped (height, width[, channels]), or the path of an image file.
+        scorer: A `Detector`, or a name or a file for `Detector.load`, which gives each tile the best score of the
+            windows that are centred in it. Or an `ImageNetScorer`. Or a function that takes tiles shaped (N, height,
+            width[, channels]) and returns N scores.
+        grid: The number of tiles as (rows, columns), or one number for both, in place of `tile` and `overlap`.
+        tile: A tile's (height, width) in pixels, or one number for a square. By default it follows the image's size.
+        overlap: The share of a side that neighbouring tiles have in common. By default it is 0.5.
+        threshold: The score that a tile must reach to be listed. By default it is the detector's, or else 0.5.
+        value_range: The pixel values of black and white, for a detector, a network and the picture.
+        batch: The most tiles that a function or a network is given at once.
+        progress: A function that is told the name of a step, how many of its items are done, and how many it has.
+
+    Returns:
+        A `Heatmap`.
+
+    Raises:
+        ValueError: The image cannot be read or is too small for the detector, `grid` is given together with `tile` or
+            `overlap`, or the function does not return one finite number for each tile.
     """
     is_file = isinstance(image, str | os.PathLike)
     pixels = images.read(image) if is_file else one_image(image)

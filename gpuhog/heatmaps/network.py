@@ -17,10 +17,23 @@ _GROUPS = {"cat": range(281, 294), "dog": range(151, 269)}
 
 
 class ImageNetScorer:
-    """Gives each tile, stretched to the network's input, the summed probability of some classes.
+    """A pretrained image classifier as the `scorer` of `heatmap`. It needs the `network` extra.
 
-    `network` is a name on Hugging Face or a folder. `classes` are numbers, ranges such as "281-293", the network's
-    names for them, "cats" or "dogs". `device` is PyTorch's; by default a GPU if it has one.
+    Args:
+        network: The network's name on Hugging Face, or its folder. It must have safetensors weights.
+        classes: The classes whose probabilities are added up, as a list or separated by commas. Each is a number, a
+            range such as "281-293", one of the network's names, "cats" or "dogs".
+        device: PyTorch's name of a device. By default it is a GPU if PyTorch has one.
+        threads: The number of CPU threads. By default PyTorch chooses.
+
+    Attributes:
+        classes: The numbers of the chosen classes, in rising order.
+
+    Raises:
+        MissingDependencyError: PyTorch or transformers is not installed, or timm for a network that needs it.
+        OSError: The network cannot be loaded.
+        ValueError: The network has no such class.
+        DeviceError: PyTorch cannot use the device.
     """
 
     def __init__(
@@ -46,6 +59,14 @@ class ImageNetScorer:
             raise DeviceError(f'PyTorch cannot use {device} ({error}): use device="cpu"') from error
 
     def __call__(self, tiles: Any) -> np.ndarray:
+        """Score a batch of tiles. Each is stretched to the size of the network's input.
+
+        Args:
+            tiles: Grey or RGB images, shaped (N, height, width[, channels]).
+
+        Returns:
+            The summed probability of the classes in each tile, shaped (N,).
+        """
         tiles = np.asarray(tiles)
         pixels = to_bytes(checked_colours(tiles if tiles.ndim == 4 else tiles[..., None]), PixelRule())
         pictures = (Image.fromarray(np.broadcast_to(tile, (*tile.shape[:2], 3))) for tile in pixels)

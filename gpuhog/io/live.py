@@ -62,6 +62,9 @@ class Camera(Live):
             On Windows, its name.
         **options: FFmpeg's options for the system's driver, such as `video_size="1280x720"` and `framerate=30`.
 
+    Attributes:
+        name: What records and messages call it.
+
     Raises:
         ValueError: The system has no driver, or needs the camera's name.
     """
@@ -91,6 +94,9 @@ class Stream(Live):
             binary file such as another program's output.
         timeout: How many seconds to wait for a server to answer, and for each later frame.
         **options: FFmpeg's options for the protocol, such as `rtsp_transport="tcp"`.
+
+    Attributes:
+        name: What records and messages call it.
 
     Raises:
         ValueError: The address is of a kind that carries no video stream, such as "ftp://".

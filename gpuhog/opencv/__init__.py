@@ -1,4 +1,8 @@
-"""A stand-in for `cv2.HOGDescriptor`. Here alone, sizes are (width, height) and colour is BGR."""
+"""A stand-in for `cv2.HOGDescriptor`. Here alone, sizes are (width, height) and colour is BGR.
+
+As in `cv2`, `HOGDescriptor_getDefaultPeopleDetector` and `HOGDescriptor_getDaimlerPeopleDetector` are second names for
+two static methods of the class. Its constants `L2Hys` and `DEFAULT_NLEVELS` have OpenCV's second names too.
+"""
 
 from gpuhog.opencv.descriptor import HOGDescriptor
 

@@ -27,9 +27,22 @@ def _parameter(name: str) -> Any:
 
 
 class HOGDescriptor:
-    """Takes no arguments, a file name, or `winSize, blockSize, blockStride, cellSize, nbins` and what may follow.
+    """A stand-in for `cv2.HOGDescriptor`, with the names, defaults and results of OpenCV 4.
 
-    As in OpenCV 4, gamma correction is on with no arguments, and off by default once sizes are given.
+    As in OpenCV, sizes are (width, height), points are (x, y) and images are uint8 grey or BGR. Gamma correction is on
+    if there are no arguments, and off by default once sizes are given. Each parameter can be read as an attribute of
+    the same name.
+
+    Args:
+        *args: Nothing, or the name of a file to load, or `winSize, blockSize, blockStride, cellSize, nbins`. Those five
+            may be followed by `derivAperture, winSigma, histogramNormType, L2HysThreshold, gammaCorrection, nlevels,
+            signedGradient`.
+        device: The back end: "auto", "numpy", "cpu", "cuda", "cuda:N" or "numba-cuda".
+        threads: The number of CPU threads. By default all cores are used.
+        **kwargs: The same parameters by name.
+
+    Raises:
+        ValueError: Only some of the first five parameters are given, or they do not fit together.
     """
 
     L2Hys = 0
@@ -64,44 +77,101 @@ class HOGDescriptor:
 
     @property
     def svmDetector(self) -> np.ndarray | tuple[()]:
+        """A copy of the weights that `setSVMDetector` installed, or an empty tuple."""
         return self._parameters.svm_detector.copy() if len(self._parameters.svm_detector) else ()
 
     @staticmethod
     def getDefaultPeopleDetector() -> np.ndarray:
-        """OpenCV's weights for a 64x128 window, from an installed OpenCV."""
+        """Fetch the people detector for a 64x128 window from an installed OpenCV.
+
+        Returns:
+            3,780 weights and a bias, for `setSVMDetector`.
+
+        Raises:
+            MissingDependencyError: No installed OpenCV has them.
+        """
         return _opencv_weights("getDefaultPeopleDetector")
 
     @staticmethod
     def getDaimlerPeopleDetector() -> np.ndarray:
-        """OpenCV's weights for a 48x96 window, from an installed OpenCV."""
+        """Fetch the people detector for a 48x96 window from an installed OpenCV.
+
+        Returns:
+            1,980 weights and a bias, for `setSVMDetector`.
+
+        Raises:
+            MissingDependencyError: No installed OpenCV has them.
+        """
         return _opencv_weights("getDaimlerPeopleDetector")
 
     def getDescriptorSize(self) -> int:
+        """Return the number of values in one window's descriptor."""
         return self._parameters.descriptor().length
 
     def getWinSigma(self) -> float | None:
+        """Return the width in pixels of the Gaussian weight over a block."""
         return self._parameters.descriptor().sigma
 
     def checkDetectorSize(self) -> bool:
-        """Always true, since a detector of the wrong size is never installed."""
+        """Return True, since a detector of the wrong size is never installed."""
         return True
 
     def setSVMDetector(self, svmdetector: Any) -> None:
-        """The weights in descriptor order, perhaps followed by a bias that is added; or a linear `cv2.ml.SVM`."""
+        """Install a linear model, for `detect` and `detectMultiScale`.
+
+        Args:
+            svmdetector: The weights in the descriptor's order, perhaps followed by a bias that is added to each score.
+                Or a trained linear `cv2.ml.SVM`.
+
+        Raises:
+            ValueError: The number of weights does not fit the descriptor, or the SVM is not linear.
+        """
         if svm.is_svm(svmdetector):
             svmdetector = svm.weights_and_bias(svmdetector)
         with np.errstate(over="ignore"):
             self._parameters = replace(self._parameters, svm_detector=np.array(svmdetector, np.float32).ravel())
 
     def save(self, filename: str | os.PathLike[str], objname: str = "") -> None:
+        """Write the parameters and any weights, in a file that OpenCV can load too.
+
+        Args:
+            filename: The file to write. Its name ends in .xml, .yml or .json.
+            objname: The name of the descriptor's node in the file. By default it comes from the file's name.
+        """
         opencv_file.write(Path(filename), self._parameters, objname)
 
     def load(self, filename: str | os.PathLike[str], objname: str = "") -> bool:
+        """Replace the parameters and the weights with those of a file.
+
+        Args:
+            filename: A file from `save`, or from OpenCV's method of that name.
+            objname: The name of the descriptor's node in the file. By default the first is taken.
+
+        Returns:
+            True.
+
+        Raises:
+            ValueError: The file is damaged, or holds no HOG descriptor.
+        """
         self._parameters = opencv_file.read(Path(filename), objname)
         return True
 
     def compute(self, img: Any, winStride: Any = None, padding: Any = None, locations: Any = None) -> np.ndarray:
-        """The descriptors of all windows, or of those at the (x, y) `locations`, as one flat array."""
+        """Compute the descriptors of an image's windows.
+
+        Args:
+            img: A uint8 grey or BGR image.
+            winStride: The (x, y) step between windows. By default it is one cell.
+            padding: The (x, y) number of mirrored pixels to add on each side.
+            locations: The (x, y) top left corners of the wanted windows. By default all windows are described. One that
+                lies outside the padded image gets zeros, as in OpenCV.
+
+        Returns:
+            One flat float32 array, with `getDescriptorSize()` values for each window.
+
+        Raises:
+            ValueError: The image is not uint8 grey or BGR, or is smaller than the window.
+        """
         image = _image(img)
         plan, usable = self._plan(image, winStride, padding, locations)
         if usable is None:
@@ -117,14 +187,44 @@ class HOGDescriptor:
     def computeGradient(
         self, img: Any, grad: Any = None, angleOfs: Any = None, paddingTL: Any = None, paddingBR: Any = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each pixel's two shares of its gradient, and their two bins. `grad` and `angleOfs` are not written to."""
+        """Compute how each pixel's gradient is shared between its two nearest orientation bins.
+
+        Args:
+            img: A uint8 grey or BGR image.
+            grad: Accepted as in OpenCV, but not written to.
+            angleOfs: Accepted as in OpenCV, but not written to.
+            paddingTL: The (x, y) number of mirrored pixels to add at the left and the top.
+            paddingBR: The same at the right and the bottom.
+
+        Returns:
+            The two shares of the magnitude as float32, and the numbers of the two bins. Both arrays are shaped (height,
+            width, 2), for the padded image.
+
+        Raises:
+            ValueError: The image is not uint8 grey or BGR.
+        """
         shares, bins = pixel_votes(_image(img), self._parameters.descriptor(), _padding(paddingTL), _padding(paddingBR))
         return shares.astype(np.float32), bins.astype(np.min_scalar_type(self.nbins - 1))
 
     def detect(
         self, img: Any, hitThreshold: float = 0, winStride: Any = None, padding: Any = None, searchLocations: Any = None
     ) -> Found:
-        """The (x, y) corners and the scores of the windows that reach `hitThreshold`, at the image's own scale."""
+        """Score the windows of an image at its own scale, without grouping them.
+
+        Args:
+            img: A uint8 grey or BGR image.
+            hitThreshold: The lowest score to report.
+            winStride: The (x, y) step between windows. By default it is one cell.
+            padding: The (x, y) number of mirrored pixels to add on each side.
+            searchLocations: The (x, y) top left corners of the windows to score. By default all are scored.
+
+        Returns:
+            The hits' (x, y) corners as int32 shaped (N, 2), and their scores shaped (N,). If there are none, it returns
+            two empty tuples, as OpenCV does.
+
+        Raises:
+            ValueError: The image is not uint8 grey or BGR.
+        """
         image = _image(img)
         _, corners, scores = self._hits(image, self._plan(image, winStride, padding, searchLocations)[0], hitThreshold)
         return _found(corners, scores)
@@ -139,7 +239,24 @@ class HOGDescriptor:
         groupThreshold: float = 2.0,
         useMeanshiftGrouping: bool = False,
     ) -> Found:
-        """Grouped (x, y, width, height) boxes over the pyramid, and their weights."""
+        """Search an image pyramid, and group the hits into boxes.
+
+        Args:
+            img: A uint8 grey or BGR image.
+            hitThreshold: The lowest score of a window that counts as a hit.
+            winStride: The (x, y) step between windows. By default it is the block stride.
+            padding: The (x, y) number of mirrored pixels to add on each side of every level.
+            scale: The ratio between the sizes of neighbouring levels.
+            groupThreshold: A box is kept if more than this many similar hits support it. 0 gives every hit, ungrouped.
+            useMeanshiftGrouping: Group by mean shift instead. `groupThreshold` then applies to a group's weight.
+
+        Returns:
+            The (x, y, width, height) boxes as int32 shaped (N, 4), and their weights shaped (N,). If there are none, it
+            returns two empty tuples, as OpenCV does.
+
+        Raises:
+            ValueError: The image is not uint8 grey or BGR, or an argument is out of its range.
+        """
         image, group_threshold = _image(img), real_number("groupThreshold", groupThreshold, above=-math.inf)
         size, scales = image.shape[:2], self._scales(image.shape[:2], real_number("scale", scale))
         stride, pad = self._steps(winStride, padding, self.blockStride)

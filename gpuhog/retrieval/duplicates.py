@@ -56,7 +56,11 @@ class Duplicates:
         return ([entry["source"] for entry in group] for group in self.groups)
 
     def draw(self) -> Image.Image:
-        """A contact sheet on which each group begins a row. It shows 600 images at most, and arrays as grey tiles."""
+        """Draw a contact sheet on which each group begins a row.
+
+        Returns:
+            A Pillow image. It shows 600 images at most, and arrays as grey tiles.
+        """
         columns, tiles = min(max(map(len, self.groups), default=1), _SHEET_COLUMNS), list[Any]()
         shown_of_each = max(MOST_TILES // max(len(self), 1), columns)
         for number, group in enumerate(self.groups[: MOST_TILES // columns], 1):

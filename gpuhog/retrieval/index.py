@@ -37,9 +37,15 @@ _PARTLY = Stamp(-1, 0)
 
 
 class Index:
-    """A collection of images of any sizes, searched exactly by Euclidean distance.
+    """A collection of images of any sizes, in which to find those most like a query.
 
-    Wherever it takes `images`, they are a file, a folder or a pattern, a list of those, or an iterable of arrays.
+    The search is exact, by the Euclidean distance between the images' feature vectors. `len(index)` is the number of
+    images. Wherever a method takes `images`, they are a file, a folder or a pattern, a list of those, or an iterable of
+    arrays shaped (height, width[, channels]).
+
+    Attributes:
+        device: The back end.
+        threads: The number of CPU threads, or None for all cores.
     """
 
     def __init__(
@@ -53,8 +59,8 @@ class Index:
         """Make an empty index.
 
         Args:
-            descriptor: "general", which weighs shape, tones and colours. Or "compact", which is shape alone, or
-                "textbook". Or any `HOG`, to whose window the images are then stretched.
+            descriptor: "general" compares shape, tones and colours, and "compact" compares shape alone. "textbook" is
+                OpenCV's default descriptor at a fixed size. With a `HOG`, the images are stretched to its window.
             device: The back end, such as "cpu" or "cuda".
             threads: The number of CPU threads. By default all cores are used.
             value_range: The pixel values of black and white. It is saved with the index.
@@ -75,7 +81,21 @@ class Index:
         *,
         value_range: ValueRange | None = None,
     ) -> "Index":
-        """The features are mapped into memory. `value_range` replaces the saved one for queries and new images."""
+        """Open an index file. Its features are mapped into memory, so it may be larger than the memory is.
+
+        Args:
+            path: A file from `save` or from `gpuhog index`.
+            device: The back end: "auto", "numpy", "cpu", "cuda", "cuda:N" or "numba-cuda".
+            threads: The number of CPU threads. By default all cores are used.
+            value_range: The pixel values of black and white in queries and new images, in place of the saved ones.
+
+        Returns:
+            The `Index`.
+
+        Raises:
+            FileNotFoundError: There is no such file.
+            ValueError: The file is damaged, or is no index.
+        """
         index = cls(device=device, threads=threads, value_range=value_range)
         index._store = Store.load(Path(path))
         return index
@@ -93,6 +113,7 @@ class Index:
 
     @property
     def sources(self) -> list[str]:
+        """The path or name of each image, in the order of the index."""
         return [entry["source"] for entry in self._collection.entries()]
 
     def add(
@@ -105,11 +126,22 @@ class Index:
         progress: Progress | None = None,
         on_record: Callable[[Record], object] | None = None,
     ) -> Summary:
-        """Add images, passing over files that are there already and have not changed since.
+        """Add images. A file that is there already is skipped, unless it has changed since.
 
-        Arrays are called by `names`, or by their numbers. With `save_to`, features go straight to that file and take
-        no memory. An image that fails raises an error and leaves the index as it was, unless there is an `on_record`,
-        which is shown each image's record.
+        Args:
+            images: The files or arrays to add.
+            names: A name for each array. By default arrays are called by their numbers.
+            save_to: An index file to write as the work goes on, so that the new features take no memory.
+            frame_step: Take every Nth frame of videos and stacks.
+            progress: A function that is told the name of a step, how many of its items are done, and how many it has.
+            on_record: A function that is shown each image's "source" and any "error". With it, the work goes on past
+                images that cannot be read.
+
+        Returns:
+            A `Summary`.
+
+        Raises:
+            ValueError: An image cannot be read and there is no `on_record`. The index then stays as it was.
         """
         given, hardware, step = files_or_arrays(images), self._hardware(), whole_number("frame_step", frame_step)
         if isinstance(given, Listing) and names is not None:
@@ -149,18 +181,42 @@ class Index:
         return summary
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """The file is written beside its target and renamed, so a failure leaves an earlier one whole."""
+        """Write the index, for `Index.load`.
+
+        Args:
+            path: The file to write. An earlier one is replaced only once the new one is whole.
+
+        Raises:
+            OSError: Someone else is writing the file, or has changed it since this index was loaded from it.
+        """
         self._store.save(Path(path))
 
     def vectors(self, images: Any = None) -> np.ndarray:
-        """The rows between which distances are taken: those of the index, or of some images."""
+        """Give the vectors between which distances are taken.
+
+        Args:
+            images: The files or arrays to describe. By default the vectors are those of the index's own images.
+
+        Returns:
+            Float32 shaped (N, values), with a row for each image.
+
+        Raises:
+            ValueError: An image cannot be read.
+        """
         if images is None:
             return self._collection.take(np.arange(len(self)))
         vectors = [raise_errors(record)["vector"] for record in self.describe(images)]
         return np.array(vectors, np.float32).reshape(-1, self.signature.length)
 
     def describe(self, images: Any) -> list[Record]:
-        """For each image, its "source" and either its "vector" or an "error"."""
+        """Compute vectors as `vectors` does, but go on past images that cannot be read.
+
+        Args:
+            images: The files or arrays to describe.
+
+        Returns:
+            A dictionary for each image, with its "source" and either its "vector" or an "error".
+        """
         given, hardware = files_or_arrays(images), self._hardware()
         if isinstance(given, Listing):
             frames = all_frames(map(Source, given.sources), 1, hardware.threads)
@@ -175,19 +231,59 @@ class Index:
     def search(
         self, image: Any, k: int | None = None, max_distance: float | None = None, rerank: bool = False
     ) -> Matches:
-        """The `k` images nearest to one file or array, or all within `max_distance`, or both. By default, ten."""
+        """Find the images that are most like one query.
+
+        Args:
+            image: The path of an image file, or an array shaped (height, width[, channels]).
+            k: The most matches to give. By default it is ten, or no limit if there is a `max_distance`.
+            max_distance: The largest distance of a match. `usual_distances` helps to choose it.
+            rerank: Reorder the 400 nearest images by how closely they are linked to the query through their own
+                neighbours. This helps if the index has many gradually changing views of one thing.
+
+        Returns:
+            The `Matches`, best first.
+
+        Raises:
+            ValueError: The image cannot be read or has several frames, or an argument is out of its range.
+        """
         return self.search_vectors(self._query(image), k, max_distance, rerank)[0]
 
     def search_many(
         self, images: Any, k: int | None = None, max_distance: float | None = None, rerank: bool = False
     ) -> list[Matches]:
-        """`search` for each image, in one pass over the index."""
+        """Search for many queries in one pass over the index.
+
+        Args:
+            images: The queries, as files or arrays.
+            k: As for `search`.
+            max_distance: As for `search`.
+            rerank: As for `search`.
+
+        Returns:
+            A list with the `Matches` of each query.
+
+        Raises:
+            ValueError: An image cannot be read, or an argument is out of its range.
+        """
         return self.search_vectors(self.vectors(images), k, max_distance, rerank)
 
     def search_vectors(
         self, vectors: np.ndarray, k: int | None = None, max_distance: float | None = None, rerank: bool = False
     ) -> list[Matches]:
-        """`search_many` for rows that `vectors` gave."""
+        """Search for queries that are described already.
+
+        Args:
+            vectors: Rows that the method `vectors` gave, shaped (N, values).
+            k: As for `search`.
+            max_distance: As for `search`.
+            rerank: As for `search`.
+
+        Returns:
+            A list with the `Matches` of each row.
+
+        Raises:
+            ValueError: The rows have another length than the index's, or are not finite.
+        """
         collection, vectors = self._collection, np.asarray(vectors, np.float32)
         if vectors.shape[1:] != (self.signature.length,) or not np.isfinite(vectors).all():
             raise ValueError(f"queries must be rows of {self.signature.length} finite values, not {vectors.shape}")
@@ -204,12 +300,26 @@ class Index:
         return [Matches(rows, lengths, collection.entries(rows.tolist())) for rows, lengths in found]
 
     def distances(self, image: Any) -> np.ndarray:
-        """From one file or array to every image, in the order of `sources`."""
+        """Measure the distance from one query to every image.
+
+        Args:
+            image: As for `search`.
+
+        Returns:
+            An array shaped (len(index),), in the order of `sources`.
+
+        Raises:
+            ValueError: The image cannot be read, or has several frames.
+        """
         query = self._query(image)
         return np.concatenate([[], *(distances.all_distances(query, chunk)[0] for chunk in self._collection.chunks())])
 
     def usual_distances(self) -> tuple[float, float]:
-        """The range that holds nine in ten distances between the index's images, from a sample."""
+        """Estimate how far apart the index's images usually are, from a sample of 200.
+
+        Returns:
+            The 5th and the 95th percentile of the distances between them.
+        """
         sample = self._collection.take(np.sort(np.random.default_rng(0).permutation(len(self))[:200]))
         pairs = distances.all_distances(sample, sample)[np.triu_indices(len(sample), 1)]
         low, high = np.percentile(pairs, [5, 95]).tolist() if len(pairs) else (0.0, 0.0)
@@ -222,7 +332,24 @@ class Index:
         classes: Sequence[Any] | None = None,
         progress: Progress | None = None,
     ) -> quality.Quality:
-        """Each image as a query against the rest. An image's class is its folder, unless `classes` are given."""
+        """Measure how well the index finds images of the same class, with each image as a query against the rest.
+
+        In a large index, a sample of 1,000 images serves as the queries.
+
+        Args:
+            max_distance: The distance at which to measure precision and recall. By default it is the one with the best
+                F1.
+            rerank: As for `search`. It affects only the mean average precision.
+            classes: The class of each image, in the order of `sources`. By default an image's class is its folder.
+            progress: A function that is told the name of a step, how many of its items are done, and how many it has.
+
+        Returns:
+            A `Quality`.
+
+        Raises:
+            ValueError: There are fewer than two classes, no class has several images, or `classes` has the wrong
+                length.
+        """
         if classes is None:
             classes = [str(Path(each.get("path") or each["source"]).parent) for each in self._collection.entries()]
         if len(classes) != len(self):

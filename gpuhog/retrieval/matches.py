@@ -19,7 +19,13 @@ _COLUMNS = 11
 
 @dataclass(frozen=True, eq=False)
 class Matches:
-    """Best first: the images' numbers in the index, their distances from the query, and where they are from."""
+    """The N images that an `Index` found for one query, best first. `len(matches)` is N.
+
+    Attributes:
+        indices: Their places in the index, shaped (N,).
+        distances: Their distances from the query, shaped (N,).
+        entries: A dictionary for each, with its "source" and, for a frame of a video or a stack, its "frame".
+    """
 
     indices: np.ndarray
     distances: np.ndarray
@@ -30,16 +36,30 @@ class Matches:
 
     @property
     def sources(self) -> list[str]:
+        """A list with the path or name of each image."""
         return [entry["source"] for entry in self.entries]
 
     def to_list(self) -> list[dict[str, Any]]:
+        """Give the matches as plain data, for JSON or pandas.
+
+        Returns:
+            A dictionary for each match, with its "source", its "distance" and any "frame".
+        """
         return [
             {name: value for name, value in entry.items() if name not in ("path", "stamp")} | {"distance": distance}
             for entry, distance in zip(self.entries, self.distances.tolist(), strict=True)
         ]
 
     def draw(self, query: Any) -> Image.Image:
-        """A contact sheet with the query, a file or an array, first."""
+        """Draw a contact sheet with the query first. Matches that were added as arrays, or whose files are gone, are
+        grey.
+
+        Args:
+            query: The path or the array that was searched for.
+
+        Returns:
+            A Pillow image.
+        """
         return contact_sheet([(query, self)])
 
 

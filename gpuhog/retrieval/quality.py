@@ -20,7 +20,17 @@ _THRESHOLDS = 2000
 
 @dataclass(frozen=True)
 class Quality:
-    """Precision and recall are over all pairs within `threshold`. The suggested one has the best F1."""
+    """How well an index finds images of the same class, as `Index.evaluate` gives it.
+
+    Attributes:
+        mean_ap: The mean average precision of the queries' rankings.
+        threshold: The distance at which `precision` and `recall` hold.
+        precision: Of the pairs of images within that distance, the share that have the same class.
+        recall: Of the pairs that have the same class, the share that are within that distance.
+        suggested_threshold: The distance with the best F1.
+        queries: The number of images that served as queries.
+        classes: The number of classes.
+    """
 
     mean_ap: float
     threshold: float

@@ -16,11 +16,21 @@ UNLABELLED = "object"
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """An image, as a file name or an array, and the (x1, y1, x2, y2) box of each object in it.
+    """One labelled image, for `train` and `evaluate`.
 
-    `labels` and `ignored` take one value, or one for each box. An ignored box is neither object nor background.
-    It is a region that may hold many objects, as a COCO crowd is, unless `ignored_as_difficult` says that each is one
-    object, as in Pascal VOC. In a `crop`, what lies outside the boxes is not background either.
+    Attributes:
+        image: The path of an image file, or an array shaped (height, width[, channels]).
+        boxes: The (x1, y1, x2, y2) box of each of N objects, in pixels. It becomes an array shaped (N, 4).
+        labels: One label for all the boxes, or one for each. It becomes an array shaped (N,).
+        ignored: Whether a box counts as neither object nor background. Give one boolean for all the boxes, or one for
+            each. It becomes an array shaped (N,).
+        crop: True if the image is a crop round its objects, so that what lies outside the boxes is not learned as
+            background.
+        ignored_as_difficult: True if each ignored box is one object, as in Pascal VOC. Otherwise it is a region that
+            may hold many, as a COCO crowd is.
+
+    Raises:
+        ValueError: A box has no area, or the number of labels or of booleans is not that of the boxes.
     """
 
     image: Any

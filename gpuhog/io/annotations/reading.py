@@ -21,13 +21,20 @@ PathLike = str | os.PathLike[str]
 
 
 def read_annotations(path: PathLike, images: PathLike | None = None, split: str | None = None) -> list[Example]:
-    """The labelled images of a data set, as a list of `Example`.
+    """Read the labelled images of a data set. A warning counts whatever had to be left out.
 
-    `path` is a COCO .json file, a CVAT or dlib .xml file, a .csv file, a data.yaml, or a folder that holds any of
-    these, or Pascal VOC, YOLO or LabelMe files. `images` is the images' folder, if it is in no usual place. `split`
-    names a subset, such as "val", or several, as in "train+val"; without it, everything is read.
+    Args:
+        path: A COCO .json file, a CVAT or dlib .xml file, a .csv file or a data.yaml. Or a folder that holds any of
+            these, or Pascal VOC, YOLO or LabelMe files.
+        images: The folder of the images, if it is in none of the format's usual places.
+        split: The name of a subset, such as "val", or of several, as in "train+val". By default everything is read.
 
-    A fault raises a `ValueError` that names its file and entry. What is left out is counted in a warning.
+    Returns:
+        A list with an `Example` for each image. The pixels are not loaded.
+
+    Raises:
+        FileNotFoundError: The path does not exist.
+        ValueError: An entry has a fault, or an image or a subset is missing. The message names the file and the entry.
     """
     return _reported(read_dataset(path, images, split))
 
