@@ -6,22 +6,48 @@ import runpy
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
 import gpuhog
+from docs import make_picture
 from tests.support import assert_close, run_cli, shapes_scene, street, write_video
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links(page):
+    for path, fragment in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose_of(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not fragment or fragment in anchors_of(target), f"{path}#{fragment}"
+
+
+def test_the_readme_lists_every_page():
+    assert not [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in prose_of(ROOT / "README.md")]
+
+
+def test_the_readmes_picture_shows_a_box():
+    pixels = np.asarray(make_picture.picture()).astype(int)
+    is_green = pixels[..., 1] - pixels[..., 0] > 150
+    assert is_green.sum() > 500
+
+
+def prose_of(page):
+    return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+
+
+def anchors_of(page):
+    """By GitHub's rule."""
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page, tmp_path, monkeypatch):
-    text = page.read_text(encoding="utf-8")
-    for target in re.findall(r"\]\((?!https:)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
-
     if page.name != "counting.md":  # which needs the tracker, and runs in test_counting.py
         monkeypatch.chdir(tmp_path)
         run_page(page)
