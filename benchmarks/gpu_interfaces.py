@@ -116,11 +116,11 @@ class Bench:
         part = self.frame[:480, :640]  # suppression among all of a frame's windows would take many seconds
         lowest = detector.detect(part, -np.inf).scores[: 2 * BOXES].min(initial=0)
         scores = detector.detect(self.frame, float(lowest)).scores[: 2 * BOXES]
-        if len(scores) < 2:
-            return detector.replace(threshold=-1e9)
-        gaps = -np.diff(scores)[len(scores) // 4 :]
-        last = int(gaps.argmax()) + len(scores) // 4
-        return detector.replace(threshold=float(scores[last : last + 2].mean()))
+        first = len(scores) // 4
+        widest_first = first + np.argsort(np.diff(scores[first:]))
+        thresholds = [*(float(scores[n : n + 2].mean()) for n in widest_first), -np.inf]
+        # A low threshold also opens a second stage's gate, so a score above it may need a lower one to be found at all.
+        return detector.replace(threshold=next(each for each in thresholds if len(detector.detect(self.frame, each))))
 
 
 def _seeded(hog: HOG, templates: int, **settings: Any) -> Detector:
