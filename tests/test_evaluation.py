@@ -43,9 +43,7 @@ def test_ap_equals_pycocotools(seed):
             entry(box, label, iscrowd=int(flag))
             for box, label, flag in zip(boxes, last.labels, last.ignored, strict=True)
         ]
-        results += [
-            entry(box, label, score=float(score)) for box, score, label in zip(*vars(found[-1]).values(), strict=True)
-        ]
+        results += [entry(box, label, score=float(score)) for box, score, label in found[-1]]
     truth = COCO()
     truth.dataset = {"info": {}, "images": [{"id": n} for n in range(12)], "categories": [{"id": 97}, {"id": 98}]}
     truth.dataset["annotations"] = [each | {"id": n} for n, each in enumerate(objects, 1)]
