@@ -54,7 +54,7 @@ if __name__ == "__main__":
     stage = begin()
     frame = stage.photo(detection.SIZES["1080p"])
     detector = detection.template(frame)
-    plan = detector.replace(device="cpu").search().prepare(frame).plan
+    plan = detector.replace(device="cpu")._search().prepare(frame).plan
     pixels, source = int(plan.level_sizes.prod(axis=1).sum()), frame[..., 0].size
     block_bytes = pixels / 64 * 36 * 4
     blocks, scores = (

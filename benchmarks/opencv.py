@@ -47,7 +47,7 @@ if __name__ == "__main__":
         pair = [Contender(f"{n} threads", partial(scores, detector.replace(threads=n), frames)) for n in (1, 2)]
         show(f"A batch of 48 frames of 640x480, {label}", 48, pair, 0, seconds=15)
 
-    search = template(frames[0]).replace(threads=1).search()
+    search = template(frames[0]).replace(threads=1)._search()
     jobs = {name: search.prepare(stage.photo(size)) for name, size in SIZES.items()}
     timings = take_turns([Contender(name, partial(search.run, [job])) for name, job in jobs.items()], 9)
     print("\nNanoseconds on one thread")

@@ -34,7 +34,7 @@ if __name__ == "__main__":
     patches = patches ^ np.random.default_rng(0).integers(0, 4, patches.shape, np.uint8)  # so that none is a copy
     index = Index("compact", "cpu", threads=2)
     index.add(patches[1000:])
-    queries, flat = index.vectors(patches[:1000]), faiss.IndexFlatL2(index.signature.length)
+    queries, flat = index.vectors(patches[:1000]), faiss.IndexFlatL2(index._signature.length)
     flat.add(index.vectors())
     faiss.omp_set_num_threads(2)
     ours = Contender(

@@ -84,7 +84,7 @@ def refined_detector(hog, device, templates=1, units=5, scale_step=1.3, **fields
     boxes = [(0, n * height / 8, width, height) for n in range(templates)]
     options = {"box": boxes, "label": list("aab")[:templates], "scale_step": scale_step, "prefer_larger": 0.2}
     plain = Detector(hog, layer(templates, hog.length).weights, threshold=-1, **options)
-    return Detector.of(replace(plain.model, refiner=refiner), device, None)
+    return Detector._of(replace(plain._model, refiner=refiner), device, None)
 
 
 def assert_close(actual, expected, tolerance):

@@ -139,7 +139,7 @@ def test_ultralytics_settings_say_which_images_count():
 
 def test_an_ignored_box_without_a_label_holds_for_every_label():
     example = Example("", [[0, 0, 1, 1]] * 4, ["cat", "object", "object", "dog"], [False, True, False, True])
-    assert example.concerns("cat").tolist() == [True, True, False, False]
+    assert example._concerns("cat").tolist() == [True, True, False, False]
 
 
 ALL_ROWS = [("images/a.jpg", ["cat", "dog"], [CAT, DOG]), ("images/b.JPG", [], [])]

@@ -83,7 +83,7 @@ def test_a_bad_float_is_found_even_where_no_cell_lies(gpu, place, value, message
 
 
 def test_a_search_of_floats_waits_once_and_loses_only_the_bad_image(emulator):
-    search = random_detector(HOG.skimage((30, 29)), device="cuda", threshold=0, scale_step=2).search()
+    search = random_detector(HOG.skimage((30, 29)), device="cuda", threshold=0, scale_step=2)._search()
     images = np.stack([photo("camera", (70, 61)) / 255] * 3)
     sound = upload(emulator, images.copy())
     expected = search.run([search.prepare(image) for image in sound])
@@ -132,4 +132,4 @@ def test_a_generators_frames_are_copied_once(gpu, small_chunks, layout):
         assert len(found)
     assert_same_detections(detector.detect(buffer), detector.detect(frames[-1]))
     copy = choose("cuda", 1).device.copy(buffer)
-    assert transfers.home_of(detector.search().prepare(copy[::-1, :, 0]).image) == "pinned"
+    assert transfers.home_of(detector._search().prepare(copy[::-1, :, 0]).image) == "pinned"

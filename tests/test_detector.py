@@ -58,7 +58,7 @@ def test_the_range_of_sizes(person):
 
 
 def test_levels_outside_the_range_are_never_made():
-    plan = random_detector(min_size=256, max_size=512, scale_step=2).search().prepare(noise((800, 600))).plan
+    plan = random_detector(min_size=256, max_size=512, scale_step=2)._search().prepare(noise((800, 600))).plan
     assert plan.level_sizes.tolist() == [[400, 300], [200, 150]]
 
 

@@ -25,7 +25,7 @@ def read(path):
 
 
 def as_rgb(pixels):
-    prepared = HOG.dalal_triggs().prepare(pixels)
+    prepared = HOG.dalal_triggs()._prepare(pixels)
     return np.broadcast_to(prepared, (*prepared.shape[:2], 3)).astype(int)
 
 

@@ -57,7 +57,7 @@ def test_format_1_still_opens():
     expected = {"threshold": 0.25, "min_size": 30, "max_size": 90, "scale_step": 1.1, "stride": (4, 8), "overlap": 0.4}
     assert vars(detector.settings) == expected | {"padding": None, "smooth": True, "prefer_larger": 0.1, "refine": True}
     assert_close(detector.weights, np.arange(32) / 32, 0)
-    refiner = detector.model.refiner
+    refiner = detector._model.refiner
     assert (refiner.gate, refiner.descriptor.bins) == (-0.75, 2)
     assert_close(refiner.regression.weights, np.arange(64).reshape(4, 16) / 64, 0)
     assert (refiner.hidden.biases.tolist(), refiner.output.weights.tolist()) == ([1, 2], [[3, 4]])
@@ -83,7 +83,7 @@ def test_every_part_of_a_second_stage_is_saved(tmp_path):
     detector = refined_detector(HOG.dalal_triggs(24, cell=4), "cpu", 2, **fields)
     detector.save(tmp_path / "model")
     loaded = Detector.load(tmp_path / "model", "cpu")
-    assert {name: getattr(loaded.model.refiner, name) for name in fields} == fields
+    assert {name: getattr(loaded._model.refiner, name) for name in fields} == fields
     assert_same_detections(loaded.detect(photo()), detector.detect(photo()))
 
 

@@ -45,7 +45,7 @@ def compare_with_reference():
         models = (refined_detector(hog, device, least_candidates=3, scale_step=3) for device in ("numba-cuda", "numpy"))
         assert_similar_detections(*(each.detect(noise((7, 9)), -5) for each in models))
     stored, image = random_stored((2, 2), cell=2, most_levels=2, smallest_level=(0, 0)), noise((8, 12, 3), levels=3)
-    runs = (fhog_object_detector.of(stored, device, None).run(image, 0, -9) for device in ("numba-cuda", "numpy"))
+    runs = (fhog_object_detector._of(stored, device, None).run(image, 0, -9) for device in ("numba-cuda", "numpy"))
     assert_same_run(*runs)
 
 

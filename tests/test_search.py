@@ -33,9 +33,9 @@ LOOK = ["place_regions", "fused_blocks", "apply_layer"]
 
 def selected_by_the_reference(detector, image):
     """From the back end's own hits, so that the result must be equal to the last bit."""
-    search = detector.search()
+    search = detector._search()
     [found] = search.scan([search.prepare(image)], detector.settings.threshold)
-    return steps.select(found, detector.model.query, image.shape[:2])
+    return steps.select(found, detector._model.query, image.shape[:2])
 
 
 @settings(max_examples=12)
@@ -55,7 +55,7 @@ def test_suppression_equals_the_reference(tuned_device, size, overlap, prefer_la
     found, expected = detector.detect(image), selected_by_the_reference(detector, image)
     assert_close(found.xyxy, expected.boxes, 0)
     assert_close(found.scores, expected.scores, 0)
-    assert found.labels == [detector.model.labels[n] for n in expected.templates]
+    assert found.labels == [detector._model.labels[n] for n in expected.templates]
 
 
 WIDER = HOG.dalal_triggs((20, 24), cell=4, bins=6, signed=True).descriptor
@@ -88,7 +88,7 @@ def test_large_regions_come_from_reduced_images(tuned_device):
 def test_the_second_stage_is_bounded(device):
     detector = refined_detector(SMALL, device, least_candidates=7).replace(overlap=1, threshold=-np.inf)
     assert len(detector.detect(MIXED[0])) == 7
-    windows = detector.search().prepare(photo()).plan.window_count
+    windows = detector._search().prepare(photo()).plan.window_count
     assert len(detector.detect(photo())) == windows // 128 > 7
 
 
@@ -111,7 +111,7 @@ def test_results_do_not_depend_on_the_order_of_threads(emulator, order):
 
 
 def test_one_bad_image_costs_a_batch_no_other(device):
-    search, good = refined_detector(SMALL, device).search(), MIXED[0] / 255
+    search, good = refined_detector(SMALL, device)._search(), MIXED[0] / 255
     first, bad, last = search.outcomes([search.prepare(image) for image in (good, good * 255, good)])
     assert "0..1" in str(bad)
     assert_same_detections(first, last)
@@ -182,7 +182,7 @@ def test_a_full_list_is_grown(gpu, monkeypatch, full):
 
 
 def test_a_full_list_of_raw_hits_is_grown(gpu):
-    search = random_detector(SMALL, device="cuda").search()
+    search = random_detector(SMALL, device="cuda")._search()
     job = search.prepare(MIXED[0])
     [hits] = search.backend.scan([job], search.model.templates, -1e9)
     assert_close(hits.windows, np.arange(job.plan.window_count), 0)
@@ -218,7 +218,7 @@ def test_an_unknown_descriptor_is_refused(device):
     with pytest.raises(ValueError, match="no descriptor 'novel'"):
         choose(device, 1).describe(MIXED[0][None], plan)
     with pytest.raises(ValueError, match="no descriptor 'novel'"):
-        choose(device, 1).scan([Job(MIXED[0], plan)], random_detector(SMALL).model.templates, 0)
+        choose(device, 1).scan([Job(MIXED[0], plan)], random_detector(SMALL)._model.templates, 0)
 
 
 def test_a_built_in_model_in_a_batch(tuned_device):

@@ -134,5 +134,5 @@ def _detect(job: tuple[Detector, Reading], packed: bytes) -> list[Outcome] | Par
     own = optional("distributed", "cluster").get_worker().address
     threads = detector.threads or 1
     hardware = Hardware(choose_all(worker_device(detector.device, rank_of(own, seats)), threads), threads)
-    files = FileWork(partial(detected, detector.model, reading), reading, folder)
+    files = FileWork(partial(detected, detector._model, reading), reading, folder)
     return files.part(task.sources[0], task.part, hardware) if task.part else list(files.whole(task.sources, hardware))

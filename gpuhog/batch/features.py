@@ -44,8 +44,8 @@ def describe_files(
         matrix.writing(output, hog.length) as append,
     ):
         files = FileWork(partial(_described, hog), Reading(frame_step))
-        described = summary.counted(files.spread(map(Source, listing.sources), hardware))
-        for record in summary.tallied(described, len(listing.files), progress or silent):
+        described = summary._counted(files.spread(map(Source, listing.sources), hardware))
+        for record in summary._tallied(described, len(listing.files), progress or silent):
             row = record.pop("features", None)
             if on_record:
                 on_record(record)
@@ -59,9 +59,9 @@ def _described(hog: HOG, frames: Iterable[Frame], hardware: Hardware) -> Iterato
     """Records with the "features" of each image, stretched to the window."""
 
     def stretched(frame: Frame, backend: Backend) -> np.ndarray:
-        return resize(hog.prepare(frame.decode(), backend), hog.window)
+        return resize(hog._prepare(frame.decode(), backend), hog.window)
 
     def describe(_: list[Frame], crops: list[np.ndarray], backend: Backend) -> list[Record]:
-        return [{"features": row} for row in hog.describe_prepared(crops, backend)]
+        return [{"features": row} for row in hog._describe_prepared(crops, backend)]
 
     return process(frames, stretched, "describing", describe, hardware, math.prod(hog.window))

@@ -112,7 +112,7 @@ def detect_files(
         return watch(detector, inputs, reading, client, where, list(protected), progress or silent, on_record)
     if resume and where.suffix not in JSON_LINES:
         raise ValueError("only JSON Lines can be resumed: write a .jsonl file, and convert that afterwards")
-    listing, note = list_inputs(inputs, [where.draw, where.crops]), resuming.job_note(detector.model, reading)
+    listing, note = list_inputs(inputs, [where.draw, where.crops]), resuming.job_note(detector._model, reading)
 
     with where.claimed():
         files, sources, left = listing.files, [*map(Source, listing.sources)], None
@@ -128,7 +128,7 @@ def detect_files(
 
         threads = usable_threads(detector.threads)
         with where.opened(files, list(protected), note, threads, left.kept if left else None) as sink:
-            for record in summary.tallied(sink.written(summary.counted(outcomes)), len(files), progress or silent):
+            for record in summary._tallied(sink.written(summary._counted(outcomes)), len(files), progress or silent):
                 if on_record:
                     on_record(record)
     return summary
@@ -197,7 +197,7 @@ def convert(
         dataset = DatasetWriter(target, labels, names, where.overwrite)
     with where.claimed(), where.opened(files, [path], derived, usable_threads(threads)) as sink:
         written = sink.written(above_threshold())
-        tallied = summary.tallied(written, len(files), progress or silent)
+        tallied = summary._tallied(written, len(files), progress or silent)
         if annotations is not None:
             dataset.write(dataset_items(tallied, files, derived["value_range"]))
         deque(tallied, maxlen=0)
@@ -218,5 +218,5 @@ def _outcomes(
     if client is not None:
         return f"{len(client.nthreads())} workers", detect_on_cluster(client, detector, sources, reading)
     open_ended = reading.gpu_decode or any(video.has_suffix(source.name) for source in sources)
-    hardware = detector.hardware(pixels=math.inf if open_ended else len(sources) * _PIXELS_PER_FILE)
-    return hardware.name, detect_sources(detector.model, hardware, sources, reading)
+    hardware = detector._hardware(pixels=math.inf if open_ended else len(sources) * _PIXELS_PER_FILE)
+    return hardware.name, detect_sources(detector._model, hardware, sources, reading)

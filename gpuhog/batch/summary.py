@@ -37,7 +37,7 @@ class Summary:
     busy: dict[str, float] = field(default_factory=dict)  # seconds by step, added up over the threads
     passed_over: Counter[str] = field(default_factory=Counter)  # the inputs' other files, by suffix
 
-    def counted(self, outcomes: Iterable[Outcome]) -> Iterator[Record]:
+    def _counted(self, outcomes: Iterable[Outcome]) -> Iterator[Record]:
         """The records, while their times are added up. What the consumer does with them counts as writing."""
         for record, seconds in outcomes:
             start = time.perf_counter()
@@ -45,7 +45,7 @@ class Summary:
             for step, spent in [*seconds.items(), ("writing", time.perf_counter() - start)]:
                 self.busy[step] = self.busy.get(step, 0) + spent
 
-    def tallied(self, records: Iterable[Record], files: int, progress: Progress) -> Iterator[Record]:
+    def _tallied(self, records: Iterable[Record], files: int, progress: Progress) -> Iterator[Record]:
         start, done, previous = time.perf_counter(), self.skipped_files, None
         progress("files", done, files)
         for record in records:

@@ -24,8 +24,8 @@ def live_outcomes(detector: Detector, source: Live, reading: Reading, client: An
     if client is not None:
         raise ValueError("a camera or a stream is read on this machine, and cannot be shared among a cluster")
     video.require()
-    hardware = detector.hardware()
-    return hardware.name, detected(detector.model, reading, live_frames(source, reading.frame_step), hardware)
+    hardware = detector._hardware()
+    return hardware.name, detected(detector._model, reading, live_frames(source, reading.frame_step), hardware)
 
 
 def watch(
@@ -45,13 +45,13 @@ def watch(
             "record a video first, or draw in a loop over gpuhog.read_frames"
         )
     device, outcomes = live_outcomes(detector, source, reading, client)
-    summary, note = Summary(device), resuming.job_note(detector.model, reading)
+    summary, note = Summary(device), resuming.job_note(detector._model, reading)
     with (
         where.claimed(),
         where.opened([Input(source.name, None)], protected, note, threads=1) as sink,
         suppress(KeyboardInterrupt),
     ):
-        for record in summary.tallied(sink.written(summary.counted(outcomes)), 1, progress):
+        for record in summary._tallied(sink.written(summary._counted(outcomes)), 1, progress):
             if on_record:
                 on_record(record)
     return summary

@@ -29,7 +29,7 @@ def medians(runs: dict[str, Callable[[], object]], seconds: float) -> dict[str, 
 
 def cpu_stages(stage: Stage, detector: Detector, frame: np.ndarray) -> dict[str, float]:
     """Seconds on one thread. One kernel makes and scores the blocks, so scoring is what more templates add."""
-    search = detector.replace(device="cpu", threads=1).search()
+    search = detector.replace(device="cpu", threads=1)._search()
     jobs, one = [search.prepare(frame)], search.model.templates
     five = Templates(np.tile(one.weights, (5, 1)), np.tile(one.biases, 5))
     runs = {name: partial(search.backend.scan, jobs, each, np.inf) for name, each in (("one", one), ("five", five))}
@@ -73,8 +73,8 @@ def kernel_seconds(gpu: CudaBackend, work: Callable[[CudaBackend], object], item
 
 def gpu_stages(gpu: CudaBackend, detector: Detector, frame: np.ndarray, count: int) -> dict[str, float]:
     """Each kernel's seconds a frame, in the search of a batch."""
-    jobs = [Search(detector.model, gpu).prepare(gpu.device.to_device(frame)) for _ in range(count)]
-    return kernel_seconds(gpu, lambda backend: Search(detector.model, backend).run(jobs), count)
+    jobs = [Search(detector._model, gpu).prepare(gpu.device.to_device(frame)) for _ in range(count)]
+    return kernel_seconds(gpu, lambda backend: Search(detector._model, backend).run(jobs), count)
 
 
 def decoding_limit(stage: Stage, detector: Detector, files: list[str]) -> dict[str, float]:

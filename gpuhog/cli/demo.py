@@ -29,7 +29,7 @@ def demo(
         checked_range(value_range)
     pixels, results, elapsed, windows = images.read(photo) if photo else _sample_photo(), [], 0.0, 0
     for name in [model] if model else ["face", "person"] if photo else ["face"]:
-        search = Detector.load(name, device, threads, value_range=value_range).search()
+        search = Detector.load(name, device, threads, value_range=value_range)._search()
         job = search.prepare(pixels)
         search.run([job])  # so that compiling is not timed
         start = time.perf_counter()

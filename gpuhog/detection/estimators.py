@@ -89,7 +89,7 @@ class Estimator:
         device, on_device = backend.device, type(self.steps[0]).__module__.startswith("cuml")
         image = device.to_device(job.image)[None]
         for first, chunk in job.plan.chunks(max(CHUNK_VALUES // hog.length, 1)):
-            features = hog.computed(image, chunk, job.rule, backend)[0]
+            features = hog._computed(image, chunk, job.rule, backend)[0]
             yield first, features if on_device else device.to_host(features)
 
 

@@ -65,7 +65,7 @@ class Model:
         boxes = checked_boxes(box, count, hog.window)
         min_size = max(float(sides(boxes)[:, 1].max()), 2)
         defaults = Settings(0.0, min_size, None, 1.05, hog.descriptor.block_stride, 0.5, 0.0, None, True, True)
-        return cls(hog, scorer, checked_labels(label, count), boxes, defaults.updated(**settings))
+        return cls(hog, scorer, checked_labels(label, count), boxes, defaults._updated(**settings))
 
     @property
     def templates(self) -> Templates:
@@ -78,7 +78,7 @@ class Model:
 
     @lru_cache(maxsize=32)  # noqa: B019 (back ends keep their tables for as long as the model is the same object)
     def adjusted(self, settings: Settings, value_range: ValueRange | None, mask: Mask | None) -> "Model":
-        return replace(self, hog=self.hog.with_range(value_range), settings=settings, mask=mask or self.mask)
+        return replace(self, hog=self.hog._with_range(value_range), settings=settings, mask=mask or self.mask)
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
@@ -111,7 +111,7 @@ class Model:
             max_size = settings.max_size and settings.max_size / shrunk
             plan = plan_chain(scanner.within(settings.min_size / shrunk, max_size), size)
         else:
-            scales = settings.scales(size, tuple(heights), min(widths), shrunk)
+            scales = settings._scales(size, tuple(heights), min(widths), shrunk)
             padding = settings.padding or self._edge_padding()
             plan = plan_pyramid(self.hog.descriptor, size, settings.stride, padding, scales, smooth=settings.smooth)
         return self.mask.cut(plan, self.boxes) if self.mask else plan

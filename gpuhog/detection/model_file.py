@@ -70,7 +70,7 @@ def fingerprint(model: Model) -> str:
 
 def _contents(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     description = {
-        "hog": model.hog.to_data(),
+        "hog": model.hog._to_data(),
         "labels": model.labels,
         "boxes": model.boxes.tolist(),
         "settings": asdict(model.settings),
@@ -84,7 +84,7 @@ def _contents(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         # Defaults are left out, so that a model of format 1 keeps its fingerprint, and its jobs can be resumed.
         changed = [name for name in _REFINER_FIELDS if getattr(refiner, name) != getattr(Refiner, name, None)]
         options = {name: _REFINER_FIELDS[name](name, getattr(refiner, name)) for name in changed}
-        description["refiner"] = {"hog": HOG(refiner.descriptor).to_data(), **options}
+        description["refiner"] = {"hog": HOG(refiner.descriptor)._to_data(), **options}
         layers |= {"regression": refiner.regression, "hidden": refiner.hidden, "output": refiner.output}
     arrays = {f"{name}.{part}": array for name, layer in layers.items() if layer for part, array in vars(layer).items()}
     return description, arrays
@@ -107,7 +107,7 @@ def load(source: str | os.PathLike[str]) -> Model:
         return _from_opencv(path)
     description, arrays = tensor_file.read(path, "model", FORMAT_VERSION)
     try:
-        hog, templates = HOG.from_data(description["hog"]), (arrays["templates.weights"], arrays["templates.biases"])
+        hog, templates = HOG._from_data(description["hog"]), (arrays["templates.weights"], arrays["templates.biases"])
         model = Model.checked(hog, *templates, description["labels"], description["boxes"], **description["settings"])
         if "dlib" in description:
             model = dlib_models.with_scanner(model, description["dlib"])
@@ -123,7 +123,7 @@ def _refiner(description: dict[str, Any], arrays: dict[str, np.ndarray], templat
     def layer(name: str, rows: int, length: int) -> Layer:
         return Layer.checked(arrays[f"{name}.weights"].reshape(rows, length), arrays[f"{name}.biases"], length)
 
-    descriptor, units = HOG.from_data(description["hog"]).descriptor, len(arrays.get("hidden.biases", ()))
+    descriptor, units = HOG._from_data(description["hog"]).descriptor, len(arrays.get("hidden.biases", ()))
     options = {name: check(name, description[name]) for name, check in _REFINER_FIELDS.items() if name in description}
     refiner = Refiner(descriptor, regression=layer("regression", 4 * templates, descriptor.length), **options)
     if not units:

@@ -35,19 +35,19 @@ class Search:
         """
         hog, device = self.model.hog, self.backend.device
         with device.serving(image):
-            pixels = hog.with_channels(hog.accept(image, self.backend, channel_axis))
+            pixels = hog._with_channels(hog._accept(image, self.backend, channel_axis))
             size = pixels.shape[:2]
             if self.model.mask:
                 self.model.mask.check_fits(stored_size or size, size)
             plan = self.model.plan(size, shrunk)
-            return Job(device.copy(pixels) if copy else pixels, plan, hog.pixel_rule, device.stream())
+            return Job(device.copy(pixels) if copy else pixels, plan, hog._pixel_rule, device.stream())
 
     def decoded(self, frame: Frame) -> Job:
         """`prepare` for a frame of a file."""
-        return self.prepare(self.model.hog.picture(frame.square_pixels()), stored_size=frame.size)
+        return self.prepare(self.model.hog._picture(frame.square_pixels()), stored_size=frame.size)
 
     def planned(self, pixels: Array) -> Job:
-        """For a result of `HOG.prepare`, whose values are converted already."""
+        """For a result of `HOG._prepare`, whose values are converted already."""
         return Job(pixels, self.model.plan(pixels.shape[:2]))
 
     def outcomes(self, jobs: Sequence[Job]) -> list[Detections | ValueError]:

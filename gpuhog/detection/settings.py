@@ -56,7 +56,7 @@ class Settings:
         if self.max_size is not None and self.max_size < self.min_size:
             raise ValueError(f"max_size, {self.max_size:g}, is below min_size, {self.min_size:g}: lower min_size too")
 
-    def updated(self, **changes: Any) -> "Settings":
+    def _updated(self, **changes: Any) -> "Settings":
         """These settings with the changes that are not None."""
         names = vars(self).keys()
         if unknown := changes.keys() - names:
@@ -64,7 +64,7 @@ class Settings:
         given = {name: value for name, value in changes.items() if value is not None}
         return replace(self, **given) if given else self
 
-    def scales(self, image: Size, heights: tuple[float, ...], narrowest: float, shrunk: float) -> tuple[float, ...]:
+    def _scales(self, image: Size, heights: tuple[float, ...], narrowest: float, shrunk: float) -> tuple[float, ...]:
         """How much to shrink an image, level by level, so that each wanted object once has its template's size."""
         scales: list[float] = []
         scale = self.min_size / shrunk / max(heights)

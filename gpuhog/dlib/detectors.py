@@ -28,7 +28,7 @@ class _Detector:
         self.device, self.threads = device, threads
 
     @classmethod
-    def of(cls, stored: Stored, device: str, threads: int | None) -> Self:
+    def _of(cls, stored: Stored, device: str, threads: int | None) -> Self:
         """Make a detector from the contents of a file."""
         detector = cls.__new__(cls)
         _Detector.__init__(detector, stored, device, threads)
@@ -231,4 +231,4 @@ def _pooled(detectors: Any) -> Stored:
 
 
 def _unpickled(kind: type[_Detector], content: bytes, device: str, threads: int | None) -> _Detector:
-    return kind.of(dlib_file.parse(content), device, threads)
+    return kind._of(dlib_file.parse(content), device, threads)

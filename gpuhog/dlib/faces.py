@@ -11,7 +11,7 @@ from gpuhog.io import dlib_file
 Location = tuple[int, int, int, int]
 """(top, right, bottom, left)."""
 
-_shared_detector = lru_cache(maxsize=8)(fhog_object_detector.of)
+_shared_detector = lru_cache(maxsize=8)(fhog_object_detector._of)
 
 
 def get_frontal_face_detector(device: str = "auto", threads: int | None = None) -> fhog_object_detector:
@@ -27,7 +27,7 @@ def get_frontal_face_detector(device: str = "auto", threads: int | None = None) 
     Raises:
         MissingDependencyError: dlib is not installed, and GPUHOG_DLIB_FRONTAL is not set.
     """
-    return fhog_object_detector.of(dlib_file.frontal(), device, threads)
+    return fhog_object_detector._of(dlib_file.frontal(), device, threads)
 
 
 def face_locations(

@@ -32,7 +32,7 @@ def adjusted(model: Model, upsampling: int, threshold: float, company: tuple[Sca
             border_filter=(rows, columns),
             box_cell=company[0].cell,
         )
-    settings = model.settings.updated(threshold=threshold, min_size=scanner.min_size)
+    settings = model.settings._updated(threshold=threshold, min_size=scanner.min_size)
     return replace(model, scanner=scanner, settings=settings)
 
 

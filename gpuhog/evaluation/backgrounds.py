@@ -44,14 +44,14 @@ def detect_all(
     detector: Detector, examples: Sequence[Example], step: str, progress: Progress
 ) -> Iterator[tuple[int, Detections]]:
     """Each image's area, and its hits down to the margin."""
-    model = detector.replace(threshold=min(MARGIN, detector.settings.threshold)).model
+    model = detector.replace(threshold=min(MARGIN, detector.settings.threshold))._model
 
     def work(some: list[Example], backend: Backend) -> list[tuple[int, Detections]]:
         search, jobs = Search(model, backend), []
         for example in some:
             pixels = example.pixels()
             with _naming(example):
-                jobs.append(search.prepare(model.hog.picture(pixels)))
+                jobs.append(search.prepare(model.hog._picture(pixels)))
         results = []
         for example, job, outcome in zip(some, jobs, search.outcomes(jobs), strict=True):
             with _naming(example):
@@ -59,7 +59,7 @@ def detect_all(
         return results
 
     progress(step, 0, len(examples))
-    for done, result in enumerate(pipeline(work, examples, lambda _: _USUAL_PIXELS, detector.hardware()), 1):
+    for done, result in enumerate(pipeline(work, examples, lambda _: _USUAL_PIXELS, detector._hardware()), 1):
         yield result
         progress(step, done, len(examples))
 
@@ -87,4 +87,4 @@ def _score_passed_by(count: float, scores: np.ndarray) -> float:
 
 
 def _naming(example: Example) -> AbstractContextManager[object]:
-    return entry(example.image if example.is_file else "an image")
+    return entry(example.image if example._is_file else "an image")

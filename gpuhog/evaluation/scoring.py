@@ -154,7 +154,7 @@ def summarise(
     for label, ours in pairs.items():
         scenes = []
         for example, hits in zip(examples, found, strict=True):
-            true, chosen = example.concerns(label), np.array(hits.labels, str) == ours
+            true, chosen = example._concerns(label), np.array(hits.labels, str) == ours
             boxes, scores = hits.xyxy[chosen].astype(np.float64), hits.scores[chosen].astype(np.float64)
             scene = Scene(example.boxes[true], example.ignored[true], boxes, scores)
             scenes.append(without_difficult(scene) if example.ignored_as_difficult else scene)

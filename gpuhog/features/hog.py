@@ -197,7 +197,7 @@ class HOG:
         return self.channels is not None
 
     @property
-    def pixel_rule(self) -> PixelRule:
+    def _pixel_rule(self) -> PixelRule:
         return PixelRule(self.grey, self.value_range)
 
     @outside_graphs
@@ -233,7 +233,7 @@ class HOG:
         """
         if channel_axis not in (1, 3, -1, -3, None):
             raise ValueError(f"channel_axis must be -1 for NHWC or 1 for NCHW, not {channel_axis!r}")
-        hog, channels_first = self.with_range(value_range), channel_axis in (1, -3)
+        hog, channels_first = self._with_range(value_range), channel_axis in (1, -3)
         images = images if hasattr(images, "shape") and images.dtype != object else list(images)
         first = images[0] if isinstance(images, list) and images else images
         backend = choose(device, threads, first, len(images) * math.prod(self.window))
@@ -283,11 +283,11 @@ class HOG:
             ValueError: The image is smaller than the window or holds NaN, or a position lies outside the padded image.
             DeviceError: The chosen device cannot be used, or is not the one that holds the pixels.
         """
-        hog, backend = self.with_range(value_range), choose(device, threads, image, pixel_count(image))
+        hog, backend = self._with_range(value_range), choose(device, threads, image, pixel_count(image))
         with backend.device.serving(image):
-            pixels = hog.accept(image, backend, channel_axis)
+            pixels = hog._accept(image, backend, channel_axis)
             plan, shape = self._plan(pixels.shape[:2], stride, positions, padding)
-            features = hog.computed(pixels[None], plan, hog.pixel_rule, backend)
+            features = hog._computed(pixels[None], plan, hog._pixel_rule, backend)
             features = features.reshape(*shape, features.shape[-1])
             return like(image, features if feature_vector else self._as_grid(features))
 
@@ -325,9 +325,9 @@ class HOG:
             ValueError: As for `windows`.
         """
         size = max(CHUNK_VALUES // self.length, 1) if chunk is None else whole_number("chunk", chunk)
-        hog, backend = self.with_range(value_range), choose(device, threads, image, pixel_count(image))
+        hog, backend = self._with_range(value_range), choose(device, threads, image, pixel_count(image))
         with backend.device.serving(image):
-            pixels, rule = hog.accept(image, backend, channel_axis), hog.pixel_rule
+            pixels, rule = hog._accept(image, backend, channel_axis), hog._pixel_rule
             if self.descriptor.takes_bytes and gpu_of(image) is None:  # converted once, and not for every chunk
                 pixels, rule = to_bytes(pixels, rule), PixelRule()
             pixels = backend.device.to_device(pixels.copy())
@@ -335,7 +335,7 @@ class HOG:
 
         def describe(part: Plan) -> tuple[np.ndarray, Array]:
             with backend.device.serving(image):
-                features = self.computed(pixels[None], part, rule, backend)[0]
+                features = self._computed(pixels[None], part, rule, backend)[0]
                 features = backend.device.to_host(features) if gpu_of(image) is None else features
                 return part.locate(np.arange(len(features)))[1], like(image, features)
 
@@ -357,22 +357,22 @@ class HOG:
         """
         backend = choose(device, threads, image, pixels=0)
         with backend.device.serving(image):
-            pixels, block, step = self.accept(image, backend), self.descriptor.block, self.descriptor.block_stride
+            pixels, block, step = self._accept(image, backend), self.descriptor.block, self.descriptor.block_stride
             rows, columns = window_grid(replace(self.descriptor, window=block), pixels.shape[:2], step, (0, 0))
             window = (rows - 1) * step[0] + block[0], (columns - 1) * step[1] + block[1]
             whole = replace(self.descriptor, window=window)
-            features = self.computed(
-                pixels[None], plan_pyramid(whole, pixels.shape[:2], step), self.pixel_rule, backend
+            features = self._computed(
+                pixels[None], plan_pyramid(whole, pixels.shape[:2], step), self._pixel_rule, backend
             )
             by_channel = backend.device.to_host(features).reshape(-1, whole.length)
             return plots.draw_features(by_channel.mean(axis=0), whole)
 
-    def computed(self, images: Array, plan: Plan, rule: PixelRule, backend: Backend) -> Array:
+    def _computed(self, images: Array, plan: Plan, rule: PixelRule, backend: Backend) -> Array:
         """`Backend.describe`, which itself knows nothing of `per_channel`."""
         return describe_channels(images, plan, backend) if self.per_channel else backend.describe(images, plan, rule)
 
-    def accept(self, image: Any, backend: Backend, channel_axis: int | None = -1) -> Array:
-        """One image as a back end takes it, together with `pixel_rule`. Call it while the device serves the image."""
+    def _accept(self, image: Any, backend: Backend, channel_axis: int | None = -1) -> Array:
+        """One image as a back end takes it, together with `_pixel_rule`. Call it while the device serves the image."""
         if channel_axis not in (0, 2, -1, -3, None):
             raise ValueError(f"channel_axis must be -1 for HWC or 0 for CHW, not {channel_axis!r}")
         array = one_image(image, backend.device)
@@ -387,44 +387,44 @@ class HOG:
             )
         return self._accepted(array, backend)
 
-    def picture(self, image: Any) -> np.ndarray:
-        """An image whose second or fourth channel is alpha, as a file's is, in the form that `accept` takes.
+    def _picture(self, image: Any) -> np.ndarray:
+        """An image whose second or fourth channel is alpha, as a file's is, in the form that `_accept` takes.
 
         A descriptor that takes any number of channels would count alpha as one more colour.
         """
         pixels = np.atleast_3d(one_image(image))
         if self.descriptor.takes_bytes or pixels.shape[2] == self.channels:
             return pixels
-        return self.with_channels(flattened(pixels, self.value_range))
+        return self._with_channels(flattened(pixels, self.value_range))
 
-    def with_channels(self, pixels: Array) -> Array:
+    def _with_channels(self, pixels: Array) -> Array:
         """(height, width, channels), such that its windows have `length` values."""
         return with_channels(pixels, self.channels) if self.channels else pixels
 
-    def prepare(self, image: Any, backend: Backend | None = None) -> np.ndarray:
+    def _prepare(self, image: Any, backend: Backend | None = None) -> np.ndarray:
         """One picture in main memory with all preprocessing done, shaped (height, width, channels).
 
         A `backend` gives the same pixels, perhaps sooner.
         """
         reference = ReferenceBackend()
-        pixels = self.accept(self.picture(image), reference)
-        return (backend or reference).to_bytes(pixels, self.pixel_rule) if self.descriptor.takes_bytes else pixels
+        pixels = self._accept(self._picture(image), reference)
+        return (backend or reference).to_bytes(pixels, self._pixel_rule) if self.descriptor.takes_bytes else pixels
 
-    def describe_prepared(self, crops: list[np.ndarray], backend: Backend) -> np.ndarray:
-        """The features of window-sized results of `prepare`."""
+    def _describe_prepared(self, crops: list[np.ndarray], backend: Backend) -> np.ndarray:
+        """The features of window-sized results of `_prepare`."""
         return HOG(self.descriptor, channels=self.channels)._describe_list(crops, False, backend)
 
-    def with_range(self, value_range: ValueRange | None) -> "HOG":
+    def _with_range(self, value_range: ValueRange | None) -> "HOG":
         """The same descriptor for another range of pixel values, if one is given."""
         return self if value_range is None else replace(self, value_range=value_range)
 
-    def to_data(self) -> dict[str, Any]:
-        data = {"variant": self.descriptor.name, **asdict(self.descriptor), **self.pixel_rule._asdict()}
+    def _to_data(self) -> dict[str, Any]:
+        data = {"variant": self.descriptor.name, **asdict(self.descriptor), **self._pixel_rule._asdict()}
         # Only if it is set, so that the fingerprints in stored jobs stay as they are.
         return data | {"per_channel": True, "channels": self.channels} if self.per_channel else data
 
     @classmethod
-    def from_data(cls, data: dict[str, Any]) -> "HOG":
+    def _from_data(cls, data: dict[str, Any]) -> "HOG":
         parameters = dict(data)
         if (variant := parameters.pop("variant")) not in DESCRIPTOR_NAMES:
             raise ValueError(f"the descriptor {variant!r} is unknown to this version of gpuhog")
@@ -440,7 +440,7 @@ class HOG:
         """(..., channels). Bytes are made by the back end, in the pass that reads the pixels anyway."""
         if self.descriptor.takes_bytes:
             return checked_colours(images)
-        return to_reals(images, self.pixel_rule, getattr(self.descriptor, "transform_sqrt", False), backend)
+        return to_reals(images, self._pixel_rule, getattr(self.descriptor, "transform_sqrt", False), backend)
 
     def _plan(self, size: Size, stride: Any, positions: Any, padding: Any) -> tuple[Plan, tuple[int, ...]]:
         """A plan for one level, and the shape that its windows are given in."""
@@ -467,7 +467,7 @@ class HOG:
                 f"{images.shape[1:3]}: resize them, put a single image in a list, or scan a larger one with `windows`"
             )
         plan = plan_pyramid(self.descriptor, self.window, self.descriptor.block_stride)
-        features = self.computed(self._accepted(images, backend), plan, self.pixel_rule, backend)
+        features = self._computed(self._accepted(images, backend), plan, self._pixel_rule, backend)
         return features.reshape(len(images), features.shape[-1])
 
     def _describe_list(self, images: list[Any], channels_first: bool, backend: Backend) -> Array:

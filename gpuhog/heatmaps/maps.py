@@ -47,16 +47,16 @@ class Heatmap:
     """
 
     image: np.ndarray
-    axes: tuple[Axis, Axis]
+    _axes: tuple[Axis, Axis]
     tile_scores: np.ndarray
     threshold: float
-    floor: float  # lower scores are drawn alike
+    _floor: float  # lower scores are drawn alike
     value_range: ValueRange | None = None
 
     @property
     def tiles(self) -> Boxes:
         """The (x1, y1, x2, y2) box of every tile, shaped (rows, columns, 4)."""
-        return tiles.boxes(*self.axes)
+        return tiles.boxes(*self._axes)
 
     @property
     def xyxy(self) -> Boxes:
@@ -71,7 +71,7 @@ class Heatmap:
     @property
     def map(self) -> np.ndarray:
         """For each pixel, the mean score of the tiles that cover it, shaped (height, width)."""
-        return self._strips.repeat(np.diff(self.axes[0].edges), axis=0).repeat(np.diff(self.axes[1].edges), axis=1)
+        return self._strips.repeat(np.diff(self._axes[0].edges), axis=0).repeat(np.diff(self._axes[1].edges), axis=1)
 
     @property
     def peak(self) -> tuple[float, float]:
@@ -90,7 +90,7 @@ class Heatmap:
             object stays dark.
         """
         high = max(float(self._strips.max()), min(self.threshold, 1e30))
-        low = max(float(self._strips.min()), min(self.floor, high - 1))
+        low = max(float(self._strips.min()), min(self._floor, high - 1))
         return plots.draw_heat(displayable(self.image, self.value_range), self.map, low, high)
 
     @cached_property
@@ -100,7 +100,7 @@ class Heatmap:
 
     @cached_property
     def _strips(self) -> np.ndarray:
-        return self.axes[1].mean(self.axes[0].mean(self.tile_scores).T).T
+        return self._axes[1].mean(self._axes[0].mean(self.tile_scores).T).T
 
 
 def heatmap(
@@ -191,8 +191,8 @@ def _tile_scores(
 
 
 def _window_scores(detector: Detector, pixels: np.ndarray, down: Axis, across: Axis) -> np.ndarray:
-    search = detector.search(pixels=0)
-    job = search.planned(detector.hog.prepare(pixels))
+    search = detector._search(pixels=0)
+    job = search.planned(detector.hog._prepare(pixels))
     plan = job.plan
     if not plan.window_count:
         raise ValueError(

@@ -28,7 +28,7 @@ class Live(ABC):
 
     name: str  # for records and messages
 
-    def frames(self) -> Iterator[video.VideoFrame]:
+    def _frames(self) -> Iterator[video.VideoFrame]:
         """Damaged frames are passed over without a word, since a stream is often joined between two key frames."""
         av, count, origin = video.require(), 0, 0
         try:

@@ -121,9 +121,9 @@ def find_duplicates(
     if isinstance(given, Listing):
         summary.passed_over = given.passed_over
         outcomes = FileWork(work, reading).spread(map(Source, given.sources), hardware)
-        records = summary.tallied(summary.counted(outcomes), len(given.files), progress)
+        records = summary._tallied(summary._counted(outcomes), len(given.files), progress)
     else:
-        records = summary.tallied(summary.counted(work(array_frames(given, None, 0), hardware)), 0, silent)
+        records = summary._tallied(summary._counted(work(array_frames(given, None, 0), hardware)), 0, silent)
 
     with tempfile.TemporaryFile() as file:
         store, table = Thumbnails(file), _Table()

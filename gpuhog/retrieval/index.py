@@ -108,7 +108,7 @@ class Index:
         return len(self._collection)
 
     @property
-    def signature(self) -> Signature:
+    def _signature(self) -> Signature:
         return self._collection.signature
 
     @property
@@ -149,7 +149,7 @@ class Index:
         summary, stamps = Summary(hardware.name, boxes=None), dict[str, Stamp | None]()
 
         def work(frames: Iterable[Frame], hardware: Hardware) -> Iterator[Outcome]:
-            return described(frames, self.signature.with_range(self._value_range), hardware)
+            return described(frames, self._signature.with_range(self._value_range), hardware)
 
         def update(old: Collection) -> tuple[list[int], Iterator[tuple[Entry, np.ndarray]]]:
             if not isinstance(given, Listing):
@@ -161,7 +161,7 @@ class Index:
             return outdated, added(outcomes, len(given.files), progress or silent)
 
         def added(outcomes: Iterator[Outcome], files: int, report: Progress) -> Iterator[tuple[Entry, np.ndarray]]:
-            records = summary.tallied(summary.counted(outcomes), files, report)
+            records = summary._tallied(summary._counted(outcomes), files, report)
             for record, following in pairwise(chain(records, [{}])):
                 features, source = record.pop("features", None), record["source"]
                 (on_record or raise_errors)(record)
@@ -206,7 +206,7 @@ class Index:
         if images is None:
             return self._collection.take(np.arange(len(self)))
         vectors = [raise_errors(record)["vector"] for record in self.describe(images)]
-        return np.array(vectors, np.float32).reshape(-1, self.signature.length)
+        return np.array(vectors, np.float32).reshape(-1, self._signature.length)
 
     def describe(self, images: Any) -> list[Record]:
         """Compute vectors as `vectors` does, but go on past images that cannot be read.
@@ -222,7 +222,7 @@ class Index:
             frames = all_frames(map(Source, given.sources), 1, hardware.threads)
         else:
             frames = array_frames(given, None, 0)
-        records = [record for record, _ in described(frames, self.signature.with_range(self._value_range), hardware)]
+        records = [record for record, _ in described(frames, self._signature.with_range(self._value_range), hardware)]
         for record in records:
             if "features" in record:
                 record["vector"] = self._collection.vectors(record.pop("features")[None])[0]
@@ -285,8 +285,8 @@ class Index:
             ValueError: The rows have another length than the index's, or are not finite.
         """
         collection, vectors = self._collection, np.asarray(vectors, np.float32)
-        if vectors.shape[1:] != (self.signature.length,) or not np.isfinite(vectors).all():
-            raise ValueError(f"queries must be rows of {self.signature.length} finite values, not {vectors.shape}")
+        if vectors.shape[1:] != (self._signature.length,) or not np.isfinite(vectors).all():
+            raise ValueError(f"queries must be rows of {self._signature.length} finite values, not {vectors.shape}")
         radius = _radius(max_distance)
         by_default = 10 if max_distance is None else len(collection)
         wanted = min(by_default if k is None else whole_number("k", k), len(collection))
@@ -373,7 +373,7 @@ class Index:
         return Hardware.of(self.device, self.threads, pixels=0)  # decoding sets the pace
 
     def __repr__(self) -> str:
-        return f"<Index of {len(self):,} images, {self.signature.length:,} values each>"
+        return f"<Index of {len(self):,} images, {self._signature.length:,} values each>"
 
 
 def _new_or_changed(sources: list[str], old: Collection) -> tuple[dict[str, Stamp | None], list[int]]:

@@ -30,7 +30,7 @@ def index_files(
     with outputs.claimed(output, wait=add):  # before it is known whether there is a file to add to
         if add and output.exists():
             index = Index.load(output, device, threads, value_range=value_range)
-            if preset and index.signature != PRESETS[preset].with_range(index.signature.hog.value_range):
+            if preset and index._signature != PRESETS[preset].with_range(index._signature.hog.value_range):
                 raise ValueError(f"{output} has another descriptor than {preset}: leave `preset` out")
         else:
             if not overwrite:

@@ -45,8 +45,8 @@ class TrainingContext:
         if (pixels := self._decoded.get(number)) is None:
             example = self.examples[number]
             image = example.pixels()
-            with entry(example.image if example.is_file else f"image {number}"):
-                pixels = self.layout.hog.prepare(image)
+            with entry(example.image if example._is_file else f"image {number}"):
+                pixels = self.layout.hog._prepare(image)
             if pixels.size * len(self.examples) <= _FEW_VALUES:
                 self._decoded[number] = pixels
         return pixels

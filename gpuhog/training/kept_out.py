@@ -67,7 +67,7 @@ def choose_folds(context: TrainingContext) -> list[frozenset[int]]:
 
 
 def search_kept_out(context: TrainingContext, model: Model) -> list[Scene]:
-    model = replace(model, settings=model.settings.updated(threshold=MARGIN))
+    model = replace(model, settings=model.settings._updated(threshold=MARGIN))
 
     def of_example(number: int, random: np.random.Generator) -> list[Scene]:
         example = context.examples[number]
@@ -115,7 +115,7 @@ def _crop_scene(context: TrainingContext, model: Model, number: int, random: np.
     border = int(sides(box).max() * random.uniform(0.3, 0.5)) + 1
     pixels, box = np.pad(pixels, [(border, border), (border, border), (0, 0)], mode="edge"), box + border
     sizes = {"min_size": max(height * random.uniform(0.6, 0.75), 2), "max_size": max(height * 1.5, 2)}
-    found = _detect(context, replace(model, settings=model.settings.updated(**sizes)), pixels)
+    found = _detect(context, replace(model, settings=model.settings._updated(**sizes)), pixels)
     label = poses[pose].label
     best = np.flatnonzero((iou(found.xyxy, box)[:, 0] >= 0.5) & (np.array(found.labels, str) == label))[:1]
     return Scene(

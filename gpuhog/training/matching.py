@@ -28,7 +28,7 @@ class Match(NamedTuple):
 
 def match(boxes: Boxes, example: Example, label: str) -> Match:
     """In an image with no such object, each box is its own, at an IoU of 0."""
-    concerned = example.concerns(label)
+    concerned = example._concerns(label)
     objects, ious = _closest(boxes, example.boxes[concerned & ~example.ignored], iou)
     _, covered = _closest(boxes, example.boxes[concerned & example.ignored], coverage)
     return Match(objects, ious, covered > SAME_OBJECT)

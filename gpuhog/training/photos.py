@@ -52,7 +52,7 @@ def search_photo(
         pixels = noisy(pixels, random)
     affordable = sides(model.boxes)[:, 1].max() * (height * width / _MOST_PIXELS) ** 0.5
     min_size = max(context.layout.min_size, affordable) * _SCALE_STEP ** random.random()
-    model = replace(model, settings=model.settings.updated(min_size=min_size, scale_step=_SCALE_STEP))
+    model = replace(model, settings=model.settings._updated(min_size=min_size, scale_step=_SCALE_STEP))
     plan = model.plan((height, width))
     [hits] = context.backend.scan([Job(pixels, plan)], model.templates, threshold)
     if len(hits.scores) > _MOST_HITS:

@@ -79,7 +79,7 @@ def train(
     examples = _selected(as_examples(annotations, "train"), wanted)
     examples += _crops(as_images(positives), margin, _labels(examples) or wanted or [UNLABELLED])
     backgrounds = as_images(backgrounds)
-    for _ in ordered_map(images.upright_size, [each for each in backgrounds if Example(each).is_file], 2):
+    for _ in ordered_map(images.upright_size, [each for each in backgrounds if Example(each)._is_file], 2):
         pass  # a file that is no image stops the job now
     if not _labels(examples):
         raise ValueError("there is no object to learn from: give annotations with boxes, or positives")
@@ -91,7 +91,7 @@ def train(
         raise ValueError(f"`validation` has no box with the label {' or '.join(_labels(examples))}")
 
     layout = choose_layout(examples, hog, None if shapes is None else whole_number("shapes", shapes), tilts, mirror)
-    layout = replace(layout, hog=layout.hog.with_range(value_range))
+    layout = replace(layout, hog=layout.hog._with_range(value_range))
     if min_size is not None:
         layout = replace(layout, min_size=real_number("min_size", min_size, above=1))
         tallest = max(np.inf if each.crop else sides(each.boxes)[:, 1].max(initial=0) for each in examples)
@@ -118,7 +118,7 @@ def train(
         model, first = _train_and_test(context, _Options(c, regression, rescoring))
     if hardest is not None:
         _draw_hardest(context, first.hardest, Path(hardest))
-    return Detector.of(model, device, threads)
+    return Detector._of(model, device, threads)
 
 
 class _Options(NamedTuple):
@@ -144,7 +144,7 @@ def _train_and_test(context: TrainingContext, options: _Options) -> tuple[Model,
     ap50_by_label: dict[str, float] = {}
     if scenes:
         figures, ap50_by_label = kept_out.measure(context, scenes)
-        model = replace(model, settings=model.settings.updated(threshold=figures.threshold), kept_out=figures)
+        model = replace(model, settings=model.settings._updated(threshold=figures.threshold), kept_out=figures)
     advice.report(context, model, first.converged, ap50_by_label)
     return model, first
 
@@ -152,7 +152,7 @@ def _train_and_test(context: TrainingContext, options: _Options) -> tuple[Model,
 def _train_once(context: TrainingContext, options: _Options) -> tuple[Model, FirstStage]:
     first = train_templates(context, options.c)
     model = train_refiner(context, first, options.rescoring, options.like) if options.regression else first.model
-    settings = model.settings.updated(
+    settings = model.settings._updated(
         overlap=0.65,
         # Templates also fire on the parts of an object. A network has learned to tell those from the whole.
         prefer_larger=0.05 if model.refiner and model.refiner.hidden else 0.2,
@@ -174,7 +174,7 @@ def _selected(examples: list[Example], wanted: list[str]) -> list[Example]:
         return [replace(each, labels=wanted[0]) for each in examples]
     if missing := [name for name in wanted if find_label(name, present) is None]:
         raise ValueError(f"no box has the label {missing[0]!r}; there are {', '.join(sorted(present))}")
-    chosen = [np.any([each.concerns(str(find_label(name, present))) for name in wanted], axis=0) for each in examples]
+    chosen = [np.any([each._concerns(str(find_label(name, present))) for name in wanted], axis=0) for each in examples]
     return [
         replace(each, boxes=each.boxes[keep], labels=each.labels[keep], ignored=each.ignored[keep])
         for each, keep in zip(examples, chosen, strict=True)
@@ -198,7 +198,7 @@ def _crops(crops: list[Any], margin: Any, labels: list[str]) -> list[Example]:
         raise ValueError(f"margin is the share of a crop on each side of the object, from 0 to below 0.5, not {margin}")
     if crops and len(labels) > 1:
         raise ValueError("the positives could have any of several labels: choose one with `label`")
-    sizes = (np.array(images.upright_size(crop) if Example(crop).is_file else np.shape(crop)[:2]) for crop in crops)
+    sizes = (np.array(images.upright_size(crop) if Example(crop)._is_file else np.shape(crop)[:2]) for crop in crops)
     return [
         Example(crop, np.concatenate([(margins * size)[::-1], ((1 - margins) * size)[::-1]]), labels[0], crop=True)
         for crop, size in zip(crops, sizes, strict=True)
@@ -211,7 +211,7 @@ def _draw_hardest(context: TrainingContext, hardest: list[Mistake], path: Path) 
     for number, region, score in hardest[:60]:
         pixels, example = context.pixels(number), context.examples[number]
         x1, y1, x2, y2 = np.rint(region).astype(int).clip(0)
-        name = Path(example.image).name if example.is_file else f"image {number}"
+        name = Path(example.image).name if example._is_file else f"image {number}"
         if (crop := pixels[y1:y2, x1:x2]).size:
             tiles.append((plots.thumbnail(displayable(crop)), f"{score:.2f}\n{name}"))
     images.write(path, plots.contact_sheet(tiles, columns=10))

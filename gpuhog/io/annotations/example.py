@@ -56,15 +56,15 @@ class Example:
                 raise ValueError(f"{box_in_words((x1, y1, x2, y2))} has no area: correct or remove it")
 
     @property
-    def is_file(self) -> bool:
+    def _is_file(self) -> bool:
         return isinstance(self.image, str | os.PathLike)
 
-    def concerns(self, label: str) -> np.ndarray:
+    def _concerns(self, label: str) -> np.ndarray:
         """Which boxes have the label. An ignored one without a label holds for all."""
         return (self.labels == label) | (self.ignored & (self.labels == UNLABELLED))
 
     def pixels(self) -> Any:
-        return images.read(self.image) if self.is_file else self.image
+        return images.read(self.image) if self._is_file else self.image
 
 
 def box_in_words(box: Sequence[float]) -> str:
