@@ -1,4 +1,8 @@
-"""HOG features and sliding-window detection, fast on a GPU or any CPU."""
+"""HOG features and sliding-window detection, fast on a GPU or any CPU.
+
+The names in `__all__` are public, and so are those of `gpuhog.opencv`, `gpuhog.dlib` and `gpuhog.sklearn`. All other
+subpackages and modules are internal.
+"""
 
 import importlib
 from typing import Any

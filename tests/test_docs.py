@@ -12,6 +12,7 @@ from PIL import Image
 
 import gpuhog
 from docs import make_picture
+from docs.make_reference import anchor
 from tests.support import assert_close, run_cli, shapes_scene, street, write_video
 
 ROOT = Path(__file__).parents[1]
@@ -23,7 +24,7 @@ def test_links(page):
     for path, fragment in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose_of(page)):
         target = page.parent / path if path else page
         assert target.exists(), path
-        assert not fragment or fragment in anchors_of(target), f"{path}#{fragment}"
+        assert not fragment or anchors_of(target).count(fragment) == 1, f"{path}#{fragment}"
 
 
 def test_the_readme_lists_every_page():
@@ -41,9 +42,7 @@ def prose_of(page):
 
 
 def anchors_of(page):
-    """By GitHub's rule."""
-    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
-    return [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
+    return [anchor(heading) for heading in re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

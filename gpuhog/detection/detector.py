@@ -48,7 +48,7 @@ class Detector:
         threads: int | None = None,
         **settings: Any,
     ) -> None:
-        """Make a detector that scores a window as `weights @ features + bias`.
+        """The constructor takes plain weights, and a window then scores `weights @ features + bias`.
 
         Args:
             hog: The descriptor that the weights were trained on.

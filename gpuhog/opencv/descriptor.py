@@ -22,8 +22,8 @@ Found = tuple[np.ndarray, np.ndarray] | tuple[tuple[()], tuple[()]]
 """OpenCV gives two empty tuples where there is nothing."""
 
 
-def _parameter(name: str) -> Any:
-    return property(lambda self: getattr(self._parameters, name))
+def _parameter(name: str, meaning: str) -> Any:
+    return property(lambda self: getattr(self._parameters, name), doc=meaning)
 
 
 class HOGDescriptor:
@@ -48,18 +48,18 @@ class HOGDescriptor:
     L2Hys = 0
     DEFAULT_NLEVELS = 64
 
-    winSize = _parameter("winSize")
-    blockSize = _parameter("blockSize")
-    blockStride = _parameter("blockStride")
-    cellSize = _parameter("cellSize")
-    nbins = _parameter("nbins")
-    derivAperture = _parameter("derivAperture")
-    winSigma = _parameter("winSigma")
-    histogramNormType = _parameter("histogramNormType")
-    L2HysThreshold = _parameter("L2HysThreshold")
-    gammaCorrection = _parameter("gammaCorrection")
-    nlevels = _parameter("nlevels")
-    signedGradient = _parameter("signedGradient")
+    winSize = _parameter("winSize", "The window's (width, height).")
+    blockSize = _parameter("blockSize", "A block's (width, height) in pixels.")
+    blockStride = _parameter("blockStride", "The (x, y) step between the blocks of a window.")
+    cellSize = _parameter("cellSize", "A cell's (width, height).")
+    nbins = _parameter("nbins", "The number of orientation bins.")
+    derivAperture = _parameter("derivAperture", "It is stored, but has no effect, as in OpenCV.")
+    winSigma = _parameter("winSigma", "The width of a block's Gaussian weight, or -1 for the default.")
+    histogramNormType = _parameter("histogramNormType", "It is stored, but the norm is always L2-Hys.")
+    L2HysThreshold = _parameter("L2HysThreshold", "The value at which normalisation caps the features.")
+    gammaCorrection = _parameter("gammaCorrection", "Whether each pixel's square root is taken first.")
+    nlevels = _parameter("nlevels", "The most pyramid levels that `detectMultiScale` searches.")
+    signedGradient = _parameter("signedGradient", "Whether the bins span 360 degrees instead of 180.")
 
     def __init__(self, *args: Any, device: str = "auto", threads: int | None = None, **kwargs: Any) -> None:
         check_device(device, threads)

@@ -56,7 +56,7 @@ class Index:
         *,
         value_range: ValueRange | None = None,
     ) -> None:
-        """Make an empty index.
+        """The constructor makes an empty index.
 
         Args:
             descriptor: "general" compares shape, tones and colours, and "compact" compares shape alone. "textbook" is

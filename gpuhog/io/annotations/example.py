@@ -64,6 +64,14 @@ class Example:
         return (self.labels == label) | (self.ignored & (self.labels == UNLABELLED))
 
     def pixels(self) -> Any:
+        """Load the image.
+
+        Returns:
+            The upright pixels of its file, shaped (height, width[, channels]), or the array that it was given.
+
+        Raises:
+            ValueError: The file cannot be read.
+        """
         return images.read(self.image) if self._is_file else self.image
 
 
