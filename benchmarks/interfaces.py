@@ -50,7 +50,7 @@ def detection_rows(stage: Stage) -> Iterator[Row]:
     small, large = (stage.photo(SIZES[name]) for name in ("640x480", "1080p"))
     for title, frames in {"detect, 1080p": [large], "detect_many, 8 of 640x480": [small] * 8}.items():
         detector, bgr = template(frames[0]).replace(threads=1), np.ascontiguousarray(frames[0][..., ::-1])
-        work = len(frames) * scan_operations(detector.model.plan(bgr.shape[:2]), 1), len(frames) * bgr.nbytes
+        work = len(frames) * scan_operations(detector._model.plan(bgr.shape[:2]), 1), len(frames) * bgr.nbytes
         searches = [multiscale(each, detector) for each in (cv2.HOGDescriptor(), HOGDescriptor(**ONE_THREAD))]
         theirs, stand_in = (
             partial(lambda run, images: [run(each)[1] for each in images], run, [bgr] * len(frames)) for run in searches
@@ -61,7 +61,7 @@ def detection_rows(stage: Stage) -> Iterator[Row]:
         ours = partial(lambda run, images: [found.scores for found in run(images)], run, frames)
         yield Row(title, "OpenCV", theirs, ours, *work, 1e-3, sorted_scores, sorted_scores)
 
-    faces = Detector.load("dlib").model
+    faces = Detector.load("dlib")._model
     pair = dlib.get_frontal_face_detector(), gpuhog.dlib.get_frontal_face_detector(**ONE_THREAD)
     theirs, ours = (partial(lambda each: [each.run(large, 0, -1.5)], each) for each in pair)
     plan, separable_products = faces.plan(large.shape[:2]), 6100  # a cell, for all five filters
