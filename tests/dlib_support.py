@@ -1,6 +1,7 @@
 """dlib as an oracle, and detectors for it."""
 
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -35,7 +36,7 @@ def random_stored(window=(24, 24), cell=8, padding=0, filters=2, rank=None, seed
 
 
 def saved(path, stored):
-    dlib_file.write(path, stored)
+    dlib_file.write(Path(path), stored)
     return str(path)
 
 
