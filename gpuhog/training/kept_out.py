@@ -27,6 +27,10 @@ _FEW_IN_PHOTOS = 10
 """Crops are kept out only if annotated photos, which are the truer test, hold fewer objects than this."""
 
 _CROP_VIEWS = 4
+_HARDER_SCENES = 0.15
+"""Real scenes hold more things like the object than unrelated backgrounds do. For crops of faces, their best
+threshold was 0.14 to 0.37 higher."""
+
 _SCORE_NOISE = 0.12
 """About how much a score changes when a photo is taken again, or a model trained again."""
 
@@ -86,12 +90,14 @@ def measure(context: TrainingContext, scenes: Sequence[Scene]) -> tuple[KeptOut,
     present = {label for each in examples for label in each.labels[~each.ignored].tolist()}
     labels = {label: label for label in context.layout.labels if label in present}
     threshold = _best_threshold(list(summarise(examples, found, labels, 0).curves.values()))
-    result = summarise(examples, found, labels, threshold)
     originals = [context.examples[number] for number in {scene.number for scene in scenes}]
+    crops = any(each.crop for each in originals)
+    threshold = round(threshold + _HARDER_SCENES * crops, 2)
+    result = summarise(examples, found, labels, threshold)
     figures = KeptOut(
         images=len(originals),
         objects=sum(int(np.count_nonzero(~each.ignored)) for each in originals),
-        crops=any(each.crop for each in originals),
+        crops=crops,
         threshold=threshold,
         ap50=round(result.ap50, 3),
         precision=round(result.precision, 3),
