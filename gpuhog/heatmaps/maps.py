@@ -206,5 +206,11 @@ def _window_scores(detector: Detector, pixels: np.ndarray, down: Axis, across: A
         [found] = search.scan([Job(image, chunk)], -np.inf)
         x, y = centres(found.boxes).T
         np.maximum.at(best, (down.strip_of(y), across.strip_of(x)), found.scores.astype(np.float64))
+    if (refiner := search.model.query.refiner) and refiner.hidden:
+        # Templates may leave much to their network. A window that it is not shown counts as background to it.
+        best = refiner.scan_weight * best + (1 - refiner.scan_weight) * MARGIN
+        looked_at = detector.detect(pixels, MARGIN, overlap=1)
+        x, y = centres(looked_at.xyxy).T
+        np.maximum.at(best, (down.strip_of(y), across.strip_of(x)), looked_at.scores.astype(np.float64))
     scores = across.highest(down.highest(best).T).T
     return np.maximum(scores, scores[np.isfinite(scores)].min())  # no window is centred at the very edge
