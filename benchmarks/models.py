@@ -36,14 +36,15 @@ if __name__ == "__main__":
     )
     opencv, frontal = cv2.HOGDescriptor(), dlib.get_frontal_face_detector()
     opencv.setSVMDetector(cv2.HOGDescriptor.getDefaultPeopleDetector())
-    person, face = (gpuhog.Detector.load(name, "cpu", threads=1) for name in ("person", "face"))
+    person, pedestrian, face = (gpuhog.Detector.load(name, "cpu", 1) for name in ("person", "pedestrian", "face"))
     with stage.opencv_threads(1):
         for title, photos in {"street scenes": people, "1080p": [stage.photo((1080, 1920))]}.items():
-            pair = (
+            contenders = (
                 over(photos, "OpenCV", partial(opencv.detectMultiScale)),
                 over(photos, "person", partial(person.detect)),
+                over(photos, "pedestrian", partial(pedestrian.detect)),
             )
-            compare(f"People, {title}, default settings, one thread", len(photos), *pair)
+            compare(f"People, {title}, default settings, one thread", len(photos), *contenders)
     for doublings, size in enumerate((80, 40)):
         theirs = over(faces, "dlib", partial(frontal, upsample_num_times=doublings))
         compare(

@@ -1,42 +1,92 @@
-"""Build a model from all the scenes, or measure its recipe on scenes that it has not seen."""
+"""What the recipes share: the split of the photos, the threshold, and the figures for a model's card."""
 
 import argparse
-from collections.abc import Callable, Collection
+import math
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 import gpuhog
+from gpuhog.evaluation.backgrounds import false_boxes
+from gpuhog.streaming import silent
 
-Recipe = Callable[[Path, list[gpuhog.Example], list[Path]], gpuhog.Detector]
-FIGURES = ("ap", "ap50", "ap75", "log_average_miss_rate", "precision", "recall", "false_boxes_per_megapixel")
+SHOW_PEOPLE = (
+    "263978",
+    "483719",
+    "apse_indoor_sun_btyikdiooedkvend",
+    "bullring_sun_amoyglwvwppnboht",
+    "candy_store_sun_aoqcvifuszwpcvcj",
+    "carrousel_sun_aaafspbtffjzbnwo",
+    "hanger_indoor_sun_bylwfssbshtjdlug",
+    "market_outdoor_sun_bnshngjecrewktzn",
+    "subway_platform_sun_bjvfosnqkelfmhwy",
+)
+"""Backgrounds that the models of people leave out. Model-labelled, from an early detector's best hit in each photo."""
+
+_FIGURES = ("ap", "ap50", "ap75", "log_average_miss_rate", "precision", "recall")
 
 
-def main(name: str, folder: str, recipe: Recipe, not_background: Collection[str] = (), **settings: Any) -> None:
-    """`settings` are for measuring. Every fifth background is never trained on."""
+class Split(NamedTuple):
+    """The test photos have no part in training, or in choosing a setting."""
+
+    train: list[Any]
+    validation: list[Any]
+    test: list[Any]
+
+    @classmethod
+    def of(cls, photos: Sequence[Any], test_every: int, validate_every: int | None = None) -> "Split":
+        test, validation = photos[::test_every], photos[1::validate_every] if validate_every else []
+        return cls([each for each in photos if each not in test and each not in validation], [*validation], [*test])
+
+
+def options() -> argparse.Namespace:
     parser = argparse.ArgumentParser()
     parser.add_argument("data", type=Path)
-    parser.add_argument("--cross-validate", action="store_true")
-    arguments = parser.parse_args()
-    scenes = gpuhog.read_annotations(arguments.data / folder / "scenes/annotations.json")
-    backgrounds = sorted((arguments.data / "backgrounds").glob("*.jpg"))
-    unseen = [path for path in backgrounds[::5] if path.stem not in not_background]
-    backgrounds = [path for n, path in enumerate(backgrounds) if n % 5 and path.stem not in not_background]
+    parser.add_argument("--measure", action="store_true", help="measure on the test photos, and save nothing")
+    parser.add_argument("--threads", type=int)
+    return parser.parse_args()
 
-    def measure(title: str, detector: gpuhog.Detector, part: list[gpuhog.Example]) -> list[float]:
-        figures = gpuhog.evaluate(part, detector, **settings).to_dict()
-        figures |= {FIGURES[-1]: gpuhog.evaluate(part, detector, backgrounds=unseen).to_dict()[FIGURES[-1]]}
-        print(
-            f"{title}: threshold {figures['threshold']:g}", *(f"{key} {figures[key]:.3f}" for key in FIGURES), sep=", "
-        )
-        return [figures[key] for key in FIGURES]
 
-    if arguments.cross_validate:
-        halves = scenes[::2], scenes[1::2]
-        rows = [measure(f"half {n + 1}", recipe(arguments.data, halves[1 - n], backgrounds), halves[n]) for n in (0, 1)]
-        print("mean:", *(f"{key} {value:.3f}" for key, value in zip(FIGURES, np.mean(rows, axis=0), strict=True)))
-    else:
-        detector = recipe(arguments.data, scenes, backgrounds)
-        detector.save(Path(gpuhog.__file__).parent / "models" / f"{name}.safetensors")
-        measure("scenes that it was trained on", detector, scenes)
+def scenes(data: Path, folder: str) -> Split:
+    photos = gpuhog.read_annotations(data / folder / "scenes/annotations.json")
+    return Split(photos[::2], [], photos[1::2])
+
+
+def backgrounds(data: Path, left_out: Sequence[str] = ()) -> Split:
+    split = Split.of(sorted((data / "backgrounds").glob("*.jpg")), test_every=5, validate_every=5)
+    return Split(*([path for path in part if path.stem not in left_out] for part in split))
+
+
+def street_crops(data: Path) -> dict[str, Any]:
+    """In a crop 160 high and 96 wide, the person is about 98 high and 38 wide."""
+    return {"positives": data / "people/crops", "margin": (31 / 160, 29 / 96)}
+
+
+def with_refiner(detector: gpuhog.Detector, **fields: Any) -> gpuhog.Detector:
+    assert detector._model.refiner
+    model = replace(detector._model, refiner=replace(detector._model.refiner, **fields))
+    return gpuhog.Detector._of(model, detector.device, detector.threads)
+
+
+def with_threshold(detector: gpuhog.Detector, empty: Sequence[Any]) -> gpuhog.Detector:
+    """For 0.1 false boxes a megapixel, rounded up to 0.05, since a few photos tell it no finer."""
+    suggested = false_boxes(detector, empty, silent).suggested_threshold
+    return detector.replace(threshold=math.ceil(round(suggested * 20, 6)) / 20)
+
+
+def ship(name: str, detector: gpuhog.Detector) -> None:
+    """Without training's own figures, which were for other settings."""
+    model = replace(detector._model, kept_out=None)
+    gpuhog.Detector._of(model, "cpu", None).save(Path(gpuhog.__file__).parent / "models" / f"{name}.safetensors")
+
+
+def measure(title: str, detector: gpuhog.Detector, photos: Sequence[gpuhog.Example], **settings: Any) -> None:
+    figures = gpuhog.evaluate(photos, detector, **settings).to_dict()
+    counts = f"{title}: {len(photos)} photos, {figures['objects']} objects, threshold {figures['threshold']:g}"
+    print(counts, *(f"{key} {figures[key]:.3f}" for key in _FIGURES), sep=", ", flush=True)
+
+
+def count_false_boxes(title: str, detector: gpuhog.Detector, photos: Sequence[Any]) -> None:
+    empty = false_boxes(detector, photos, silent)
+    print(f"{title}: {empty.per_megapixel:.2f} false boxes a megapixel, in {empty.megapixels:.0f}", flush=True)

@@ -52,7 +52,7 @@ def test_people_who_touch_an_edge(person, figure):
 
 def test_the_range_of_sizes(person):
     image = street([(60, 30, 50), (220, 20, 200)])
-    assert [box[0] > 150 for box in person.detect(image).xyxy] == [True]
+    assert [box[0] > 150 for box in person.detect(image, min_size=96).xyxy] == [True]
     assert [box[0] > 150 for box in person.detect(image, min_size=40, max_size=70).xyxy] == [False]
     assert len(person.detect(image, min_size=40)) == 2
 
@@ -211,7 +211,7 @@ def test_the_second_stage_agrees_with_the_reference(tuned_device, name):
 
 
 def test_a_higher_threshold_only_filters(person):
-    image = skimage.data.camera()
+    image = np.hstack([skimage.data.camera(), skimage.data.astronaut()[..., 1], skimage.data.camera()[:, ::-1]])
     every = person.detect(image, -1, 50)
     some = person.detect(image, float(every.scores[2]), 50)
     assert len(every) > len(some) == 3
@@ -224,7 +224,7 @@ def test_faces_of_any_size(height):
     image = Image.fromarray(skimage.data.astronaut()).resize((round(512 * scale),) * 2)
     found = Detector.load("face").detect(image)
     assert found.labels == ["face"]
-    assert iou(found.xyxy[0] / scale, [168, 55, 282, 180]) > 0.6
+    assert iou(found.xyxy[0] / scale, [152, 47, 299, 199]) > 0.8  # the whole head, with a margin
 
 
 @pytest.mark.parametrize(

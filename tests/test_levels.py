@@ -54,7 +54,7 @@ def test_cameras_find_the_people_of_their_8_bit_form(data, name):
     photos = [
         np.asarray(Image.open(path).convert("L")) for path in sorted((data / "people/scenes").rglob("*.jpg"))[:20]
     ]
-    person = Detector.load("person", "cpu")
+    person = Detector.load("pedestrian", "cpu")
     found, expected = (sum(map(len, person.detect_many(each))) for each in (map(CAMERAS[name], photos), photos))
     assert found >= 0.9 * expected > 30
 

@@ -97,8 +97,8 @@ def test_weights_are_narrowed_only_without_loss(tmp_path):
 
 
 def test_export_gives_opencv_the_same_window_scores(tmp_path):
-    detector, image = Detector.load("person"), photo()
-    left_out = run_cli("export", "person", "-o", tmp_path / "person.xml").stderr
+    detector, image = Detector.load("pedestrian"), photo()
+    left_out = run_cli("export", "pedestrian", "-o", tmp_path / "person.xml").stderr
     assert all(part in left_out for part in ("box regression", "second stage", "threshold", "'person'"))
     corners, scores = cv2.HOGDescriptor(str(tmp_path / "person.xml")).detect(image[..., ::-1].copy(), -99)
     ours = detector.hog.windows(image, positions=corners[:, ::-1]) @ detector.weights + detector.bias
@@ -175,7 +175,7 @@ def test_a_zeroed_block_is_noticed(tmp_path):
         Detector.load(path)
 
 
-@pytest.mark.parametrize("name", ["person", "face"])
+@pytest.mark.parametrize("name", ["person", "pedestrian", "face"])
 def test_the_built_in_models_have_a_checksum(name):
     with safetensors.safe_open(models.find(name), "numpy") as file:
         assert "checksum" in json.loads(file.metadata()["gpuhog"])

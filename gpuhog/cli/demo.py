@@ -17,7 +17,7 @@ from gpuhog.io import images
 
 @click.command()
 @click.argument("photo", required=False, type=click.Path(exists=True, dir_okay=False))
-@click.option("--model", help="person, face or a model file.  [default: face; in your photo, person too]")
+@click.option("--model", help="A built-in model or a file.  [default: face; in your photo, person too]")
 @range_option
 @device_options
 def demo(

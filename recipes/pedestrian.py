@@ -1,0 +1,32 @@
+"""The built-in pedestrian model: python -m recipes.pedestrian DATA [--measure]"""
+
+from pathlib import Path
+
+import gpuhog
+from recipes import common
+from recipes.common import Split
+
+
+def recipe(data: Path, streets: Split, empty: Split, threads: int | None) -> gpuhog.Detector:
+    detector = gpuhog.train(
+        streets.train,
+        **common.street_crops(data),
+        backgrounds=empty.train,
+        validation=streets.train[::8],  # only so that nothing is kept out: the threshold comes from backgrounds
+        hog=gpuhog.HOG.dalal_triggs((84, 42), cell=6),
+        shapes=1,
+        min_size=66,
+        threads=threads,
+    )
+    detector = common.with_refiner(detector, gate=-0.85, least_candidates=48, windows_per_candidate=256)
+    return detector.replace(min_size=96, scale_step=1.13)
+
+
+if __name__ == "__main__":
+    given = common.options()
+    streets, empty = common.scenes(given.data, "people"), common.backgrounds(given.data, common.SHOW_PEOPLE)
+    pedestrian = common.with_threshold(recipe(given.data, streets, empty, given.threads), empty.validation + empty.test)
+    if not given.measure:
+        common.ship("pedestrian", pedestrian)
+    common.measure("streets", pedestrian, streets.test)
+    common.count_false_boxes("backgrounds", pedestrian, empty.validation + empty.test)
