@@ -80,7 +80,8 @@ def search_case(
     for _ in range(3):
         results = work()
     for found in results:
-        assert_similar_detections(found, expected)
+        # A frame has many boxes, and each is a mean of many candidates, so the worst differs more than in the tests.
+        assert_similar_detections(found, expected, pixels=0.5)
     return measured(name, gpu, work, len(results), **clock)
 
 

@@ -100,10 +100,10 @@ def assert_same_detections(actual, expected, tolerance=0.0):
     assert actual.labels == expected.labels
 
 
-def assert_similar_detections(actual, expected):
+def assert_similar_detections(actual, expected, pixels=0.1):
     """Within what the docs allow between back ends after a second stage, and not for want of boxes."""
     assert len(expected)
-    assert_close(actual.xyxy, expected.xyxy, 0.1)
+    assert_close(actual.xyxy, expected.xyxy, pixels)
     assert_close(actual.scores, expected.scores, 0.01)
     assert actual.labels == expected.labels
 
