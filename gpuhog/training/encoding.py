@@ -6,7 +6,6 @@ The way there is linear, so it is folded into the weights afterwards, and detect
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from gpuhog.backends import Layer
 
@@ -23,7 +22,8 @@ _OPPONENT_COLOURS = np.array([[1, 12, 0], [1, -12, 12], [1, 0, -12]])
 """From red, green and blue to brightness, red less green, and green less blue."""
 
 _EXTRA_MEANS = np.concatenate([_PLACE_MEANS, np.full(3 * _CELLS, 0.45)])
-_EXTRA_AXES = block_diag(np.diag(_PLACE_SCALES), *[_OPPONENT_COLOURS] * _CELLS)
+_EXTRA_AXES = np.pad(np.diag(_PLACE_SCALES), (0, 3 * _CELLS)).astype(np.float64)
+_EXTRA_AXES[-3 * _CELLS :, -3 * _CELLS :] = np.kron(np.eye(_CELLS), _OPPONENT_COLOURS)
 
 EXTRAS = len(_EXTRA_MEANS)
 """The columns below are counted from the end of a row."""

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from gpuhog.boxes import iou, sides
 from gpuhog.detection import Detections, Search
@@ -131,6 +130,8 @@ def _crop_scene(context: TrainingContext, model: Model, number: int, random: np.
 
 def _best_threshold(curves: Sequence[Curve]) -> float:
     """The best for F1 if every score were a little uncertain. In a gap between objects and the rest, it is mid-way."""
+    from scipy.special import expit
+
     scores = np.concatenate([curve.scores for curve in curves])
     is_right = np.concatenate([curve.ious > 0 for curve in curves])
     objects = sum(curve.objects for curve in curves)

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 _BATCH = 256
 _RATE = 2e-3
@@ -46,6 +45,8 @@ class Perceptron(NamedTuple):
 
     def gradients(self, batch: Batch) -> "Perceptron":
         """Of the mean of the cross-entropy and of Huber's loss on the offsets."""
+        from scipy.special import expit
+
         units, outputs = self.forward(batch.inputs)
         own = np.arange(len(outputs)), batch.labels
         misses = (outputs[own][:, 1:] - _OFFSET_SCALE * batch.offsets).clip(-1, 1) * batch.near[:, None]

@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 import numpy as np
-import scipy.linalg
 
 from gpuhog.backends import Layer, Refiner
 from gpuhog.boxes import sides
@@ -90,6 +89,8 @@ def _regression(teacher: Teacher, converged: bool) -> Layer:
 
 def _ridge(inputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Weights and biases. scikit-learn would do the same, but takes longer to import than a few photos to learn."""
+    import scipy.linalg
+
     (count, length), input_mean, target_mean = inputs.shape, inputs.mean(axis=0), targets.mean(axis=0)
     inputs -= input_mean
     targets = targets - target_mean
