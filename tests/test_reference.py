@@ -34,8 +34,6 @@ def test_every_public_name_is_listed(module):
 @pytest.mark.parametrize("name", WITH_MEMBERS)
 def test_it_is_documented(name):
     thing = WITH_MEMBERS[name]
-    if getattr(thing, "__module__", "").startswith("gpuhog.training"):
-        pytest.xfail("the docstrings of training do not list their arguments yet")
     docstring = Docstring.of(thing)
     assert docstring.prose.endswith(".")
     arguments = {key.lstrip("*") for key in docstring.items("Args")}

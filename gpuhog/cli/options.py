@@ -60,7 +60,7 @@ detector_options = _together(
         "--model",
         default="person",
         show_default=True,
-        help="person, face, dlib, or a model file from gpuhog, OpenCV or dlib.",
+        help="person, pedestrian, face, dlib, or a model file from gpuhog, OpenCV or dlib.",
     ),
     click.option(
         "--threshold", type=float, help="The lowest score to report. Lower finds more, and more that is false."

@@ -75,8 +75,8 @@ class Detector:
         """Load a built-in model or a model file.
 
         Args:
-            source: "person", "face", "dlib" for dlib's frontal face detector, or the path of a model file from `save`,
-                from OpenCV or from dlib.
+            source: "person", "pedestrian", "face", "dlib" for dlib's frontal face detector, or the path of a model
+                file from `save`, from OpenCV or from dlib.
             device: The back end, as for the constructor.
             threads: The number of CPU threads. By default all cores are used.
             **changes: Other defaults than the model's own, as `replace` takes them.

@@ -9,9 +9,16 @@ from gpuhog.features import HOG
 
 
 class BoxRegressor:
-    """Predicts one box for each image, with any scikit-learn regressor; ridge regression by default.
+    """Predicts one box for each image, with any scikit-learn regressor. It works with `clone` and `GridSearchCV`.
 
-    With a `hog`, images have its window's size and the regressor sees their features. Without, it sees their values.
+    Args:
+        regressor: The regressor, of which a copy is fitted. By default it is ridge regression.
+        hog: The descriptor whose features the regressor sees. The images must then have its window's size. Without one,
+            the regressor sees the pixels.
+        device: The back end that computes the features.
+
+    Attributes:
+        regressor_: The fitted regressor, after `fit`.
     """
 
     def __init__(self, regressor: Any = None, hog: HOG | None = None, device: str = "auto") -> None:
@@ -19,11 +26,30 @@ class BoxRegressor:
 
     # scikit-learn's protocol, by hand: deriving from its base class would import it along with gpuhog.
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Give the parameters, as scikit-learn's estimators do.
+
+        Args:
+            deep: Include the regressor's own, under names such as "regressor__alpha".
+
+        Returns:
+            A dictionary from names to values.
+        """
         own = {"regressor": self.regressor, "hog": self.hog, "device": self.device}
         inner = self.regressor.get_params() if deep and self.regressor is not None else {}
         return own | {f"regressor__{name}": value for name, value in inner.items()}
 
     def set_params(self, **parameters: Any) -> "BoxRegressor":
+        """Change parameters, as scikit-learn's estimators do.
+
+        Args:
+            **parameters: New values, under the names that `get_params` gives.
+
+        Returns:
+            The `BoxRegressor` itself.
+
+        Raises:
+            ValueError: There is no parameter of a given name.
+        """
         for name in sorted(parameters):  # a new regressor comes before its own parameters
             if name not in (known := self.get_params()):
                 raise ValueError(f"a BoxRegressor has no parameter {name!r}: it has {', '.join(known)}")
@@ -39,7 +65,18 @@ class BoxRegressor:
         return Tags("regressor", TargetTags(required=True, multi_output=True), regressor_tags=RegressorTags())
 
     def fit(self, images: Any, boxes: Any) -> "BoxRegressor":
-        """`boxes` has four numbers for each image, as (x1, y1, x2, y2) if `score` is to be used."""
+        """Fit the regressor.
+
+        Args:
+            images: N images of one size, shaped (N, height, width[, channels]).
+            boxes: Four numbers for each image, shaped (N, 4). `score` takes them as (x1, y1, x2, y2).
+
+        Returns:
+            The `BoxRegressor` itself.
+
+        Raises:
+            ValueError: The boxes have another shape, or the images do not fit the descriptor.
+        """
         from sklearn.base import clone
         from sklearn.linear_model import Ridge
         from sklearn.multioutput import MultiOutputRegressor
@@ -55,12 +92,31 @@ class BoxRegressor:
         return self
 
     def predict(self, images: Any) -> np.ndarray:
+        """Predict a box for each image.
+
+        Args:
+            images: N images like those given to `fit`.
+
+        Returns:
+            Float32 shaped (N, 4).
+
+        Raises:
+            ValueError: `fit` has not been called.
+        """
         if not hasattr(self, "regressor_"):
             raise ValueError("this BoxRegressor is not fitted: call `fit` first")
         return np.asarray(self.regressor_.predict(self._features(images)), np.float32)
 
     def score(self, images: Any, boxes: Any) -> float:
-        """The mean IoU of the predicted boxes with the true ones."""
+        """Measure the predictions.
+
+        Args:
+            images: N images like those given to `fit`.
+            boxes: Their true (x1, y1, x2, y2) boxes, shaped (N, 4).
+
+        Returns:
+            The mean IoU of the predicted boxes with the true ones.
+        """
         return float(np.mean([iou(*pair) for pair in zip(self.predict(images), boxes, strict=True)]))
 
     def _features(self, images: Any) -> np.ndarray:

@@ -62,11 +62,40 @@ def train(
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> Detector:
-    """Train on `annotations` (a file, a folder or a list of `Example`), or `positives`, or both.
+    """Train a detector on labelled photos, on crops, or on both, as `gpuhog train` does.
 
-    `positives` are crops of one object each, and `backgrounds` are photos without any: folders, or lists of file
-    names or arrays. `validation` is annotations to test on, in place of a part of the others. `memory` is in GB.
-    docs/training.md describes the other options.
+    Args:
+        annotations: A file or a folder that `read_annotations` can read, or a list of `Example`. If a data set has
+            subsets, its "train" is taken. Whatever is not labelled in these photos is learned as background.
+        positives: Crops of one object each, as a folder, or as a list of paths or arrays.
+        backgrounds: Photos without the object, in the same forms. They are needed if there are only crops.
+        validation: Annotations to measure on and to set the threshold by. By default some of the images are kept out.
+        label: The label to learn, or a list of them. By default all are learned.
+        margin: The share of a crop on each side of its object, as one number or as (vertical, horizontal).
+        hog: The descriptor. By default it is chosen from the boxes.
+        value_range: The pixel values of black and white, which the model keeps.
+        min_size: The height in pixels of the smallest object to train for. By default it comes from the boxes.
+        shapes: The number of templates for each label, which share out its boxes by their aspect ratio. By default it
+            comes from the boxes.
+        tilts: The angles in degrees, anticlockwise, that each get a template.
+        mirror: Learn mirror images too. False suits text, and "separate" gives them a template of their own.
+        C: The SVM's C. By default it is chosen by cross-validation.
+        regression: Learn to fit the boxes to the objects. False leaves out the second stage too.
+        second_stage: Learn a small network that scores the best windows again. By default this is done if there are
+            enough objects.
+        memory: The memory budget in GB.
+        seed: The same seed, data and machine give the same model.
+        hardest: A picture to write of the negatives that were hardest to learn. It shows objects that lack a label.
+        device: The back end: "auto", "numpy", "cpu", "cuda", "cuda:N" or "numba-cuda".
+        threads: The number of CPU threads. By default all cores are used.
+        progress: A function that is told the name of a step, how many of its items are done, and how many it has.
+
+    Returns:
+        A `Detector`. Its `kept_out` has the figures on the images that it did not learn from.
+
+    Raises:
+        ValueError: There is no object or no background to learn from, the annotations have a fault, an image cannot be
+            read, or an argument is out of its range.
     """
     if hog and hog.per_channel:
         raise ValueError("`train` takes no per-channel descriptor: fit a classifier, and use Detector.from_estimator")
