@@ -106,8 +106,18 @@ __device__ __forceinline__ void choose_scale(Conversion& conversion, const Image
   const bool scaled_bytes = off_level <= OFF_LEVEL && levels > .5, shifted_bytes = IS_INTEGER && off_step == 0;
   const bool is_constant = span <= (IS_INTEGER ? 0 : 1e-5 * max(fabs(high), 1e-4));
   if (levels >= LEVELS_WANTED || scaled_bytes || shifted_bytes || is_constant) return;
-  conversion.offset = max(darkest, low - span / 2);
-  conversion.gain = 255 / (min(brightest, high + span / 2) - conversion.offset);
+
+  // The range ends at the furthest value that is still near the bulk, so that an outlier takes up none of it.
+  double range[2] = {-low, high};
+  const auto reach = [&](double value) {
+    if (low - span / 2 <= value && value <= high + span / 2) widen(range, value);
+  };
+  reach(darkest), reach(brightest);
+  for_samples(image, opaque, [&](const Real(&values)[3]) {
+    for (int c = 0; c < 3; c++) reach(values[c]);
+  });
+  conversion.offset = -greatest(range[0], 1, shared);
+  conversion.gain = 255 / (greatest(range[1], 1, shared) - conversion.offset);
 }
 
 __device__ __forceinline__ int choose_ground(const Conversion& conversion, const Image& image, double brightest) {

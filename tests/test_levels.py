@@ -49,12 +49,13 @@ def test_no_picture_turns_flat(name):
     assert fit[0] > 0.45
 
 
+@pytest.mark.parametrize("model", ["person", "pedestrian"])
 @pytest.mark.parametrize("name", CAMERAS)
-def test_cameras_find_the_people_of_their_8_bit_form(data, name):
+def test_cameras_find_the_people_of_their_8_bit_form(data, name, model):
     photos = [
         np.asarray(Image.open(path).convert("L")) for path in sorted((data / "people/scenes").rglob("*.jpg"))[:20]
     ]
-    person = Detector.load("pedestrian", "cpu")
+    person = Detector.load(model, "cpu")
     found, expected = (sum(map(len, person.detect_many(each))) for each in (map(CAMERAS[name], photos), photos))
     assert found >= 0.9 * expected > 30
 

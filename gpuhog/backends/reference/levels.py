@@ -163,7 +163,10 @@ def _choose_scale(samples: np.ndarray, seen: np.ndarray, darkest: np.ndarray, br
     is_constant = spans <= (0 if is_integer else 1e-5 * np.maximum(np.abs(high), 1e-4))  # up to rounding
     keep = fills_its_range | scaled_bytes | shifted_bytes | is_constant
 
-    black, white = np.maximum(darkest, low - spans / 2), np.minimum(brightest, high + spans / 2)
+    # The range ends at the furthest value that is still near the bulk, so that an outlier takes up none of it.
+    values = np.column_stack([evidence, darkest, brightest])
+    near = (values >= (low - spans / 2)[:, None]) & (values <= (high + spans / 2)[:, None])
+    black, white = values.min(axis=1, where=near, initial=np.inf), values.max(axis=1, where=near, initial=-np.inf)
     return Scale(np.where(keep, own.offsets, black), np.where(keep, own.gains, 255 / np.where(keep, 1, white - black)))
 
 
