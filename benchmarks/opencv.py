@@ -62,4 +62,4 @@ if __name__ == "__main__":
             work = partial(detector.replace(device="cpu", threads=1).detect, frame)
             work()
             seconds = take_turns([Contender(label, work)], 0.5)[label].median
-            print(f"  {label} {name}: {held_seconds(work, 4) / seconds:.1%} of {1000 * seconds:.1f} ms", flush=True)
+            print(f"  {label} {name}: {held_seconds(work, 3) / seconds:.1%} of {1000 * seconds:.1f} ms", flush=True)

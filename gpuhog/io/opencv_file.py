@@ -6,6 +6,7 @@ import reprlib
 import textwrap
 import zlib
 from dataclasses import dataclass, field, fields
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -67,6 +68,7 @@ class Parameters:
             svm_detector=svm_detector,
         )
 
+    @lru_cache(maxsize=16)  # noqa: B019 (checking it again would cost a small image's search a per cent)
     def descriptor(self) -> DalalTriggs:
         return DalalTriggs(
             self.winSize[::-1],

@@ -258,7 +258,7 @@ class HOGDescriptor:
             ValueError: The image is not uint8 grey or BGR, or an argument is out of its range.
         """
         image, group_threshold = _image(img), real_number("groupThreshold", groupThreshold, above=-math.inf)
-        size, scales = image.shape[:2], self._scales(image.shape[:2], real_number("scale", scale))
+        size, scales = image.shape[:2], _scales(self._parameters, image.shape[:2], real_number("scale", scale))
         stride, pad = self._steps(winStride, padding, self.blockStride)
         plan = plan_pyramid(self._parameters.descriptor(), size, stride, pad, scales, bgr=True)
         levels, corners, scores = self._hits(image, plan, hitThreshold)
@@ -295,17 +295,6 @@ class HOGDescriptor:
         usable = inside(descriptor, size, corners, pad)
         return plan_positions(descriptor, size, corners[usable], pad, bgr=True), usable
 
-    def _scales(self, size: Size, step: float) -> tuple[float, ...]:
-        scales, (width, height) = [1.0], self.winSize
-        while step > 1 and len(scales) < self.nlevels:
-            level = level_size(size, scales[-1] * step)
-            if level[0] < height or level[1] < width:
-                break
-            if len(scales) == MAX_LEVELS:
-                raise ValueError(f"scale {step} makes more than the limit of {MAX_LEVELS} levels: use a larger one")
-            scales.append(scales[-1] * step)
-        return tuple(scales)
-
     def _hits(self, image: np.ndarray, plan: Plan, threshold: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Levels, (x, y) corners and scores."""
         threshold, job = real_number("hitThreshold", threshold), Job(image, plan)
@@ -315,6 +304,19 @@ class HOGDescriptor:
         windows, _, scores = backend.scan([job], _template(self._parameters), threshold)[0]
         levels, corners = plan.locate(windows)
         return levels, corners[:, ::-1], scores.astype(np.float64)
+
+
+@lru_cache(maxsize=64)
+def _scales(parameters: Parameters, size: Size, step: float) -> tuple[float, ...]:
+    scales, (width, height) = [1.0], parameters.winSize
+    while step > 1 and len(scales) < parameters.nlevels:
+        level = level_size(size, scales[-1] * step)
+        if level[0] < height or level[1] < width:
+            break
+        if len(scales) == MAX_LEVELS:
+            raise ValueError(f"scale {step} makes more than the limit of {MAX_LEVELS} levels: use a larger one")
+        scales.append(scales[-1] * step)
+    return tuple(scales)
 
 
 @lru_cache(maxsize=16)
