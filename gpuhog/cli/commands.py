@@ -1,6 +1,7 @@
 """The `gpuhog` command, which holds all the others."""
 
 import copy
+import gc
 import logging
 import warnings
 from typing import Any
@@ -24,6 +25,9 @@ from gpuhog.cli.messages import with_flags
 from gpuhog.cli.search import search
 from gpuhog.cli.train import train
 from gpuhog.errors import DeviceError, MissingDependencyError
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+"""Importing Numba and compiling kernels make millions of lasting objects, which Python would search again and again."""
 
 
 def _with_plain_errors(command: click.Command) -> click.Command:
@@ -85,6 +89,7 @@ _COMMANDS = [bench, check, convert, demo, detect, duplicates, evaluate, export, 
 @click.version_option(__version__)
 def main() -> None:
     """HOG features and sliding-window detection, on a GPU or any CPU."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     notices = logging.StreamHandler()
     notices.setFormatter(_Notices())
     logging.basicConfig(handlers=[notices])

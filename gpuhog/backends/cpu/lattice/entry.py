@@ -36,7 +36,7 @@ def _score(blocks: Any, weights: Any, biases: Any, constants: Any, scan: Any, fi
     raise TypeError("only a compiled kernel can call this")
 
 
-@overload(_score, strict=False, jit_options={"error_model": "numpy", "no_cfunc_wrapper": True})
+@overload(_score, inline="always", strict=False, jit_options={"error_model": "numpy", "no_cfunc_wrapper": True})
 def _score_by_type(blocks: Any, weights: Any, biases: Any, constants: Any, scan: Any, first: Any, scores: Any) -> Any:
     def whole(blocks: Any, weights: Any, biases: Any, constants: Any, scan: Any, first: Any, scores: Any) -> None:
         for t in range(len(biases)):
