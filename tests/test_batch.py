@@ -288,3 +288,11 @@ def test_a_damaged_frame_is_passed_over():
                 container.mux(packet)
     *frames, last = detect("clip.avi", status=3)
     assert (len(frames), last["error"]) == (8, "damaged frames were passed over: 1")
+
+
+def test_a_video_whose_title_is_in_another_encoding():
+    write_video("titled.avi", [street()] * 2)
+    content = Path("titled.avi").read_bytes()
+    assert b"Lavf" in content
+    Path("titled.avi").write_bytes(content.replace(b"Lavf", b"\xe9\xff\xfcf"))
+    assert [record["frame"] for record in detect("titled.avi")] == [0, 1]

@@ -117,7 +117,7 @@ class Stream(Live):
     @contextmanager
     def _opened(self) -> Iterator[Any]:
         options = self._options | {"protocol_whitelist": _PROTOCOLS if self._address else "none"}
-        open_container = partial(video.require().open, options=options, metadata_errors="replace")
+        open_container = partial(video.open_container, options=options)
         with ExitStack() as stack:
             if self._address:
                 yield stack.enter_context(open_container(self._address, timeout=self._timeout))

@@ -84,8 +84,15 @@ def _opened(source: str) -> Iterator[tuple[Any, Any]]:
     with _named_faults(), Path(source).open("rb") as file:
         if not file.peek(1):
             raise UnreadableImageError("the file is empty")
-        with require().open(file, options={"protocol_whitelist": "none"}, metadata_errors="replace") as container:
+        with open_container(file, options={"protocol_whitelist": "none"}) as container:
             yield container, best_stream(container)
+
+
+def open_container(source: Any, **options: Any) -> Any:
+    """A title in another encoding must not stop a video. PyAV has to be told so before version 19."""
+    av = require()
+    lenient = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+    return av.open(source, **options, **lenient)
 
 
 def best_stream(container: Any) -> Any:
