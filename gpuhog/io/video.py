@@ -95,6 +95,11 @@ def open_container(source: Any, **options: Any) -> Any:
     return av.open(source, **options, **lenient)
 
 
+def _fraction(ratio: Any) -> Fraction:
+    """One of PyAV's ratios, which are not always `Fraction`s. An unknown one is 0."""
+    return Fraction(ratio.numerator, ratio.denominator) if ratio else Fraction(0)
+
+
 def best_stream(container: Any) -> Any:
     if not container.streams.video:
         raise UnreadableImageError("the file holds no video")
@@ -113,7 +118,7 @@ class Video:
         self.decoding, self._decoder = Decoding(container, stream, decoder, require().FFmpegError), decoder
         is_avi = container.format.name == "avi"
         # AVI has no times of its own, and FFmpeg's guesses are out of order where frames refer to later ones.
-        self._fixed_rate = stream.average_rate if is_avi else None
+        self._fixed_rate = _fraction(stream.average_rate) if is_avi else None
         # The fourth byte of an AVI's uncompressed pixels is padding, which FFmpeg calls alpha.
         self._with_alpha = not (is_avi and decoder.name == "rawvideo" and not decoder.codec_tag.strip("\0"))
         # A container's ratio overrides the codec's. Only the codec's can change on the way, as in a broadcast.
@@ -123,7 +128,7 @@ class Video:
     @property
     def aspect(self) -> Fraction:
         """Of the pixels that were decoded last: their width over their height."""
-        return self._stated_aspect or self._decoder.sample_aspect_ratio or Fraction(1)
+        return _fraction(self._stated_aspect or self._decoder.sample_aspect_ratio or 1)
 
     def pictures(self, packets: Iterator[Any]) -> Iterator[Picture]:
         return map(self.picture, self.decoding.frames(packets))
@@ -141,7 +146,7 @@ class Video:
         elif picture.stamp is None:
             time = None
         else:
-            ticks, second = self.stream.time_base.as_integer_ratio()
+            ticks, second = self.stream.time_base.numerator, self.stream.time_base.denominator
             time = round(picture.stamp * ticks / second - origin * ticks / second, 6)
         return VideoFrame(picture.decode, picture.size, number, time, picture.decode_square, picture.on_device)
 
@@ -186,8 +191,8 @@ def _rate_and_aspect(source: str) -> tuple[Fraction, Fraction]:
     """The aspect is that of the upright frames' pixels."""
     with opened(source, threads=1) as video:
         stream, decoding = video.stream, video.decoding
-        aspect, first = Fraction(stream.sample_aspect_ratio or 1), next(decoding.frames(decoding.packets()))
-        rate = Fraction(stream.average_rate or stream.guessed_rate or 25)
+        aspect, first = _fraction(stream.sample_aspect_ratio or 1), next(decoding.frames(decoding.packets()))
+        rate = _fraction(stream.average_rate or stream.guessed_rate or 25)
         return rate, 1 / aspect if Turn.of_frame(first).swap else aspect
 
 
