@@ -6,11 +6,12 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+import skimage.data
 from PIL import Image
 
 from gpuhog import iter_records
 from gpuhog.io.frames import open_frames
-from tests.support import assert_close, iou, json_lines, photo, run_cli, street, write_video
+from tests.support import assert_close, iou, json_lines, photo, run_cli, write_video
 
 RGB = photo(size=(48, 64))
 DEEP = RGB.astype(np.uint16) * 4 + 3
@@ -66,13 +67,14 @@ def test_alpha_is_passed_on(name, codec, stored):
     ("name", "codec"), [("a.mp4", "h264"), ("a.mov", "prores_ks"), ("a.ts", "h264"), ("a.avi", "mpeg4")]
 )
 def test_unequal_pixels_give_the_boxes_of_square_ones(aspect, name, codec):
-    scene = Image.fromarray(street(size=(240, 256)))
+    model = Path(__file__).parent / "stored/face-format-1.safetensors"  # which no retraining changes
+    scene = Image.fromarray(skimage.data.astronaut()[:240, 100:356])
     size = round(256 / max(aspect, 1)), round(240 * min(aspect, 1))
     settings = {"sample_aspect_ratio": aspect, "pix_fmt": "yuv422p10le" if codec == "prores_ks" else "yuv420p"}
     write_video(name, [np.asarray(scene.resize(size))] * 2, 25, codec, stream_settings=settings)
     scene.save("square.png")
-    [square] = iter_records("square.png")
-    record, _ = json_lines(run_cli("detect", name, "--draw", "drawn", "--crops", "crops").stdout)
+    [square] = iter_records("square.png", model)
+    record, _ = json_lines(run_cli("detect", name, "--model", model, "--draw", "drawn", "--crops", "crops").stdout)
     assert ((record["width"], record["height"]), len(record["boxes"])) == (size, 1)
     assert iou(record["boxes"][0] * np.tile(np.divide(scene.size, size), 2), square["boxes"][0]) > 0.8
     with av.open(f"drawn/{name}.mp4") as drawn:
