@@ -119,7 +119,7 @@ def test_deep_images_give_the_detections_of_their_8_bit_form(person, bits):
         ({"scale_step": 1}, "scale_step"),
         ({"scale_step": 1.000001}, "limit"),
         ({"min_size": 0}, "min_size"),
-        ({"min_size": 1.01}, "limit"),
+        ({"min_size": 1.01, "scale_step": 1.05}, "limit"),
         ({"max_size": 50}, "below min_size"),
         ({"overlap": 2}, "overlap"),
         ({"threshold": float("nan")}, "threshold"),
