@@ -13,6 +13,7 @@ from gpuhog.geometry import Lattice, implementation
 VARIANTS = {"dalal_triggs": dalal_triggs, "felzenszwalb": felzenszwalb}
 """Each has a named tuple `Constants`, made by `Constants.of(lattice, bgr)`, and a function `compute_blocks`.
 
+Its `load_linked` loads the large function that `compute_blocks` calls by name; see linking.py.
 Among the constants are the lattice's `blocks`, `window_step` and `block_step`.
 """
 
@@ -22,8 +23,7 @@ Constants = Any
 @lru_cache(maxsize=64)
 def constants_of(lattice: Lattice, bgr: bool) -> Constants:
     variant = implementation(VARIANTS, lattice.descriptor)
-    if hasattr(variant, "load_linked"):  # every kernel needs the constants' type first
-        variant.load_linked()
+    variant.load_linked()  # here, since every kernel needs the constants' type before it is compiled or loaded
     return variant.Constants.of(lattice, bgr)
 
 
