@@ -1,6 +1,7 @@
 // Runs a grid on one CPU thread, with a fiber for each CUDA thread. Blocks run one after another. Within a block each
 // warp runs as far as it can before the next one starts, which is the worst case for a missing barrier.
 #pragma once
+#include <sanitizer/asan_interface.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -43,7 +44,6 @@ enum State { RUNNING, AT_BARRIER, AT_SHUFFLE, FINISHED };
 
 struct Fiber {
   Context context;
-  char* stack;
   State state;
   int line;  // where it waits
   unsigned long long offered, published;  // its value in the shuffle that it waits at, and in the last one
@@ -84,16 +84,18 @@ static void start(Fiber& fiber) {
   fiber.state = RUNNING;
   if (parked) return;
   TSAN(void*& thread = tsan_threads[&fiber - fibers]; if (!thread) thread = __tsan_create_fiber(0);)
-  free(fiber.stack);
-  fiber.stack = (char*)aligned_alloc(64, STACK_BYTES);
+  // One allocation for all: TSan makes two mappings for each, and a process may have only 65,530.
+  static char* const stacks = (char*)aligned_alloc(64, MAX_THREADS * STACK_BYTES);
+  char* const stack = stacks + (&fiber - fibers) * STACK_BYTES;
+  ASAN_UNPOISON_MEMORY_REGION(stack, STACK_BYTES);  // a failed launch leaves its frames' red zones behind
 #ifdef OWN_CONTEXT_SWITCH
-  void** top = (void**)(fiber.stack + STACK_BYTES - 64 * ((&fiber - fibers) % 64));  // staggered against cache aliasing
+  void** top = (void**)(stack + STACK_BYTES - 64 * ((&fiber - fibers) % 64));  // staggered against cache aliasing
   top[-1] = nullptr;
   top[-2] = (void*)fiber_main;
   fiber.context = top - 8;
 #else
   getcontext(&fiber.context);
-  fiber.context.uc_stack.ss_sp = fiber.stack;
+  fiber.context.uc_stack.ss_sp = stack;
   fiber.context.uc_stack.ss_size = STACK_BYTES;
   fiber.context.uc_link = nullptr;
   makecontext(&fiber.context, fiber_main, 0);
