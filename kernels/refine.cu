@@ -1,5 +1,5 @@
 // The second stage, for a run of places in the shortlist that is called its slots. Between `place_regions` and
-// `apply_layer`, the descriptor's own kernels turn each slot's taps into features.
+// `apply_layer`, the descriptor's own kernels and any convolutions turn each slot's taps into features.
 //
 // In `place_regions` and `finish_candidates` a block takes one slot, and in `align_candidates` a thread does.
 // `apply_layer` is a matrix product. A warp takes SIDE slots by SIDE rows of the layer, and its lanes take neighbouring
@@ -7,6 +7,7 @@
 #include "candidates.cuh"
 
 constexpr int SIDE = 8, LARGEST_REDUCTION = 64, COLOUR_SAMPLES = 4, MAX_COLOUR_CELLS = 64, PLACE_INPUTS = 6;
+constexpr int OUTPUTS = 5;  // of the network, for each template: four offsets and a score
 constexpr double LARGEST_OFFSET = .7, LEAST_GAP = -.1, WIDEST_GAP = .2;
 
 // A slot has `height + 2 * halo_y` row taps, and then its column taps. `*count` becomes the number of slots in use: none,
@@ -68,10 +69,8 @@ apply_layer(float* __restrict__ outputs, const float* __restrict__ features, con
   }
 }
 
-// Offset k of the four that a candidate's own template gives: a shift in x and y, and the logarithms of a stretch.
-__device__ __forceinline__ double offset(const Candidate& candidate, const float* outputs, int k) {
-  return min(max((double)outputs[4 * candidate.model + k], -LARGEST_OFFSET), LARGEST_OFFSET);
-}
+// A template gives four offsets: a shift in x and y, and the logarithms of a stretch.
+__device__ __forceinline__ double limited(double offset) { return min(max(offset, -LARGEST_OFFSET), LARGEST_OFFSET); }
 
 __device__ __forceinline__ double centre(const double* box, int axis) { return (box[axis] + box[axis + 2]) / 2; }
 __device__ __forceinline__ double side(const double* box, int axis) { return box[axis + 2] - box[axis]; }
@@ -85,11 +84,11 @@ align_candidates(Candidate* __restrict__ shortlist, int first_slot, const float*
   const int slot = blockIdx.x * THREADS + threadIdx.x;
   if (slot >= *count) return;
   Candidate& candidate = shortlist[first_slot + slot];
-  outputs += (long long)slot * rows;
+  const float* const offsets = outputs + (long long)slot * rows + 4 * candidate.model;
   for (int axis = 0; axis < 2; axis++) {
-    const double scale = exp(offset(candidate, outputs, 2 + (axis ? axis_for_y : axis_for_x)));
+    const double scale = exp(limited(offsets[2 + (axis ? axis_for_y : axis_for_x)]));
     double *const region = candidate.region, *const box = candidate.box;
-    const double middle = centre(box, axis), moved = middle + offset(candidate, outputs, axis) * side(region, axis);
+    const double middle = centre(box, axis), moved = middle + limited(offsets[axis]) * side(region, axis);
     put(region, axis, moved + (centre(region, axis) - middle) * scale, side(region, axis) * scale);
     put(box, axis, moved, side(box, axis) * scale);
   }
@@ -115,7 +114,7 @@ __device__ __forceinline__ float cell_colour(const Pixel* pixels, int row_stride
   return sum / (255.f * COLOUR_SAMPLES * COLOUR_SAMPLES);
 }
 
-// The last `units` of a slot's outputs are the hidden units' sums over the descriptor.
+// The last `units` of a slot's outputs are the hidden units' sums over the features. Any before them are offsets.
 extern "C" __global__ void __launch_bounds__(THREADS, 4)
 finish_candidates(Candidate* shortlist, int first_slot, const float* __restrict__ outputs, int rows, int units,
                   const float* __restrict__ extra_weights, const float* __restrict__ output_weights,
@@ -124,7 +123,7 @@ finish_candidates(Candidate* shortlist, int first_slot, const float* __restrict_
                   const Origin* __restrict__ origins, const Image* __restrict__ images, int height, int width,
                   int halo_y, int halo_x, const int* __restrict__ count) {
   __shared__ float extras[PLACE_INPUTS + 3 * MAX_COLOUR_CELLS];
-  __shared__ float warp_sums[THREADS / WARP];
+  __shared__ float warp_sums[THREADS / WARP][OUTPUTS];
   const int slot = blockIdx.x, t = threadIdx.x, colours = 3 * colour_rows * colour_columns;
   if (slot >= *count) return;
   Candidate& candidate = shortlist[first_slot + slot];
@@ -139,21 +138,31 @@ finish_candidates(Candidate* shortlist, int first_slot, const float* __restrict_
                                      n / 3, n % 3);
   __syncthreads();
 
-  float second = 0;
+  float own[OUTPUTS] = {};
   for (int unit = t; unit < units; unit += THREADS) {
     float sum = outputs[rows - units + unit];
-    for (int k = 0; k < places + colours; k++) sum += extra_weights[unit * (places + colours) + k] * extras[k];
-    second += fmaxf(sum, 0) * output_weights[candidate.model * units + unit];
+    for (int k = 0; k < places + colours; k++) sum += extra_weights[k * units + unit] * extras[k];
+#pragma unroll
+    for (int k = 0; k < OUTPUTS; k++) own[k] += fmaxf(sum, 0) * output_weights[(candidate.model * OUTPUTS + k) * units + unit];
   }
-  second = warp_total(second);
-  if (t % WARP == 0) warp_sums[t / WARP] = second;
+#pragma unroll
+  for (int k = 0; k < OUTPUTS; k++) {
+    own[k] = warp_total(own[k]);
+    if (t % WARP == 0) warp_sums[t / WARP][k] = own[k];
+  }
   __syncthreads();
   if (t > 0) return;
 
-  for (int warp = 1; warp < THREADS / WARP; warp++) second += warp_sums[warp];
-  candidate.score = scan_weight * candidate.score + (1 - scan_weight) * (second + output_biases[candidate.model]);
+#pragma unroll
+  for (int k = 0; k < OUTPUTS; k++) {
+    for (int warp = 1; warp < THREADS / WARP; warp++) own[k] += warp_sums[warp][k];
+    own[k] += output_biases[candidate.model * OUTPUTS + k];
+    if (rows > units && k < 4) own[k] += outputs[4 * candidate.model + k];
+  }
+  candidate.score = scan_weight * candidate.score + (1 - scan_weight) * own[4];
+#pragma unroll
   for (int axis = 0; axis < 2; axis++) {
-    const double moved = centre(candidate.box, axis) + offset(candidate, outputs, axis) * side(candidate.region, axis);
-    put(candidate.box, axis, moved, side(candidate.box, axis) * exp(offset(candidate, outputs, 2 + axis)));
+    const double moved = centre(candidate.box, axis) + limited(own[axis]) * side(candidate.region, axis);
+    put(candidate.box, axis, moved, side(candidate.box, axis) * exp(limited(own[2 + axis])));
   }
 }

@@ -11,8 +11,9 @@ from click.testing import CliRunner
 from PIL import Image, ImageDraw
 
 from gpuhog import HOG, Detector, Example
-from gpuhog.backends import Layer, Refiner
+from gpuhog.backends import Convolution, Layer, Refiner
 from gpuhog.cli import main
+from gpuhog.geometry import Grid, Sweep
 
 
 @cache
@@ -68,18 +69,24 @@ def random_detector(hog=None, **options):
     return Detector(hog, random_weights(hog.length), -0.2, **options)
 
 
-def refined_detector(hog, device, templates=1, units=5, scale_step=1.3, **fields):
-    """Random templates with a random second stage. `fields` are the refiner's."""
+def refined_detector(hog, device, templates=1, units=5, scale_step=1.3, convolutions=(), **fields):
+    """Random templates and second stage. A convolution is (side, pools, channels); `fields` are the refiner's."""
     random, descriptor = np.random.default_rng(1), fields.pop("descriptor", hog.descriptor)
 
     def layer(rows, length, size=1.0):
         weights = [size * random_weights(length, random.integers(999)) for _ in range(rows)]
         return Layer.checked(weights, random.normal(0, 0.1, rows), length)
 
-    refiner = Refiner(descriptor, -0.3, layer(4 * templates, descriptor.length, 0.1), **fields)
+    sweeps = Sweep.chain(Grid.of(descriptor), convolutions)
+    length = sweeps[-1].target.length if sweeps else descriptor.length
+    sees_units = fields.pop("regression_sees_units", False)
+    fields["convolutions"] = tuple(
+        Convolution(layer(each.channels, each.patch_length, 2.0), each.side, each.pools) for each in sweeps
+    )
+    refiner = Refiner(descriptor, -0.3, layer(4 * templates, units if sees_units else length, 0.1), **fields)
     if units:
-        hidden, output = layer(units, descriptor.length + refiner.extra_inputs), layer(templates, units)
-        refiner = replace(refiner, hidden=hidden, output=output)
+        hidden, output = layer(units, length + refiner.extra_inputs), layer(templates, units)
+        refiner = replace(refiner, hidden=hidden, output=output, regression_sees_units=sees_units)
     height, width = hog.window
     boxes = [(0, n * height / 8, width, height) for n in range(templates)]
     options = {"box": boxes, "label": list("aab")[:templates], "scale_step": scale_step, "prefer_larger": 0.2}

@@ -19,7 +19,10 @@ from tests.conftest import skip_outside_ci
 pytestmark = pytest.mark.thorough
 FILES = sorted({kernel.file for kernel in sources.kernels().values()})
 SKIMAGE_FILES = [file for file in FILES if file.startswith("skimage")]
-PIXEL_FILES, SEARCH_FILES = ["levels.cu", "pack.cu"], ["chain.cu", "place.cu", "refine.cu", "suppress.cu"]
+PIXEL_FILES, SEARCH_FILES = (
+    ["levels.cu", "pack.cu"],
+    ["chain.cu", "convolve.cu", "place.cu", "refine.cu", "suppress.cu"],
+)
 DALAL_TRIGGS_FILES = ["blocks_fused.cu", "blocks_staged.cu", "descriptors.cu", "resize.cu"]
 
 

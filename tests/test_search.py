@@ -59,6 +59,7 @@ def test_suppression_equals_the_reference(tuned_device, size, overlap, prefer_la
 
 
 WIDER = HOG.dalal_triggs((20, 24), cell=4, bins=6, signed=True).descriptor
+NETWORK = {"aligns": False, "regression_sees_units": True, "follows_box": True, "sees_place": True, "units": 40}
 SECOND_STAGES = {
     "plain": (SMALL, {}),
     "regression alone": (SMALL, {"units": 0}),
@@ -67,6 +68,16 @@ SECOND_STAGES = {
     "every input": (SMALL, {"descriptor": WIDER, "context": (1.2, 1.5), "sees_place": True, "colour_grid": (3, 2)}),
     "boxes": (SMALL, {"templates": 3, "follows_box": True, "votes": True, "context": (1.3, 1.1), "sees_place": True}),
     "one look": (SMALL, {"aligns": False, "scan_weight": 0.2, "size_prior": 0.3, "least_candidates": 9, "units": 150}),
+    "convolutions": (
+        SMALL,
+        NETWORK | {"templates": 3, "convolutions": [(1, False, 32), (2, True, 64), (1, False, 32)]},
+    ),
+    "odd grids": (SMALL, {"descriptor": WIDER, "convolutions": [(2, False, 32), (1, True, 96)], "colour_grid": (2, 2)}),
+    "wide grid": (
+        SMALL,
+        NETWORK | {"descriptor": HOG.felzenszwalb((8, 72), cell=4).descriptor, "convolutions": [(1, True, 32)]},
+    ),
+    "units alone": (HOG.skimage((24, 16), 6, 4, 2), NETWORK),
     "staged": (SMALL, {"descriptor": HOG.dalal_triggs((24, 16), cell=4, bins=30).descriptor}),
     "scikit-image": (HOG.skimage((24, 16), 6, 4, 2), {"sees_place": True}),
 }

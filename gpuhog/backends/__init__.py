@@ -13,7 +13,7 @@ from gpuhog.backends.choice import (
 )
 from gpuhog.backends.device import HOST, Device
 from gpuhog.backends.protocol import Backend, Hits, Job, PixelRule
-from gpuhog.backends.query import Candidates, Found, Layer, Query, Refiner, Templates
+from gpuhog.backends.query import Candidates, Convolution, Found, Layer, Query, Refiner, Templates
 
 __all__ = [
     "DEVICES",
@@ -22,6 +22,7 @@ __all__ = [
     "Array",
     "Backend",
     "Candidates",
+    "Convolution",
     "Device",
     "Found",
     "Hits",

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhog.boxes import Boxes, around, centres, sides
-from gpuhog.geometry import Descriptor, Plan, Size
+from gpuhog.geometry import Descriptor, Grid, Plan, Size, Sweep
 
 DISTINCT = 0.6
 """Of hits with a larger IoU than this, only the best gets a second look."""
@@ -22,6 +22,9 @@ VOTING_IOU, VOTING_SHARPNESS = 0.3, 4.0
 PLACE_INPUTS = 6
 GAP_RANGE = (-0.1, 0.2)
 """A box's gap to an edge of the image, as a share of the image's side, is clipped to this: far is far enough."""
+
+FILTER_GROUP = 32
+"""The kernels take a convolution's filters in whole groups of this many."""
 
 MAX_COLOUR_CELLS = 64
 COLOUR_SAMPLES = 4
@@ -63,19 +66,29 @@ class Templates(Layer):
     """Linear models of a window's descriptor. Each row gives the window one score."""
 
 
+class Convolution(NamedTuple):
+    """Filters that sweep a grid. Negative results become 0 and, if it `pools`, the largest of each 2x2 is kept."""
+
+    filters: Layer  # a row for each channel of the result, which weighs a square patch as (column, row, channel)
+    side: int
+    pools: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Refiner:
     """A second look at the few windows that the scan likes: better boxes, and better scores.
 
-    The network's inputs are the region's descriptor, then the box's place if it `sees_place`, then the red, green
-    and blue of each cell of `colour_grid`, row by row.
+    A region's features are its descriptor, after any `convolutions`. The inputs of `hidden` are those, then the box's
+    place if it `sees_place`, then the red, green and blue of each cell of `colour_grid`, row by row.
     """
 
     descriptor: Descriptor
     gate: float  # the lowest score of the scan that earns a second look
     regression: Layer  # four rows for each template
-    hidden: Layer | None = None  # the network's first layer
-    output: Layer | None = None  # and its second, with a row for each template
+    hidden: Layer | None = None  # the network's units
+    output: Layer | None = None  # from the units to a score for each template
+    convolutions: tuple[Convolution, ...] = ()
+    regression_sees_units: bool = False  # and not the features
     scan_weight: float = 0.5  # the scan's share of the final score
     context: tuple[float, float] = (1.0, 1.0)  # the region's height and width, in windows of the scan, or else in boxes
     follows_box: bool = False  # whether the region is the box and its context, so that it takes the box's shape
@@ -94,10 +107,29 @@ class Refiner:
             raise ValueError(f"a colour grid of {self.colour_grid} is past the limit of {MAX_COLOUR_CELLS} cells")
         if all(self.colour_grid) and not self.descriptor.takes_bytes:
             raise ValueError(f"the descriptor {self.descriptor.name!r} has no 8-bit colours: leave the colour grid out")
+        if self.convolutions and self.descriptor.windows_are_crops:
+            raise ValueError(f"convolutions cannot follow the descriptor {self.descriptor.name!r}: leave them out")
+        if self.regression_sees_units and (self.aligns or self.hidden is None):
+            raise ValueError("a regression that sees the units needs a network, and comes too late to align regions")
+        for (filters, *_), sweep in zip(self.convolutions, self.sweeps, strict=True):
+            if min(sweep.target) < 1 or filters.weights.shape[1] != sweep.patch_length or len(filters) % FILTER_GROUP:
+                raise ValueError(
+                    f"a convolution must fit its {sweep.source}, and have filters in groups of {FILTER_GROUP}"
+                )
+
+    @cached_property
+    def sweeps(self) -> list[Sweep]:
+        """One for each convolution."""
+        shapes = [(side, pools, len(filters)) for filters, side, pools in self.convolutions]
+        return Sweep.chain(Grid.of(self.descriptor), shapes)
+
+    @property
+    def feature_length(self) -> int:
+        return self.sweeps[-1].target.length if self.sweeps else self.descriptor.length
 
     @property
     def extra_inputs(self) -> int:
-        """How many of the network's inputs follow the descriptor."""
+        """How many of the network's inputs follow the features."""
         return PLACE_INPUTS * self.sees_place + 3 * self.colour_grid[0] * self.colour_grid[1]
 
     @property
@@ -112,19 +144,30 @@ class Refiner:
         return around(centres(boxes), sides(boxes) * self.context[::-1])
 
     @cached_property
-    def descriptor_layer(self) -> Layer:
-        """All that is linear in the descriptor: the regression's rows, and then the hidden units'."""
+    def feature_layer(self) -> Layer:
+        """All that is linear in the features: the regression's rows if they are, and then the hidden units'."""
         if self.hidden is None:
             return self.regression
-        weights = np.vstack([self.regression.weights, self.hidden.weights[:, : self.descriptor.length]])
-        return Layer(weights, np.hstack([self.regression.biases, self.hidden.biases]))
+        units = Layer(self.hidden.weights[:, : self.feature_length].copy(), self.hidden.biases)
+        if self.regression_sees_units:
+            return units
+        return Layer(
+            np.vstack([self.regression.weights, units.weights]), np.hstack([self.regression.biases, units.biases])
+        )
 
     @cached_property
     def network(self) -> "Network":
+        templates, units = len(self.regression) // 4, len(self.hidden or ())
+        extra_weights = np.zeros((self.extra_inputs, units), np.float32)
+        weights, biases = np.zeros((templates, 5, units), np.float32), np.zeros((templates, 5), np.float32)
         if self.hidden is None or self.output is None:
-            return Network(np.zeros((0, self.extra_inputs), np.float32), *_silent(len(self.regression) // 4), 1.0)
-        extra_weights = self.hidden.weights[:, self.descriptor.length :].copy()
-        return Network(extra_weights, self.output.weights.copy(), self.output.biases.copy(), float(self.scan_weight))
+            return Network(extra_weights, weights, biases, 1.0)
+        extra_weights[:] = self.hidden.weights[:, self.feature_length :].T
+        weights[:, 4], biases[:, 4] = self.output.weights, self.output.biases
+        if self.regression_sees_units:
+            weights[:, :4] = self.regression.weights.reshape(templates, 4, units)
+            biases[:, :4] = self.regression.biases.reshape(templates, 4)
+        return Network(extra_weights, weights, biases, float(self.scan_weight))
 
     def most_candidates(self, plan: Plan) -> int:
         """How many of an image's hits get a second look, at most."""
@@ -132,16 +175,15 @@ class Refiner:
 
 
 class Network(NamedTuple):
-    """What follows `Refiner.descriptor_layer`. A refiner that only fits boxes has one of no units and no say."""
+    """What follows `Refiner.feature_layer`. A refiner that only fits boxes has one of no units and no say.
 
-    extra_weights: NDArray[np.float32]  # [unit, extra input]
-    output_weights: NDArray[np.float32]  # [template, unit]
+    A template's five outputs are four offsets, which add to any that the feature layer gives, and then its score.
+    """
+
+    extra_weights: NDArray[np.float32]  # [extra input, unit]
+    output_weights: NDArray[np.float32]  # [template, output, unit]
     output_biases: NDArray[np.float32]
     scan_weight: float
-
-
-def _silent(templates: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    return np.zeros((templates, 0), np.float32), np.zeros(templates, np.float32)
 
 
 @dataclass(frozen=True, eq=False)

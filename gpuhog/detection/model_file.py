@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gpuhog import models
-from gpuhog.backends import Layer, Refiner
+from gpuhog.backends import Convolution, Layer, Refiner
 from gpuhog.detection import dlib_models
 from gpuhog.detection.model import KeptOut, Model
 from gpuhog.errors import real_number, whole_number, whole_pair
@@ -47,6 +47,7 @@ _REFINER_FIELDS: dict[str, _Check] = {
     "context": _factors,
     "follows_box": _flag,
     "aligns": _flag,
+    "regression_sees_units": _flag,
     "votes": _flag,
     "sees_place": _flag,
     "colour_grid": partial(whole_pair, minimum=0),
@@ -69,7 +70,7 @@ def fingerprint(model: Model) -> str:
 
 
 def _contents(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    description = {
+    description: dict[str, Any] = {
         "hog": model.hog._to_data(),
         "labels": model.labels,
         "boxes": model.boxes.tolist(),
@@ -86,6 +87,9 @@ def _contents(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         options = {name: _REFINER_FIELDS[name](name, getattr(refiner, name)) for name in changed}
         description["refiner"] = {"hog": HOG(refiner.descriptor)._to_data(), **options}
         layers |= {"regression": refiner.regression, "hidden": refiner.hidden, "output": refiner.output}
+        for n, (filters, side, pools) in enumerate(refiner.convolutions):
+            description["refiner"].setdefault("convolutions", []).append({"side": side, "pools": pools})
+            layers[f"convolution{n}"] = filters
     arrays = {f"{name}.{part}": array for name, layer in layers.items() if layer for part, array in vars(layer).items()}
     return description, arrays
 
@@ -120,16 +124,29 @@ def load(source: str | os.PathLike[str]) -> Model:
 
 
 def _refiner(description: dict[str, Any], arrays: dict[str, np.ndarray], templates: int) -> Refiner:
-    def layer(name: str, rows: int, length: int) -> Layer:
-        return Layer.checked(arrays[f"{name}.weights"].reshape(rows, length), arrays[f"{name}.biases"], length)
+    def layer(name: str) -> Layer:
+        weights = arrays[f"{name}.weights"].reshape(len(arrays[f"{name}.biases"]), -1)
+        return Layer.checked(weights, arrays[f"{name}.biases"], weights.shape[1])
 
-    descriptor, units = HOG._from_data(description["hog"]).descriptor, len(arrays.get("hidden.biases", ()))
+    convolutions = tuple(
+        Convolution(layer(f"convolution{n}"), whole_number("side", each["side"]), _flag("pools", each["pools"]))
+        for n, each in enumerate(description.get("convolutions", ()))
+    )
+    layers: dict[str, Any] = {name: layer(name) for name in ("hidden", "output") if "hidden.biases" in arrays}
     options = {name: check(name, description[name]) for name, check in _REFINER_FIELDS.items() if name in description}
-    refiner = Refiner(descriptor, regression=layer("regression", 4 * templates, descriptor.length), **options)
-    if not units:
-        return refiner
-    hidden = layer("hidden", units, descriptor.length + refiner.extra_inputs)
-    return replace(refiner, hidden=hidden, output=layer("output", templates, units))
+    descriptor = HOG._from_data(description["hog"]).descriptor
+    refiner = Refiner(descriptor, regression=layer("regression"), convolutions=convolutions, **layers, **options)
+
+    units = len(refiner.hidden or ())
+    shapes = {
+        "regression": (4 * templates, units if refiner.regression_sees_units else refiner.feature_length),
+        "hidden": (units, refiner.feature_length + refiner.extra_inputs),
+        "output": (templates, units),
+    }
+    for name in ("regression", *layers):
+        if getattr(refiner, name).weights.shape != shapes[name]:
+            raise ValueError(f"the layer {name!r} must be shaped {shapes[name]}")
+    return refiner
 
 
 def _kept_out(figures: dict[str, Any] | None) -> KeptOut | None:

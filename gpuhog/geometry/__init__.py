@@ -1,6 +1,7 @@
 """Shapes and coordinate mappings, computed once and handed to every back end. No pixel is touched here."""
 
 from gpuhog.errors import Size
+from gpuhog.geometry.convolution import Grid, Sweep
 from gpuhog.geometry.dalal_triggs import DalalTriggs
 from gpuhog.geometry.descriptors import DESCRIPTOR_NAMES, Descriptor, implementation
 from gpuhog.geometry.felzenszwalb import Felzenszwalb
@@ -30,11 +31,13 @@ __all__ = [
     "DalalTriggs",
     "Descriptor",
     "Felzenszwalb",
+    "Grid",
     "Lattice",
     "Mask",
     "Plan",
     "Size",
     "Skimage",
+    "Sweep",
     "implementation",
     "inside",
     "level_size",

@@ -15,7 +15,7 @@ from gpuhog.backends.cuda.launch import THREADS, Launcher
 from gpuhog.backends.cuda.runtime import Runtime
 from gpuhog.backends.cuda.scoring import QUAD, Patches, overhang
 from gpuhog.backends.cuda.tables import Columns, check_index, groups, per_axis, row_runs, starts
-from gpuhog.geometry import Lattice, Plan
+from gpuhog.geometry import Grid, Lattice, Plan
 
 
 class LatticeEngine(ABC):
@@ -105,9 +105,7 @@ class LatticeEngine(ABC):
         return piece.arguments["blocks"]
 
     def slot_order(self) -> np.ndarray:
-        """Blocks are stored as (block row, value, block column)."""
-        rows, columns = self.descriptor.blocks
-        return np.arange(self.descriptor.length).reshape(columns, rows, -1).transpose(1, 2, 0).ravel()
+        return Grid.of(self.descriptor).planar_order()
 
     def _table(self, scans: np.ndarray) -> Columns:
         lattice, table = self.lattice, {name: scans[name].astype(np.int64) for name in scans.dtype.names or ()}

@@ -9,7 +9,7 @@ from gpuhog.backends.cuda.engine import Engine, EngineType
 from gpuhog.backends.cuda.launch import Launcher
 from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
 from gpuhog.backends.query import Layer
-from gpuhog.geometry import Lattice, implementation
+from gpuhog.geometry import Grid, Lattice, implementation
 
 
 class Library:
@@ -19,6 +19,7 @@ class Library:
         self.search_kernels = lru_cache(self._search_kernels)
         self.templates = lru_cache(maxsize=16)(self._templates)
         self.slot_layer = lru_cache(maxsize=16)(self._slot_layer)
+        self.filters = lru_cache(maxsize=64)(self._filters)
 
     def _engine(self, lattice: Lattice, channels: int, dtype: np.dtype) -> Engine:
         return implementation(self._engine_types, lattice.descriptor)(self.runtime, lattice, channels, dtype)
@@ -30,8 +31,13 @@ class Library:
     def _templates(self, engine: Engine, templates: Layer) -> dict[str, DeviceArray]:
         return self._uploaded(engine.arrange(templates.weights), templates.biases)
 
-    def _slot_layer(self, engine: Engine, layer: Layer) -> dict[str, DeviceArray]:
-        return self._uploaded(layer.weights.take(engine.slot_order(), axis=1), layer.biases)
+    def _slot_layer(self, engine: Engine, layer: Layer, grid: Grid | None) -> dict[str, DeviceArray]:
+        """For a `grid` that convolutions made, or else for the engine's own features."""
+        order = grid.planar_order() if grid else engine.slot_order()
+        return self._uploaded(layer.weights.take(order, axis=1), layer.biases)
+
+    def _filters(self, filters: Layer) -> dict[str, DeviceArray]:
+        return self._uploaded(filters.weights.T.reshape(-1, 4), filters.biases)
 
     def _uploaded(self, weights: np.ndarray, biases: np.ndarray) -> dict[str, DeviceArray]:
         arrays = {"weights": self.runtime.upload(np.ascontiguousarray(weights)), "biases": self.runtime.upload(biases)}

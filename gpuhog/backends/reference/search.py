@@ -14,6 +14,7 @@ from gpuhog.backends.query import (
     VOTING_IOU,
     VOTING_SHARPNESS,
     Candidates,
+    Convolution,
     Found,
     Layer,
     Query,
@@ -21,7 +22,7 @@ from gpuhog.backends.query import (
 )
 from gpuhog.backends.reference.lattice import reduce
 from gpuhog.boxes import Boxes, Measure, around, centres, enclosed_overlaps, iou, overlaps, sides, suppress
-from gpuhog.geometry import Plan, Size, plan_regions
+from gpuhog.geometry import Plan, Size, Sweep, plan_regions
 
 
 def boxes_of_hits(backend: Backend, job: Job, hits: Hits, query: Query) -> Found:
@@ -58,7 +59,8 @@ def align(backend: Backend, image: np.ndarray, found: Candidates, refiner: Refin
     """Move each region onto its object. It keeps its shape, unless it follows the box."""
     if not refiner.aligns:
         return found
-    shift, stretch = _corrections(found, _apply(backend, image, found, refiner, refiner.regression))
+    outputs = _apply(backend, image, found, refiner, refiner.regression)
+    shift, stretch = _corrections(found, _own_offsets(found, outputs))
     scale, middles = stretch[:, refiner.leading_axes], centres(found.boxes)
 
     def moved(old: Boxes) -> Boxes:
@@ -69,15 +71,24 @@ def align(backend: Backend, image: np.ndarray, found: Candidates, refiner: Refin
 
 def finish(backend: Backend, image: np.ndarray, found: Candidates, refiner: Refiner) -> Candidates:
     """Fit each box to its object, and mix the scan's score with the network's."""
-    outputs, network = _apply(backend, image, found, refiner, refiner.descriptor_layer), refiner.network
-    shift, stretch = _corrections(found, outputs)
-    boxes = around(centres(found.boxes) + shift, sides(found.boxes) * stretch)
+    network, outputs = refiner.network, _apply(backend, image, found, refiner, refiner.feature_layer)
+    offset_rows = 0 if refiner.regression_sees_units else len(refiner.regression)
+    from_extras = np.einsum("ne,eu->nu", extra_inputs(image, found, refiner), network.extra_weights)
+    units = np.maximum(outputs[:, offset_rows:] + from_extras, 0)
+    own = np.einsum("nu,nou->no", units, network.output_weights[found.templates])
+    own += network.output_biases[found.templates]
 
-    from_extras = np.einsum("ne,ue->nu", extra_inputs(image, found, refiner), network.extra_weights)
-    units = np.maximum(outputs[:, len(refiner.regression) :] + from_extras, 0)
-    second = (units * network.output_weights[found.templates]).sum(axis=1) + network.output_biases[found.templates]
-    scores = network.scan_weight * found.scores + (1 - network.scan_weight) * second
+    shift, stretch = _corrections(found, own[:, :4] if refiner.regression_sees_units else _own_offsets(found, outputs))
+    boxes = around(centres(found.boxes) + shift, sides(found.boxes) * stretch)
+    scores = network.scan_weight * found.scores + (1 - network.scan_weight) * own[:, 4]
     return found._replace(boxes=boxes, scores=scores)
+
+
+def convolve(features: np.ndarray, convolution: Convolution, sweep: Sweep) -> np.ndarray:
+    """From one region's grid to the next."""
+    patches = features[sweep.corners()[..., None] + sweep.taps()]  # [point, visit, tap]
+    results = patches @ convolution.filters.weights.T + convolution.filters.biases
+    return results.max(axis=1, initial=0).ravel()
 
 
 def extra_inputs(image: np.ndarray, found: Candidates, refiner: Refiner) -> np.ndarray:
@@ -160,17 +171,28 @@ def _survivors(found: Candidates, query: Query, size_prior: float, limit: float,
 
 
 def _apply(backend: Backend, image: np.ndarray, found: Candidates, refiner: Refiner, layer: Layer) -> np.ndarray:
-    """[candidate, row of the layer], for the descriptors of the candidates' regions."""
+    """[candidate, row of the layer], for the features of the candidates' regions."""
     plan = plan_regions(refiner.descriptor, image.shape[:2], found.regions)
-    [hits] = backend.scan([Job(image, plan)], layer, -np.inf)
-    return hits.scores.reshape(-1, len(layer))
+    if not refiner.convolutions:
+        [hits] = backend.scan([Job(image, plan)], layer, -np.inf)
+        return hits.scores.reshape(-1, len(layer))
+    outputs = np.empty((len(found.scores), len(layer)), np.float32)
+    for n, features in enumerate(backend.describe(image[None], plan)[0]):
+        for convolution, sweep in zip(refiner.convolutions, refiner.sweeps, strict=True):
+            features = convolve(features, convolution, sweep)
+        outputs[n] = layer.weights @ features + layer.biases
+    return outputs
 
 
-def _corrections(found: Candidates, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The shift in pixels and the stretch, from the four outputs of each candidate's own template."""
-    own = np.take_along_axis(outputs, 4 * found.templates[:, None] + np.arange(4), axis=1)
-    own = own.astype(np.float64).clip(-LARGEST_OFFSET, LARGEST_OFFSET)
-    return own[:, :2] * sides(found.regions), np.exp(own[:, 2:])
+def _own_offsets(found: Candidates, outputs: np.ndarray) -> np.ndarray:
+    """The four outputs of each candidate's own template."""
+    return np.take_along_axis(outputs, 4 * found.templates[:, None] + np.arange(4), axis=1)
+
+
+def _corrections(found: Candidates, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The shift in pixels, and the stretch."""
+    offsets = offsets.astype(np.float64).clip(-LARGEST_OFFSET, LARGEST_OFFSET)
+    return offsets[:, :2] * sides(found.regions), np.exp(offsets[:, 2:])
 
 
 def cell_colours(image: np.ndarray, regions: Boxes, refiner: Refiner) -> np.ndarray:

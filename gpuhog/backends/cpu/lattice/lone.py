@@ -7,7 +7,7 @@ from gpuhog.backends.cpu.lattice.variants import Constants, compute_blocks
 from gpuhog.backends.cpu.simd import LANES, fma, lane_sum, load, registers, store, zeros
 from gpuhog.backends.cpu.sources import Reductions, reduction_number
 from gpuhog.backends.query import Layer
-from gpuhog.geometry import Descriptor
+from gpuhog.geometry import Descriptor, Grid
 
 TEMPLATES = 4
 WINDOWS = 4 if LANES == 16 else 2
@@ -18,15 +18,18 @@ CHUNK = 16
 
 
 def arrange_weights(templates: Layer, descriptor: Descriptor) -> np.ndarray:
-    """[group of templates, vector, template, lane], with a window's values as (block row, value, block column)."""
-    (rows, columns), count = descriptor.blocks, len(templates)
-    weights = templates.weights.reshape(count, columns, rows, -1).transpose(0, 2, 3, 1).reshape(count, -1)
-    padded = np.pad(weights, [(0, -count % TEMPLATES), (0, -descriptor.length % LANES)])
+    """For packed blocks, which are a planar grid."""
+    return in_groups(templates.weights[:, Grid.of(descriptor).planar_order()])
+
+
+def in_groups(weights: np.ndarray) -> np.ndarray:
+    """From [template, value] to [group of templates, vector, template, lane]."""
+    padded = np.pad(weights, [(0, -len(weights) % TEMPLATES), (0, -weights.shape[1] % LANES)])
     return np.ascontiguousarray(padded.reshape(len(padded) // TEMPLATES, TEMPLATES, -1, LANES).swapaxes(1, 2))
 
 
 @inner
-def _pack(blocks: np.ndarray, columns: int, features: np.ndarray) -> None:
+def pack(blocks: np.ndarray, columns: int, features: np.ndarray) -> None:
     """Close the gaps that spare lanes leave. Each store overwrites those of the one before."""
     n = 0
     for row in range(len(blocks)):
@@ -38,7 +41,7 @@ def _pack(blocks: np.ndarray, columns: int, features: np.ndarray) -> None:
 
 
 @inner
-def _multiply(features: np.ndarray, weights: np.ndarray, biases: np.ndarray, scores: np.ndarray) -> None:
+def multiply(features: np.ndarray, weights: np.ndarray, biases: np.ndarray, scores: np.ndarray) -> None:
     """Fill `scores[window, template]` from the first rows of `features`."""
     for group in range(len(weights)):
         for first in range(0, len(scores), WINDOWS):
@@ -72,5 +75,5 @@ def score_lone_windows(
         for w in range(min(CHUNK, len(scans) - first)):
             scan = scans[first + w]
             blocks = compute_blocks(reductions[reduction_number(scan)], channels, taps, scan, constants)
-            _pack(blocks, constants.blocks[1], features[w])
-        _multiply(features, weights, biases, scores[first : first + CHUNK])
+            pack(blocks, constants.blocks[1], features[w])
+        multiply(features, weights, biases, scores[first : first + CHUNK])

@@ -80,8 +80,8 @@ def fill_regions(
 
 
 @inlined
-def _offset(found: Candidates, outputs: np.ndarray, n: int, k: int) -> float:
-    return min(max(np.float64(outputs[n, 4 * found.templates[n] + k]), -LARGEST_OFFSET), LARGEST_OFFSET)
+def _limited(offset: float) -> float:
+    return min(max(np.float64(offset), -LARGEST_OFFSET), LARGEST_OFFSET)
 
 
 @inlined
@@ -93,10 +93,11 @@ def _span(boxes: np.ndarray, n: int, axis: int) -> tuple[float, float]:
 @inner
 def align(found: Candidates, outputs: np.ndarray, leading_axes: tuple[int, int]) -> None:
     for n in range(len(outputs)):
+        offsets = outputs[n, 4 * found.templates[n] :]
         for axis in range(2):
-            scale = math.exp(_offset(found, outputs, n, 2 + leading_axes[axis]))
+            scale = math.exp(_limited(offsets[2 + leading_axes[axis]]))
             middle = _span(found.boxes, n, axis)[0]
-            shift = _offset(found, outputs, n, axis) * _span(found.regions, n, axis)[1]
+            shift = _limited(offsets[axis]) * _span(found.regions, n, axis)[1]
             for boxes in (found.regions, found.boxes):
                 centre, side = _span(boxes, n, axis)
                 centre = middle + shift + (centre - middle) * scale
@@ -104,21 +105,28 @@ def align(found: Candidates, outputs: np.ndarray, leading_axes: tuple[int, int])
 
 
 @inner
+def _output(network: Network, template: int, k: int, outputs: np.ndarray) -> float:
+    """Output k of the five, from a row of the feature layer whose units are complete."""
+    first_unit = len(outputs) - network.extra_weights.shape[1]
+    total = np.float64(network.output_biases[template, k])
+    for unit, value in enumerate(outputs[first_unit:]):
+        total += max(value, 0) * network.output_weights[template, k, unit]
+    return total + outputs[4 * template + k] if first_unit and k < 4 else total
+
+
+@inner
 def finish(found: Candidates, outputs: np.ndarray, extras: np.ndarray, network: Network) -> None:
-    units = len(network.extra_weights)
-    for n in range(len(outputs)):
+    for n, template in enumerate(found.templates):
+        units = outputs[n, outputs.shape[1] - network.extra_weights.shape[1] :]
+        for k, extra in enumerate(extras[n]):
+            for unit in range(len(units)):
+                units[unit] += network.extra_weights[k, unit] * extra
         for axis in range(2):
             centre, side = _span(found.boxes, n, axis)
-            centre += _offset(found, outputs, n, axis) * _span(found.regions, n, axis)[1]
-            side *= math.exp(_offset(found, outputs, n, 2 + axis))
+            centre += _limited(_output(network, template, axis, outputs[n])) * _span(found.regions, n, axis)[1]
+            side *= math.exp(_limited(_output(network, template, 2 + axis, outputs[n])))
             found.boxes[n, axis], found.boxes[n, axis + 2] = centre - side / 2, centre + side / 2
-        template = found.templates[n]
-        second = np.float64(network.output_biases[template])
-        for unit in range(units):
-            total = outputs[n, outputs.shape[1] - units + unit]
-            for k in range(extras.shape[1]):
-                total += network.extra_weights[unit, k] * extras[n, k]
-            second += max(total, 0) * network.output_weights[template, unit]
+        second = _output(network, template, 4, outputs[n])
         found.scores[n] = network.scan_weight * found.scores[n] + (1 - network.scan_weight) * second
 
 
