@@ -1,12 +1,14 @@
 """Ways in which a picture of an object may differ from the one that was labelled."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image
 
 from gpuhog.boxes import Boxes, around, centres, sides
 from gpuhog.features.patches import resize
+from gpuhog.io.annotations import Example
 from gpuhog.training.layout import Layout
 
 _CHANGES = {"tilt": 0.35, "small": 0.25, "noisy": 0.28, "edge": 0.12}
@@ -14,6 +16,14 @@ _CHANGES = {"tilt": 0.35, "small": 0.25, "noisy": 0.28, "edge": 0.12}
 
 _TILT = 12.0
 """In degrees: about what one template of a square object bears."""
+
+_STRETCH = 0.15
+"""Of a photo's width, as a logarithm."""
+
+_TRIMMED_SHARE, _WIDEST_TRIM = 0.25, 0.25
+"""How often each edge of a photo is trimmed, and by what share of its side at most."""
+
+_LEAST_VISIBLE = 0.6
 
 
 def altered(
@@ -45,6 +55,29 @@ def altered(
     if angle:
         patch = turned(patch, centres(box), angle)
     return noisy(patch, random) if change == "noisy" else patch, box
+
+
+def warp_photo(
+    layout: Layout, pixels: np.ndarray, example: Example, random: np.random.Generator
+) -> tuple[np.ndarray, Example]:
+    """A whole photo trimmed, stretched and turned a little. An object that is now mostly outside it is ignored."""
+    extent = np.tile(pixels.shape[1::-1], 2)
+    trims = random.uniform(0, _WIDEST_TRIM, 4) * (random.random(4) < _TRIMMED_SHARE)
+    pixels, boxes = _cut(pixels, example.boxes, extent * np.abs(np.array([0, 0, 1, 1]) - trims))
+
+    height, width = pixels.shape[0], max(round(pixels.shape[1] * math.exp(random.uniform(-_STRETCH, _STRETCH))), 1)
+    pixels, boxes = resize(pixels, (height, width)), boxes * np.tile([width / pixels.shape[1], 1], 2)
+
+    pose = layout.poses[random.integers(len(layout.poses))]
+    elongation = max(pose.aspect, 1 / pose.aspect) ** 0.5
+    degrees = pose.tilt * (random.random() < 0.5) + random.uniform(-_TILT, _TILT) / elongation
+    middle, cos, sin = np.array([width, height]) / 2, math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    boxes = around((centres(boxes) - middle) @ [[cos, -sin], [sin, cos]] + middle, sides(boxes))
+
+    inside = boxes.clip(0, (width, height) * 2)
+    cut_off = sides(inside).prod(axis=1) < _LEAST_VISIBLE * sides(boxes).prod(axis=1)
+    boxes = np.where(cut_off[:, None], boxes, inside)
+    return turned(pixels, middle, degrees), replace(example, boxes=boxes, ignored=example.ignored | cut_off)
 
 
 def noisy(pixels: np.ndarray, random: np.random.Generator) -> np.ndarray:

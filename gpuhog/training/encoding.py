@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuhog.backends import Layer
+from gpuhog.geometry import Grid
+from gpuhog.training.network import Linear
 
 _COMPONENTS = 24
 """Of a block. Blocks overlap and their bins are alike: 16 lost accuracy, and more only cost time."""
@@ -26,48 +28,64 @@ _EXTRA_AXES = np.pad(np.diag(_PLACE_SCALES), (0, 3 * _CELLS)).astype(np.float64)
 _EXTRA_AXES[-3 * _CELLS :, -3 * _CELLS :] = np.kron(np.eye(_CELLS), _OPPONENT_COLOURS)
 
 EXTRAS = len(_EXTRA_MEANS)
-"""The columns below are counted from the end of a row."""
+PLACE, COLOUR = np.split(np.arange(EXTRAS), [len(_PLACE_MEANS)])
+"""Columns of the extra inputs."""
 
-PLACE = np.arange(len(_PLACE_MEANS)) - EXTRAS
 SIZE, GAPS = PLACE[0], PLACE[2:]
-COLOUR = np.arange(-3 * _CELLS, 0)
 HUE = COLOUR.reshape(_CELLS, 3)[:, 1:].ravel()
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """Each block as its first principal components, half whitened, and then the extra inputs."""
+    """Each block as its first principal components, half whitened, in a byte each."""
 
-    blocks: int
-    block_mean: np.ndarray
-    block_axes: np.ndarray  # [value of a block, component]
+    grid: Grid
+    mean: np.ndarray
+    axes: np.ndarray  # [value of a block, component]
+    step: float  # what 1 in a byte stands for
 
     @classmethod
-    def fitted(cls, features: np.ndarray, block_length: int) -> "Encoding":
-        values = features.reshape(-1, block_length).astype(np.float64)
+    def fitted(cls, features: np.ndarray, grid: Grid) -> "Encoding":
+        values = features.reshape(-1, grid.channels).astype(np.float64)
         mean = values.mean(axis=0)
         variances, axes = np.linalg.eigh((values - mean).T @ (values - mean) / len(values))
         spreads = np.sqrt(variances[-_COMPONENTS:].clip(0) + 1e-3 * variances[-1] + 1e-12)
         axes = axes[:, -_COMPONENTS:] / np.sqrt(spreads * spreads.mean())  # the mean variance becomes 1
-        return cls(features.shape[1] // block_length, mean.astype(np.float32), axes.astype(np.float32))
+        widest = 2 * max(float(np.abs((values - mean) @ axes).max()), 1)  # with room for what the sample lacks
+        return cls(grid._replace(channels=len(spreads)), mean.astype(np.float32), axes.astype(np.float32), widest / 127)
 
-    @property
-    def length(self) -> int:
-        return self.blocks * self.block_axes.shape[1] + EXTRAS
+    def encode(self, features: np.ndarray) -> np.ndarray:
+        """[box, column, row, component]."""
+        axes = self.axes / self.step
+        steps = features.reshape(-1, len(self.mean)) @ axes
+        steps -= self.mean @ axes
+        return np.rint(steps, out=steps).clip(-127, 127, out=steps).astype(np.int8).reshape(-1, *self.grid)
 
-    def encode(self, features: np.ndarray, extras: np.ndarray) -> np.ndarray:
-        components = features.reshape(-1, len(self.block_mean)) @ self.block_axes - self.block_mean @ self.block_axes
-        rows = np.empty((len(features), self.length), np.float16)
-        rows[:, :-EXTRAS] = components.reshape(len(features), self.length - EXTRAS)
-        rows[:, -EXTRAS:] = (extras - _EXTRA_MEANS) @ _EXTRA_AXES
-        return rows
+    def decode(self, blocks: np.ndarray) -> np.ndarray:
+        """To the components."""
+        return np.multiply(blocks, self.step, dtype=np.float32)
 
-    def layer(self, weights: np.ndarray, biases: np.ndarray, extras: np.ndarray) -> Layer:
-        """From weights as [encoded input, output], to those for the descriptor and the `extras` that are used."""
-        outputs = weights.shape[1]
-        of_blocks = self.block_axes @ weights[:-EXTRAS].reshape(self.blocks, -1, outputs)
-        of_extras = (_EXTRA_AXES @ weights[-EXTRAS:])[extras]
-        # Weights that float16 holds exactly are saved in half the room. The biases make up for the rounding.
-        rounded = np.vstack([*of_blocks, of_extras]).astype(np.float16).astype(np.float64)
-        means = np.concatenate([np.tile(self.block_mean, self.blocks), _EXTRA_MEANS[extras]])
-        return Layer.checked(rounded.T, biases - means @ rounded, len(rounded))
+    def plain(self, linear: Linear) -> Linear:
+        """From a map of the components of some blocks, to the same map of their values."""
+        outputs = len(linear.biases)
+        weights = _rounded(self.axes @ linear.weights.reshape(-1, self.grid.channels, outputs))
+        return Linear(weights.reshape(-1, outputs), linear.biases - self.mean @ weights.sum(axis=0))
+
+
+def encode_extras(extras: np.ndarray) -> np.ndarray:
+    return ((extras - _EXTRA_MEANS) @ _EXTRA_AXES).astype(np.float16)
+
+
+def with_extras(linear: Linear, extra_weights: np.ndarray, used: np.ndarray) -> Linear:
+    """The map with more inputs: the `used` columns of the plain extras. Their weights are for all the encoded ones."""
+    weights = _rounded((_EXTRA_AXES @ extra_weights)[used])
+    return Linear(np.vstack([linear.weights, weights]), linear.biases - _EXTRA_MEANS[used] @ weights)
+
+
+def _rounded(weights: np.ndarray) -> np.ndarray:
+    """Weights that float16 holds exactly are saved in half the room. Biases are computed afterwards, to suit."""
+    return weights.astype(np.float16).astype(np.float64)
+
+
+def as_layer(linear: Linear) -> Layer:
+    return Layer.checked(_rounded(linear.weights.T), linear.biases, len(linear.weights))

@@ -1,5 +1,6 @@
 """What the second stage learns from: views of the objects, and the candidates that the scan really offers."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,14 +12,18 @@ from gpuhog.boxes import Boxes, paired_iou, sides
 from gpuhog.detection.model import Model
 from gpuhog.io.annotations import Example
 from gpuhog.training.context import TrainingContext
-from gpuhog.training.encoding import EXTRAS, PLACE, Encoding
+from gpuhog.training.encoding import COLOUR, EXTRAS, PLACE, Encoding, encode_extras
 from gpuhog.training.matching import SAME_OBJECT, match
 from gpuhog.training.photos import photo_numbers, search_photo
 from gpuhog.training.views import Jitter, Sight, sample_views
 
-_BOXES_AT_ONCE = 1024
+_BOXES_AT_ONCE = 512
 _LEAST_SHARE = 20
 """A photo is not worth searching for fewer candidates."""
+
+_MOVED_SHARE = 0.4
+_SPARE_CANDIDATES = 64
+"""Templates rank the objects of new photos lower than those that they learned from."""
 
 _HITS_OF_A_CANDIDATE = 8
 """About so many hits are thinned out to one."""
@@ -27,7 +32,8 @@ _HITS_OF_A_CANDIDATE = 8
 class Lessons(NamedTuple):
     """A row for each box."""
 
-    inputs: np.ndarray  # encoded
+    blocks: np.ndarray  # encoded, as are the extras
+    extras: np.ndarray
     poses: np.ndarray
     ious: np.ndarray  # with the closest object of its label
     offsets: np.ndarray  # that lead to that object
@@ -49,38 +55,45 @@ class Teacher:
     encoding: Encoding
     gate: float  # for the training photos
 
-    def views(self, step: str, count: int, jitter: Jitter, only_unscanned: bool = False) -> Lessons:
+    def views(self, step: str, count: int, jitter: Jitter, only_crops: bool = False) -> Lessons:
         def describe(sight: Sight) -> np.ndarray:
             regions = sight.flipped(self.refiner.regions(sight.boxes))
             return self._inputs(sight.pixels, regions, steps.placement(sight.photo_boxes, sight.photo_size))
 
-        views = sample_views(self.context, step, count, jitter, describe, only_unscanned)
-        offsets = self._offsets(views.boxes, views.objects)
-        return Lessons(views.features, views.poses, paired_iou(views.boxes, views.objects), offsets, views.examples)
+        views = sample_views(self.context, step, count, jitter, describe, only_crops)
+        return self._lessons(
+            views.features,
+            views.poses,
+            views.boxes,
+            views.objects,
+            paired_iou(views.boxes, views.objects),
+            views.examples,
+        )
 
-    def candidates(self, step: str, count: int, mirrored: bool) -> list[Lessons]:
-        """At most `count` candidates of the scan, aligned as the network will meet them."""
+    def candidates(self, step: str, count: int, mirrored: bool, warped: bool) -> Iterator[Lessons]:
+        """At most `count` candidates of the scan, photo by photo."""
         context, refiner = self.context, self.refiner
         numbers = photo_numbers(context, step)[: max(count // _LEAST_SHARE, 1)]
         query, share = replace(self.model, refiner=refiner).query, count // len(numbers)
 
         def of_photo(number: int, random: np.random.Generator) -> Lessons:
-            pixels, example, found, plan = search_photo(context, self.model, number, self.gate, mirrored, random)
-            most = min(refiner.most_candidates(plan), max(2 * share, 128))
+            searched = search_photo(context, self.model, number, self.gate, random, mirrored, warped)
+            pixels, example, found, plan = searched
+            most = min(refiner.most_candidates(plan) + _SPARE_CANDIDATES, max(3 * share, 128))
             ranks = found.scores + refiner.size_prior * np.log2(sides(found.boxes)[:, 1])
-            found = steps.shortlist(
-                found.take(np.argsort(-ranks, kind="stable")[: _HITS_OF_A_CANDIDATE * most]), query, most
-            )
-            _, ious, usable = self._matched(found, example, pixels)
-            found = found.take(_sampled(ious, usable, share, random))
-            found = steps.align(context.backend, pixels, found._replace(regions=refiner.regions(found.boxes)), refiner)
+            found = found.take(np.argsort(-ranks, kind="stable")[: _HITS_OF_A_CANDIDATE * most])
+            found = steps.shortlist(found, query, most)
             objects, ious, usable = self._matched(found, example, pixels)
-            found, objects, ious = found.take(usable), objects[usable], ious[usable]
-            inputs = self._inputs(pixels, found.regions, steps.placement(found.boxes, pixels.shape[:2]))
-            offsets = self._offsets(found.boxes, objects)
-            return Lessons(inputs, found.templates, ious, offsets, np.full(len(ious), number))
+            chosen = _sampled(ious, usable, share, random)
+            found, objects = found.take(chosen), objects[chosen]
+            boxes = _some_moved_closer(found.boxes, objects, ious[chosen], random)
+            objects, ious, _ = self._matched(found._replace(boxes=boxes), example, pixels)
+            inputs = self._inputs(pixels, refiner.regions(boxes), steps.placement(boxes, pixels.shape[:2]))
+            return self._lessons(
+                inputs, found.templates, boxes, objects, ious, np.full(len(boxes), number)
+            )
 
-        return list(context.each(step, numbers, of_photo))
+        return context.each(step, numbers, of_photo)
 
     def _matched(self, found: Candidates, example: Example, pixels: np.ndarray) -> tuple[Boxes, np.ndarray, np.ndarray]:
         """Each one's object and their IoU, and whether it is fit to learn from."""
@@ -94,19 +107,31 @@ class Teacher:
         return objects, ious, usable
 
     def _inputs(self, pixels: np.ndarray, regions: Boxes, places: np.ndarray) -> np.ndarray:
-        inputs = np.empty((len(regions), self.encoding.length), np.float16)
+        """A record for each region, with its "blocks" and its "extras"."""
+        inputs = np.empty(len(regions), [("blocks", np.int8, self.encoding.grid), ("extras", np.float16, EXTRAS)])
         for first in range(0, len(regions), _BOXES_AT_ONCE):
             part = slice(first, first + _BOXES_AT_ONCE)
             features = self.context.describe(self.refiner.descriptor, pixels, regions[part])
             extras = np.zeros((len(features), EXTRAS))
             extras[:, PLACE] = places[part]
             if all(self.refiner.colour_grid):
-                extras[:, len(PLACE) :] = steps.cell_colours(pixels, regions[part], self.refiner)
-            inputs[part] = self.encoding.encode(features, extras)
+                extras[:, COLOUR] = steps.cell_colours(pixels, regions[part], self.refiner)
+            inputs["blocks"][part], inputs["extras"][part] = self.encoding.encode(features), encode_extras(extras)
         return inputs
 
-    def _offsets(self, boxes: Boxes, objects: Boxes) -> np.ndarray:
-        return steps.offsets(self.refiner.regions(boxes), boxes, objects).astype(np.float32)
+    def _lessons(
+        self, inputs: np.ndarray, poses: np.ndarray, boxes: Boxes, objects: Boxes, ious: np.ndarray, numbers: np.ndarray
+    ) -> Lessons:
+        offsets = steps.offsets(self.refiner.regions(boxes), boxes, objects).astype(np.float32)
+        return Lessons(inputs["blocks"], inputs["extras"], poses, ious, offsets, numbers)
+
+
+def _some_moved_closer(boxes: Boxes, objects: Boxes, ious: np.ndarray, random: np.random.Generator) -> Boxes:
+    """The scan seldom fits an object well, and the network learns most from boxes that do."""
+    is_moved = (ious > SAME_OBJECT) & (random.random(len(boxes)) < _MOVED_SHARE)
+    closer = boxes + random.uniform(0.4, 1, (len(boxes), 1)) * (objects - boxes)
+    closer += random.normal(0, 0.04, boxes.shape) * np.tile(sides(closer), 2)
+    return np.where(is_moved[:, None], closer, boxes)
 
 
 def _sampled(ious: np.ndarray, usable: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:

@@ -56,7 +56,7 @@ def mistakes(context: TrainingContext, step: str, model: Model, quota: int, mirr
     share = min(int(np.clip(quota // len(numbers), *_SHARES)), quota)
 
     def of_photo(number: int, random: np.random.Generator) -> Negatives:
-        pixels, example, found, _ = search_photo(context, model, number, MARGIN, mirrored, random)
+        pixels, example, found, _ = search_photo(context, model, number, MARGIN, random, mirrored)
         # In a crowded photo most hits are objects, so each object adds to the draws.
         found = _drawn(found, _DRAWS_FOR_A_MISTAKE * share + 30 * len(example.boxes), random)
         own_pose = np.arange(len(found.scores)), found.templates

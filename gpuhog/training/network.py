@@ -1,105 +1,153 @@
-"""Fitting a network of one hidden layer, by AdamW in float32.
+"""A small network on a region's blocks: convolutions, one layer of hidden units, and the outputs.
 
-For each label it has five outputs: the log-odds that a box fits an object, and the four offsets that would make it fit.
-Only the first is kept. Learning the others too makes better hidden units, by 0.03 of AP50 on Pascal VOC's people.
+For each label it has five outputs: the four offsets that would make a box fit its object, and the log-odds that it
+does. Grids are [box, column, row, channel], and all is float32.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-_BATCH = 256
-_RATE = 2e-3
-_WARM_UP = 0.05
-_DECAY = 1.0
-"""Of the weights. From 0.6 to 1.5 did best on Pascal VOC's people, where dropout only did harm."""
+from gpuhog.geometry import Grid, Sweep
 
-_MOMENTA = (0.9, 0.99)
-_OFFSET_SCALE = 4.0
+OFFSET_SCALE = 4.0
 """Brings offsets to about the spread of log-odds."""
 
-_OFFSET_WEIGHT = 0.4
+_OFFSET_WEIGHT = 0.6
+_HUBER_WIDTH = 0.4
+_FIRST_ODDS = -2.0
+"""Most boxes are background."""
 
 
 class Batch(NamedTuple):
-    """A row for each box."""
+    """A row for each box. The inputs have a mean of about 0 and a spread of about 1."""
 
-    inputs: np.ndarray  # each with a mean of about 0 and a spread of about 1
+    blocks: np.ndarray
+    extras: np.ndarray
     labels: np.ndarray  # as numbers
     targets: np.ndarray  # from 0 for background to 1 for an object
     offsets: np.ndarray
     near: np.ndarray  # whether it has an object, so that the offsets count
 
 
-class Perceptron(NamedTuple):
-    hidden: np.ndarray  # [input, unit]
-    hidden_biases: np.ndarray
-    output: np.ndarray  # [unit, (label, one of five)]
-    output_biases: np.ndarray
+class Linear(NamedTuple):
+    weights: np.ndarray  # [input, output]
+    biases: np.ndarray
 
-    def forward(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """[row, unit] and [row, label, one of five]."""
-        units = np.maximum(inputs @ self.hidden + self.hidden_biases, 0)
-        return units, (units @ self.output + self.output_biases).reshape(len(inputs), -1, 5)
+    @classmethod
+    def random(cls, inputs: int, outputs: int, gain: float, random: np.random.Generator) -> "Linear":
+        weights = random.standard_normal((inputs, outputs), np.float32) * (gain / inputs**0.5)
+        return cls(weights, np.zeros(outputs, np.float32))
 
-    def gradients(self, batch: Batch) -> "Perceptron":
-        """Of the mean of the cross-entropy and of Huber's loss on the offsets."""
-        from scipy.special import expit
+    @classmethod
+    def gradient(cls, inputs: np.ndarray, errors: np.ndarray) -> "Linear":
+        return cls(inputs.T @ errors, np.ones(len(errors), errors.dtype) @ errors)
 
-        units, outputs = self.forward(batch.inputs)
-        own = np.arange(len(outputs)), batch.labels
-        misses = (outputs[own][:, 1:] - _OFFSET_SCALE * batch.offsets).clip(-1, 1) * batch.near[:, None]
-        errors = np.zeros_like(outputs)
-        errors[own] = np.column_stack([expit(outputs[own][:, 0]) - batch.targets, _OFFSET_WEIGHT * misses])
-        errors = errors.reshape(len(errors), -1) / len(errors)
-        unit_errors = (errors @ self.output.T) * (units > 0)
-        return Perceptron(batch.inputs.T @ unit_errors, unit_errors.sum(axis=0), units.T @ errors, errors.sum(axis=0))
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        outputs = inputs @ self.weights
+        outputs += self.biases
+        return outputs
+
+
+class _Convolved(NamedTuple):
+    patches: np.ndarray  # [(box, column, row), tap]
+    results: np.ndarray  # [box, column, visit across, row, visit down, channel]
+    grids: np.ndarray
+
+
+class _Activations(NamedTuple):
+    convolved: list[_Convolved]
+    inputs: np.ndarray  # of the hidden units
+    units: np.ndarray
+    outputs: np.ndarray  # [box, label, one of five]
+
+
+class Network(NamedTuple):
+    sweeps: Sequence[Sweep]
+    layers: Sequence[Linear]  # one for each sweep, then the hidden units, then the outputs
+
+    @classmethod
+    def random(
+        cls, grid: Grid, sweeps: Sequence[Sweep], extras: int, units: int, labels: int, random: np.random.Generator
+    ) -> "Network":
+        features = sweeps[-1].target.length if sweeps else grid.length
+        filters = [Linear.random(sweep.patch_length, sweep.channels, 1.0, random) for sweep in sweeps]
+        hidden, output = (
+            Linear.random(features + extras, units, 0.6, random),
+            Linear.random(units, 5 * labels, 0.3, random),
+        )
+        output.biases[4::5] = _FIRST_ODDS
+        return cls(sweeps, [*filters, hidden, output])
+
+    def forward(self, batch: Batch) -> _Activations:
+        *filters, hidden, output = self.layers
+        grids, convolved = batch.blocks, []
+        for sweep, layer in zip(self.sweeps, filters, strict=True):
+            convolved.append(_convolve(grids, sweep, layer))
+            grids = convolved[-1].grids
+        inputs = np.hstack([grids.reshape(len(grids), -1), batch.extras])
+        units = np.maximum(hidden(inputs), 0)
+        return _Activations(convolved, inputs, units, output(units).reshape(len(units), -1, 5))
+
+    def gradients(self, batch: Batch) -> list[Linear]:
+        """Of the sum, over the boxes, of the cross-entropy and of Huber's loss on the offsets."""
+        *filters, hidden, output = self.layers
+        convolved, inputs, units, outputs = self.forward(batch)
+        errors = _output_errors(outputs, batch)
+        unit_errors = (errors @ output.weights.T) * (units > 0)
+        gradients = [Linear.gradient(inputs, unit_errors), Linear.gradient(units, errors)]
+        if not filters:
+            return gradients
+        errors = unit_errors @ hidden.weights[: self.sweeps[-1].target.length].T
+        for n in reversed(range(len(filters))):
+            errors = _result_errors(errors, convolved[n], self.sweeps[n])
+            gradients.insert(0, Linear.gradient(convolved[n].patches, errors))
+            if n:
+                errors = _source_errors(errors, filters[n], self.sweeps[n])
+        return gradients
 
     def cross_entropy(self, batch: Batch) -> float:
-        odds = self.forward(batch.inputs)[1][np.arange(len(batch.labels)), batch.labels, 0]
+        odds = self.forward(batch).outputs[np.arange(len(batch.labels)), batch.labels, 4]
         return float(np.mean(np.logaddexp(0, odds) - batch.targets * odds))
 
 
-def steps_for(rows: int, epochs: float) -> int:
-    return int(rows * epochs / _BATCH)
+def _convolve(grids: np.ndarray, sweep: Sweep, filters: Linear) -> _Convolved:
+    (columns, rows, channels), pooling = sweep.target, sweep.pooling
+    windows = sliding_window_view(grids, (sweep.side, sweep.side), axis=(1, 2))
+    patches = np.moveaxis(windows[:, : columns * pooling, : rows * pooling], 3, -1).reshape(-1, sweep.patch_length)
+    results = filters(patches).reshape(-1, columns, pooling, rows, pooling, channels)
+    largest = results.max(axis=2).max(axis=3) if sweep.pools else results.reshape(-1, *sweep.target)
+    return _Convolved(patches, results, np.maximum(largest, 0, out=largest))
 
 
-def fit(
-    draw: Callable[[int], Batch],
-    shape: tuple[int, int, int],
-    steps: int,
-    random: np.random.Generator,
-    on_step: Callable[[int], object] = lambda _: None,
-) -> Perceptron:
-    """`draw(n)` gives n random rows in float32. `shape` is the numbers of inputs, hidden units and labels."""
-    inputs, units, labels = shape
-    network = Perceptron(
-        random.standard_normal((inputs, units), np.float32) * (0.5 / inputs**0.5),
-        np.zeros(units, np.float32),
-        random.standard_normal((units, 5 * labels), np.float32) * 0.02,
-        np.tile(np.array([-2, 0, 0, 0, 0], np.float32), labels),  # most boxes are background
-    )
-    means, squares = ([np.zeros_like(array) for array in network] for _ in range(2))
-    for step in range(steps):
-        rate = _RATE * min((step + 1) / (_WARM_UP * steps), 1) * (1 - step / steps)
-        gradients = network.gradients(draw(_BATCH))
-        for array, gradient, mean, square in zip(network, gradients, means, squares, strict=True):
-            if array.ndim == 2:
-                array *= 1 - rate * _DECAY
-            array -= _adam_step(gradient, mean, square, rate)
-        on_step(step + 1)
-    return network
+def _output_errors(outputs: np.ndarray, batch: Batch) -> np.ndarray:
+    """[box, (label, one of five)]. Only a box's own label has any."""
+    from scipy.special import expit
+
+    own = np.arange(len(outputs)), batch.labels
+    misses = (outputs[own][:, :4] - OFFSET_SCALE * batch.offsets) / _HUBER_WIDTH
+    offset_errors = _OFFSET_WEIGHT * misses.clip(-1, 1) * batch.near[:, None]
+    errors = np.zeros_like(outputs)
+    errors[own] = np.column_stack([offset_errors, expit(outputs[own][:, 4]) - batch.targets])
+    return errors.reshape(len(errors), -1)
 
 
-def _adam_step(gradient: np.ndarray, mean: np.ndarray, square: np.ndarray, rate: float) -> np.ndarray:
-    """All in place, which halves the time. The sums stand for the means: for these momenta their factors cancel."""
-    mean *= _MOMENTA[0]
-    mean += gradient
-    square *= _MOMENTA[1]
-    square += np.square(gradient, out=gradient)
-    step = np.sqrt(square, out=gradient)
-    step += 1e-7
-    np.divide(mean, step, out=step)
-    step *= rate
-    return step
+def _result_errors(grid_errors: np.ndarray, convolved: _Convolved, sweep: Sweep) -> np.ndarray:
+    """[(box, column, row), channel]: back through the ReLU, to the visit that was largest."""
+    errors = grid_errors.reshape(convolved.grids.shape) * (convolved.grids > 0)
+    if sweep.pools:
+        for_each_visit = np.s_[:, :, None, :, None]
+        errors = errors[for_each_visit] * (convolved.results == convolved.grids[for_each_visit])
+    return errors.reshape(-1, sweep.channels)
+
+
+def _source_errors(errors: np.ndarray, filters: Linear, sweep: Sweep) -> np.ndarray:
+    """Back through the filters, one place of the patch at a time."""
+    columns, rows = (extent * sweep.pooling for extent in sweep.target[:2])
+    weights = filters.weights.reshape(sweep.side, sweep.side, -1, sweep.channels)
+    source = np.zeros((len(errors) // (columns * rows), *sweep.source), errors.dtype)
+    for x, y in np.ndindex(sweep.side, sweep.side):
+        source[:, x : x + columns, y : y + rows] += (errors @ weights[x, y].T).reshape(len(source), columns, rows, -1)
+    return source

@@ -11,7 +11,7 @@ from gpuhog.boxes import sides
 from gpuhog.detection.model import Model
 from gpuhog.geometry import Plan
 from gpuhog.io.annotations import Example
-from gpuhog.training.alterations import mirrored_boxes, noisy
+from gpuhog.training.alterations import mirrored_boxes, noisy, warp_photo
 from gpuhog.training.context import TrainingContext
 
 _NOISY_SHARE = 0.15
@@ -41,10 +41,18 @@ def photo_numbers(context: TrainingContext, step: str) -> list[int]:
 
 
 def search_photo(
-    context: TrainingContext, model: Model, number: int, threshold: float, mirrored: bool, random: np.random.Generator
+    context: TrainingContext,
+    model: Model,
+    number: int,
+    threshold: float,
+    random: np.random.Generator,
+    mirrored: bool,
+    warped: bool = False,
 ) -> Searched:
     """The windows that reach a threshold. The photo is `mirrored` only if the templates are to know mirror images."""
     pixels, example = context.pixels(number), context.examples[number]
+    if warped:
+        pixels, example = warp_photo(context.layout, pixels, example, random)
     height, width = pixels.shape[:2]
     if mirrored and any(pose.flipped is not False for pose in context.layout.poses):
         pixels, example = pixels[:, ::-1].copy(), replace(example, boxes=mirrored_boxes(example.boxes, width))

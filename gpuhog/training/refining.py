@@ -1,4 +1,4 @@
-"""Training the refiner: box regression and, given enough objects, a network that rescores the candidates."""
+"""Training the refiner: a network that rescores the candidates and fits their boxes, or else box regression alone."""
 
 import math
 from dataclasses import replace
@@ -9,40 +9,60 @@ from gpuhog.backends import Layer, Refiner
 from gpuhog.boxes import sides
 from gpuhog.detection.model import MARGIN, Model
 from gpuhog.features import HOG
-from gpuhog.geometry import Descriptor
+from gpuhog.geometry import Grid
 from gpuhog.training.context import TrainingContext
-from gpuhog.training.encoding import COLOUR_GRID, EXTRAS, Encoding
+from gpuhog.training.encoding import COLOUR_GRID, Encoding, as_layer
 from gpuhog.training.lessons import Teacher
+from gpuhog.training.network import Linear
 from gpuhog.training.rescoring import with_network
 from gpuhog.training.templates import FirstStage
 from gpuhog.training.views import Jitter, window_views
 
-_CELL, _CELLS, _BINS = 4, 80, 12
-"""Of a region. On Pascal VOC's people, 64 cells were worse, and 18 bins no better."""
+_CELL, _BINS = 4, 12
+_REGRESSION_CELLS, _REGRESSION_CONTEXT = 80, 1.3
+_NETWORK_CELLS, _NETWORK_CONTEXT = 165, 1.45
+"""On Pascal VOC's people, half as many cells lost 0.04 of AP50."""
+
+_LEAST_NETWORK_SIDE = 9
+"""In cells: the convolutions leave one point of so many."""
 
 _RIDGE = 2.0
 """Times the variance of a row of inputs. A quarter of that lost much AP75 with four photos, and four times a little."""
 
-_CONTEXT = 1.3
 _WIDE_JITTER = Jitter(shift=0.9, stretch=0.14, reshape=0.12, sharing=5)
 _WIDER_JITTER = Jitter(shift=1.3, stretch=0.2, reshape=0.2, sharing=5)
 """Templates that cannot rule out the background also land further from the objects."""
 
 _MOST_BOXES = 24_000
 _BYTES_PER_VALUE = 16
-"""An input of the regression as it is kept, joined and gathered in float16, and in float32 with its Gram matrix."""
+"""An input of the regression as it is kept, joined and gathered, and in float32 with its Gram matrix."""
 
 
 def train_refiner(context: TrainingContext, first: FirstStage, rescoring: bool, like: Refiner | None) -> Model:
     """The network gets the same kinds of input as that of `like`, if there is one."""
-    layout, descriptor = context.layout, _descriptor(context)
-    poses = len(layout.poses)
-    sample = _sample(context, descriptor)
+    refiner = None
+    if rescoring:
+        teacher = _teacher(context, first, _network_cells(context), _NETWORK_CONTEXT)
+        refiner = with_network(teacher, like)
+    if refiner is None:
+        teacher = _teacher(context, first, _regression_cells(context), _REGRESSION_CONTEXT)
+        regression = _regression(teacher, first.converged)
+        refiner = replace(teacher.refiner, regression=regression, colour_grid=(0, 0), gate=MARGIN + 0.15)
+    return replace(first.model, refiner=refiner)
+
+
+def _teacher(context: TrainingContext, first: FirstStage, cells: tuple[int, int], region: float) -> Teacher:
+    """For regions of so many `cells`, which are `region` times as large as their boxes."""
+    layout, descriptor = context.layout, context.layout.hog.descriptor
+    if descriptor.takes_bytes:  # one that takes pixels as they are cannot share them with another
+        descriptor = HOG.dalal_triggs(
+            (cells[0] * _CELL, cells[1] * _CELL), cell=_CELL, bins=_BINS, signed=True
+        ).descriptor
     unfitted = Refiner(
         descriptor,
         MARGIN,
-        Layer.checked(np.zeros((4 * poses, descriptor.length)), 0, descriptor.length),
-        context=(1.0, 1.0) if layout.tight else (_CONTEXT, _CONTEXT),
+        Layer.checked(np.zeros((4 * len(layout.poses), descriptor.length)), 0, descriptor.length),
+        context=(1.0, 1.0) if layout.tight else (region, region),
         follows_box=True,
         votes=True,
         colour_grid=COLOUR_GRID if descriptor.takes_bytes else (0, 0),
@@ -51,44 +71,48 @@ def train_refiner(context: TrainingContext, first: FirstStage, rescoring: bool, 
         least_candidates=512 if first.converged else 128,
         windows_per_candidate=64 if first.converged else 256,
     )
+    sample = window_views(context, "a first look at boxes", 40, _WIDE_JITTER, descriptor).features
     # Templates that have converged know these photos, and score their background lower than that of new ones.
     gate = MARGIN - 0.2 * first.converged
-    teacher = Teacher(context, first.model, unfitted, Encoding.fitted(sample, descriptor.block_length), gate)
-    teacher = replace(teacher, refiner=replace(unfitted, regression=_regression(teacher, first.converged)))
-    without_network = replace(teacher.refiner, colour_grid=(0, 0), gate=MARGIN + 0.15)
-    return replace(first.model, refiner=(rescoring and with_network(teacher, like)) or without_network)
+    return Teacher(context, first.model, unfitted, Encoding.fitted(sample, Grid.of(descriptor)), gate)
 
 
-def _descriptor(context: TrainingContext) -> Descriptor:
-    """It tells which side of an edge is darker. One that takes pixels as they are cannot share them with another."""
-    layout = context.layout
-    if not layout.hog.descriptor.takes_bytes:
-        return layout.hog.descriptor
-    aspect = math.exp(np.log(np.divide(*sides(layout.boxes).T)).mean())
-    aspect **= 0.6  # a long object has less to tell along its length than across
-    down, across = (max(round(math.sqrt(_CELLS * ratio)), 2) for ratio in (1 / aspect, aspect))
-    return HOG.dalal_triggs((down * _CELL, across * _CELL), cell=_CELL, bins=_BINS, signed=True).descriptor
+def _region_aspect(context: TrainingContext) -> float:
+    """Nearer a square than the objects, since a long one has less to tell along its length than across."""
+    return math.exp(0.6 * np.log(np.divide(*sides(context.layout.boxes).T)).mean())
 
 
-def _sample(context: TrainingContext, descriptor: Descriptor) -> np.ndarray:
-    """Enough descriptors to show how the values of a block vary."""
-    return window_views(context, "a first look at boxes", 40, _WIDE_JITTER, descriptor).features
+def _regression_cells(context: TrainingContext) -> tuple[int, int]:
+    aspect = _region_aspect(context)
+    down, across = (max(round(math.sqrt(_REGRESSION_CELLS * ratio)), 2) for ratio in (1 / aspect, aspect))
+    return down, across
+
+
+def _network_cells(context: TrainingContext) -> tuple[int, int]:
+    """Odd numbers, so that pooling leaves out no block."""
+
+    def odd(cells: float) -> int:
+        return max(2 * int(cells // 2) + 1, _LEAST_NETWORK_SIDE)
+
+    aspect = _region_aspect(context)
+    shorter = odd(math.sqrt(_NETWORK_CELLS * min(aspect, 1 / aspect)))
+    longer = odd(_NETWORK_CELLS / shorter)
+    return (longer, shorter) if aspect < 1 else (shorter, longer)
 
 
 def _regression(teacher: Teacher, converged: bool) -> Layer:
     context, encoding = teacher.context, teacher.encoding
-    count = min(context.memory // (_BYTES_PER_VALUE * encoding.length), _MOST_BOXES)
+    count = min(context.memory // (_BYTES_PER_VALUE * encoding.grid.length), _MOST_BOXES)
     lessons = teacher.views("boxes", count, _WIDE_JITTER if converged else _WIDER_JITTER)
-    weights, biases = np.zeros((encoding.length, len(context.layout.poses), 4)), []
+    blocks, fitted = lessons.blocks.reshape(len(lessons.poses), -1), []
     for pose in range(len(context.layout.poses)):
         own = lessons.poses == pose
-        weights[:-EXTRAS, pose], bias = _ridge(lessons.inputs[own, :-EXTRAS].astype(np.float32), lessons.offsets[own])
-        biases.append(bias)
-    return encoding.layer(weights.reshape(encoding.length, -1), np.ravel(biases), np.empty(0, int))
+        fitted.append(_ridge(encoding.decode(blocks[own]), lessons.offsets[own]))
+    return as_layer(encoding.plain(Linear(*map(np.hstack, zip(*fitted, strict=True)))))
 
 
-def _ridge(inputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Weights and biases. scikit-learn would do the same, but takes longer to import than a few photos to learn."""
+def _ridge(inputs: np.ndarray, targets: np.ndarray) -> Linear:
+    """scikit-learn would do the same, but takes longer to import than a few photos to learn."""
     import scipy.linalg
 
     (count, length), input_mean, target_mean = inputs.shape, inputs.mean(axis=0), targets.mean(axis=0)
@@ -101,4 +125,4 @@ def _ridge(inputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndar
         weights = inputs.T @ scipy.linalg.cho_solve(factor, targets)
     else:
         weights = scipy.linalg.cho_solve(factor, inputs.T @ targets)
-    return weights, target_mean - input_mean @ weights
+    return Linear(weights, target_mean - input_mean @ weights)

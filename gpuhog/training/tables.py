@@ -1,6 +1,6 @@
 """Named tuples of arrays that have a row for each sample."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +10,19 @@ Table = TypeVar("Table", bound=tuple)
 
 def joined(parts: Sequence[Table]) -> Table:
     return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def collected(parts: Iterable[Table], capacity: int) -> Table:
+    """As `joined` without a second copy, for up to `capacity` rows. Room that stays unused costs no memory."""
+    count, whole = 0, None
+    for part in parts:
+        whole = whole or type(part)(*(np.empty((capacity, *column.shape[1:]), column.dtype) for column in part))
+        added = min(len(part[0]), capacity - count)
+        for target, column in zip(whole, part, strict=True):
+            target[count : count + added] = column[:added]
+        count += added
+    assert whole
+    return rows(whole, slice(count))
 
 
 def rows(table: Table, index: Any) -> Table:

@@ -25,6 +25,7 @@ class Jitter(NamedTuple):
     stretch: float  # as a logarithm
     reshape: float = 0.0  # and so much more for the width and the height apart
     sharing: int = 1  # the views of one alteration, which takes ten times as long to make as a view
+    as_scanned: bool = False  # whether the box starts with its template's shape, and not the object's
 
 
 class Sight(NamedTuple):
@@ -69,13 +70,10 @@ def sample_views(
     count: int,
     jitter: Jitter,
     describe: Callable[[Sight], Array],
-    only_unscanned: bool = False,
+    only_crops: bool = False,
 ) -> Views:
-    """At most about `count` views. Poses share them equally, and so do crops and annotated photos.
-
-    `only_unscanned` leaves out what a scan of the photos meets, which is all but crops and tilted poses.
-    """
-    wanted = _shared_out(context, count, only_unscanned, context.random(step))
+    """At most about `count` views. Poses share them equally, and so do crops and annotated photos."""
+    wanted = _shared_out(context, count, only_crops, context.random(step))
 
     def of_example(number: int, random: np.random.Generator) -> Views:
         photo, parts = context.pixels(number), []
@@ -98,13 +96,13 @@ def sample_views(
 
 
 def _shared_out(
-    context: TrainingContext, count: int, only_unscanned: bool, random: np.random.Generator
+    context: TrainingContext, count: int, only_crops: bool, random: np.random.Generator
 ) -> dict[int, list[tuple[int, Boxes, int]]]:
     """For each example: the pose and the box of some of its objects, and how many views to take of each."""
     groups, wanted = defaultdict(list), defaultdict(list)
     for number, example in context.seen:
         for n, pose in enumerate(context.layout.poses):
-            if example.crop or pose.tilt or not only_unscanned:
+            if example.crop or not only_crops:
                 for box in pose.objects(example):
                     groups[n, example.crop].append((number, n, box))
     largest = max(map(len, groups.values()))
@@ -145,8 +143,8 @@ def _jittered(
     context: TrainingContext, objects: Boxes, pose: int, jitter: Jitter, random: np.random.Generator
 ) -> Boxes:
     hog, count = context.layout.hog, len(objects)
-    regions, _ = context.layout.regions(objects, pose)
+    regions, scanned = context.layout.regions(objects, pose)
     cells = sides(regions) * np.divide(hog.descriptor.cell, hog.window)[::-1]
     shift = cells * jitter.shift * random.uniform(-1, 1, (count, 2))
     stretch = jitter.stretch * random.uniform(-1, 1, (count, 1)) + jitter.reshape * random.uniform(-1, 1, (count, 2))
-    return around(centres(objects) + shift, sides(objects) * np.exp(stretch))
+    return around(centres(objects) + shift, sides(scanned if jitter.as_scanned else objects) * np.exp(stretch))
