@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuhog import HOG, Detector, models
+from gpuhog.io import tensor_file
 from tests.support import assert_close, assert_same_detections, photo, random_detector, refined_detector, run_cli
 
 STORED = Path(__file__).parent / "stored"
@@ -70,6 +71,9 @@ def test_the_released_face_model_gives_the_released_results():
     assert_close(found.scores, expected["scores"], 1e-4)
 
 
+CONVOLUTIONS = [(2, True, 32), (1, False, 64)]
+
+
 def test_every_part_of_a_second_stage_is_saved(tmp_path):
     fields = {
         "context": (1.2, 1.4),
@@ -80,11 +84,39 @@ def test_every_part_of_a_second_stage_is_saved(tmp_path):
         "colour_grid": (2, 3),
     }
     fields |= {"scan_weight": 0.3, "size_prior": 0.1, "least_candidates": 20, "windows_per_candidate": 99}
-    detector = refined_detector(HOG.dalal_triggs(24, cell=4), "cpu", 2, **fields)
+    fields["regression_sees_units"] = True
+    detector = refined_detector(HOG.dalal_triggs(24, cell=4), "cpu", 2, convolutions=CONVOLUTIONS, **fields)
     detector.save(tmp_path / "model")
     loaded = Detector.load(tmp_path / "model", "cpu")
     assert {name: getattr(loaded._model.refiner, name) for name in fields} == fields
     assert_same_detections(loaded.detect(photo()), detector.detect(photo()))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"convolutions": [{"side": 3, "pools": True}, {"side": 1, "pools": False}]},
+        {"convolutions": [{"side": 2, "pools": False}, {"side": 1, "pools": False}]},
+        {"convolutions": [{"side": 2, "pools": True}, {"side": 1 << 40, "pools": True}]},
+        {"convolutions": [{"side": 2, "pools": True}]},
+        {"convolutions": [{"side": 2, "pools": True}] * 3},
+        {"convolutions": [3]},
+        {"regression_sees_units": True, "aligns": False},
+        {"sees_place": True},
+    ],
+    ids=range(8),
+)
+def test_layers_that_do_not_fit_each_other_are_refused(tmp_path, change):
+    """The kernels check no bounds."""
+    path = tmp_path / "model"
+    refined_detector(HOG.dalal_triggs(24, cell=4), "cpu", convolutions=CONVOLUTIONS).save(path)
+    description, arrays = tensor_file.read(path, "model", 2)
+    contents = {name: description[name] for name in ("hog", "labels", "boxes", "settings")}
+    tensor_file.write(path, "model", 2, contents | {"refiner": description["refiner"]}, arrays)
+    assert len(Detector.load(path)._model.refiner.convolutions) == 2
+    tensor_file.write(path, "model", 2, contents | {"refiner": description["refiner"] | change}, arrays)
+    with pytest.raises(ValueError, match="is damaged"):
+        Detector.load(path)
 
 
 def test_weights_are_narrowed_only_without_loss(tmp_path):

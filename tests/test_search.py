@@ -136,10 +136,18 @@ def costs(emulator, work):
     return SimpleNamespace(results=results, launches=emulator.launches, counts=counts, uploaded=sum(emulator.uploads))
 
 
-@pytest.mark.parametrize("refine", [False, True])
-def test_a_batch_is_one_upload_a_fixed_run_of_launches_one_download_and_one_wait(emulator, refine):
-    detector = refined_detector(SMALL, "cuda", 3).replace(refine=refine, threshold=-0.1)
-    second_stage = ["shortlist_candidates", *LOOK, "align_candidates", *LOOK, "finish_candidates"] * refine
+@pytest.mark.parametrize(
+    ("fields", "looks"),
+    [
+        ({}, []),
+        ({}, [*LOOK, "align_candidates", *LOOK]),
+        (NETWORK | {"convolutions": [(2, True, 32)]}, ["place_regions", "fused_blocks", "convolve", "apply_layer"]),
+    ],
+    ids=["scan", "two looks", "convolution"],
+)
+def test_a_batch_is_one_upload_a_fixed_run_of_launches_one_download_and_one_wait(emulator, fields, looks):
+    detector = refined_detector(SMALL, "cuda", 3, **fields).replace(refine=bool(looks), threshold=-0.1)
+    second_stage = ["shortlist_candidates", *looks, "finish_candidates"] if looks else []
     list(detector.detect_many(MIXED))  # uploads the weights, and finds how much room such images need
     for images in ([np.zeros((40, 40, 3), np.uint8)], MIXED[:1], MIXED * 3):
         cost = costs(emulator, lambda images=images: detector.detect_many(images))

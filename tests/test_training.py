@@ -20,7 +20,6 @@ from gpuhog.backends import svm
 from gpuhog.backends.cuda import runtime
 from gpuhog.boxes import around, centres, coverage, sides
 from gpuhog.training import templates
-from gpuhog.training.encoding import COLOUR, EXTRAS, PLACE, Encoding
 from gpuhog.training.layout import choose_layout
 from tests.conftest import has_gpu
 from tests.emulator.runtime import DeviceArray, EmulatedRuntime
@@ -265,16 +264,6 @@ def test_the_svm_equals_scikit_learns():
     for start in (None, svm.fit(features, is_object, weights, 0.01)):
         ours = svm.fit(features, is_object, weights, 0.1, start)
         assert_close(svm.scores(ours, features), theirs.decision_function(features), 0.03)
-
-
-def test_encoded_inputs_fold_into_the_weights():
-    random = np.random.default_rng(0)
-    features, extras = random.random((50, 3 * 36), np.float32), random.random((50, EXTRAS))
-    encoding = Encoding.fitted(features, 36)
-    weights, biases = random.normal(0, 0.05, (encoding.length, 4)), random.normal(size=4)
-    layer = encoding.layer(weights, biases, np.append(PLACE, COLOUR))
-    expected = encoding.encode(features, extras) @ weights + biases
-    assert_close(np.hstack([features, extras]) @ layer.weights.T + layer.biases, expected, 0.01)
 
 
 def test_a_box_regressor_is_an_estimator():

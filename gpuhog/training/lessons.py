@@ -89,9 +89,7 @@ class Teacher:
             boxes = _some_moved_closer(found.boxes, objects, ious[chosen], random)
             objects, ious, _ = self._matched(found._replace(boxes=boxes), example, pixels)
             inputs = self._inputs(pixels, refiner.regions(boxes), steps.placement(boxes, pixels.shape[:2]))
-            return self._lessons(
-                inputs, found.templates, boxes, objects, ious, np.full(len(boxes), number)
-            )
+            return self._lessons(inputs, found.templates, boxes, objects, ious, np.full(len(boxes), number))
 
         return context.each(step, numbers, of_photo)
 

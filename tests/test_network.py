@@ -1,0 +1,112 @@
+"""The second stage's network: its gradients, its fitting, and its way into a model."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from gpuhog import HOG, Example
+from gpuhog.backends import Candidates, Layer, Refiner, choose
+from gpuhog.backends.reference import search as steps
+from gpuhog.boxes import centres, sides
+from gpuhog.geometry import Grid, Sweep, plan_regions
+from gpuhog.training import descent, network, rescoring
+from gpuhog.training.alterations import warp_photo
+from gpuhog.training.encoding import COLOUR, COLOUR_GRID, EXTRAS, PLACE, Encoding, encode_extras
+from gpuhog.training.layout import choose_layout
+from gpuhog.training.network import Batch, Linear, Network
+from gpuhog.training.tables import collected
+from tests.support import assert_close, photo
+
+GRID = Grid(7, 8, 3)
+SHAPES = {"none": [], "pooled": [(1, False, 4), (3, True, 5), (2, False, 2)], "pooled last": [(2, True, 3)]}
+
+
+def random_batch(random, size=6):
+    blocks, extras = random.normal(size=(size, *GRID)), random.normal(size=(size, 2))
+    offsets, near = random.normal(0, 0.1, (size, 4)), random.random(size) < 0.6
+    return Batch(blocks, extras, random.integers(2, size=size), random.random(size), offsets, near)
+
+
+def loss(model, batch):
+    own = model.forward(batch).outputs[np.arange(len(batch.labels)), batch.labels]
+    misses, width = np.abs(own[:, :4] - network.OFFSET_SCALE * batch.offsets), network._HUBER_WIDTH
+    huber = np.where(misses < width, misses**2 / (2 * width), misses - width / 2)
+    return len(own) * model.cross_entropy(batch) + network._OFFSET_WEIGHT * huber[batch.near].sum()
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_gradients_equal_finite_differences(name):
+    random = np.random.default_rng(0)
+    model, batch = Network.random(GRID, Sweep.chain(GRID, SHAPES[name]), 2, 7, 2, random), random_batch(random)
+    layers = [Linear(*(array + random.normal(0, 0.1, array.shape) for array in each)) for each in model.layers]
+    model = model._replace(layers=layers)
+    for layer, gradients in zip(model.layers, model.gradients(batch), strict=True):
+        for array, gradient in zip(layer, gradients, strict=True):
+            step, before = random.normal(0, 1e-8, array.shape), loss(model, batch)
+            array += step
+            assert np.abs(gradient).max() > 1e-3
+            assert_close((loss(model, batch) - before) * 1e8, (gradient * step).sum() * 1e8, 1e-4)
+
+
+def test_fitting_learns_and_repeats_whatever_the_threads():
+    def draw(random, size):
+        batch = random_batch(random, size)
+        return batch._replace(targets=batch.extras[:, 0] > 0)
+
+    fitted = []
+    for threads in (1, 3):
+        random = np.random.default_rng(0)
+        fitted.append(Network.random(GRID, Sweep.chain(GRID, SHAPES["pooled"]), 2, 16, 2, random))
+        descent.fit(fitted[-1], lambda size, random=random: draw(random, size), 200, threads)
+    assert fitted[0].cross_entropy(draw(random, 500)) < 0.45  # a guess would get 0.69
+    for first, second in zip(*(each.layers for each in fitted), strict=True):
+        assert_close(first.weights, second.weights, 0)
+
+
+@pytest.mark.parametrize("shapes", [[], rescoring._CONVOLUTIONS], ids=["plain", "convolutions"])
+def test_a_refiner_computes_what_its_network_does(shapes):
+    random, backend, image = np.random.default_rng(0), choose("numpy", 1), photo(size=(120, 150))
+    descriptor = HOG.dalal_triggs((44, 36), cell=4, bins=12, signed=True).descriptor
+    corners = random.uniform(0, 60, (9, 2))
+    boxes = np.hstack([corners, corners + random.uniform(30, 60, (9, 2))])
+    found = Candidates(boxes, boxes, np.arange(9) % 3, np.zeros(9))
+    features = backend.describe(image[None], plan_regions(descriptor, image.shape[:2], boxes))[0]
+
+    blank = Layer.checked(np.zeros((12, descriptor.length)), 0, descriptor.length)
+    unfitted = Refiner(descriptor, -1, blank, sees_place=True, colour_grid=COLOUR_GRID)
+    layout = SimpleNamespace(labels=["a", "b"], poses=[SimpleNamespace(label=label) for label in "bab"])
+    encoding = Encoding.fitted(features, Grid.of(descriptor))
+    teacher = SimpleNamespace(context=SimpleNamespace(layout=layout), refiner=unfitted, encoding=encoding)
+    model = Network.random(encoding.grid, Sweep.chain(encoding.grid, shapes), EXTRAS, 20, 2, random)
+    refiner = rescoring.as_refiner(teacher, model, np.append(PLACE, COLOUR))
+
+    inputs = encoding.decode(encoding.encode(features)), encode_extras(steps.extra_inputs(image, found, refiner))
+    outputs = model.forward(Batch(*inputs, *[None] * 4)).outputs[np.arange(9), [1, 0, 1] * 3]
+    finished = steps.finish(backend, image, found, refiner)
+    assert np.abs(outputs[:, :4]).max() > 0.2
+    assert_close(steps.offsets(boxes, boxes, finished.boxes) * network.OFFSET_SCALE, outputs[:, :4], 0.02)
+    assert_close(finished.scores / (1 - refiner.scan_weight) * rescoring._ODDS_PER_SCORE, outputs[:, 4], 0.02)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_boxes_follow_a_warped_photo(dtype):
+    image = np.zeros((200, 300, 1), dtype)
+    image[60:80, 190:210] = 200
+    example = Example(image, [(190, 60, 210, 80), (0, 0, 12, 12)])
+    layout, ignored = choose_layout([example], None, None, [0, 30], True), []
+    for seed in range(20):
+        pixels, warped = warp_photo(layout, image, example, np.random.default_rng(seed))
+        x1, y1, x2, y2 = (warped.boxes[0] + (-15, -15, 15, 15)).clip(0).astype(int)
+        rows, columns = np.nonzero(pixels[y1:y2, x1:x2, 0] > 100)
+        if (warped.boxes[0, :2] > 15).all():  # further in than any mirror image of it
+            assert_close([x1 + columns.mean() + 0.5, y1 + rows.mean() + 0.5], centres(warped.boxes[0]), 1)
+            assert_close(len(rows), sides(warped.boxes[0]).prod(), 40)
+        ignored.append(warped.ignored)
+    assert np.mean(ignored, axis=0)[0] < 0.2 < np.mean(ignored, axis=0)[1]
+
+
+def test_collected_rows_stop_at_the_capacity():
+    parts = [Linear(np.full((count, 2), count), np.arange(count)) for count in (2, 0, 3)]
+    assert collected(parts, 9).biases.tolist() == [0, 1, 0, 1, 2]
+    assert collected(parts, 3).weights.tolist() == [[2, 2], [2, 2], [3, 3]]
