@@ -80,6 +80,10 @@ class Model:
     def adjusted(self, settings: Settings, value_range: ValueRange | None, mask: Mask | None) -> "Model":
         return replace(self, hog=self.hog._with_range(value_range), settings=settings, mask=mask or self.mask)
 
+    @property
+    def has_network(self) -> bool:
+        return self.refiner is not None and self.refiner.hidden is not None
+
     @cached_property
     def classes(self) -> tuple[str, ...]:
         """The distinct labels."""
@@ -121,7 +125,7 @@ class Model:
         return {
             f"the settings, among them the threshold, {self.settings.threshold:g}": True,
             "box regression": self.refiner is not None,
-            "the second stage, for whose scores the threshold was set": self.refiner and self.refiner.output,
+            "the second stage, for whose scores the threshold was set": self.has_network,
             "the conversion to grey": self.hog.grey,
             "the range of pixel values": self.hog.value_range,
         }

@@ -47,12 +47,11 @@ def _figures_in_words(figures: KeptOut) -> str:
 def _remedies(context: TrainingContext, model: Model, converged: bool) -> list[str]:
     heights = np.concatenate([sides(each.boxes[~each.ignored])[:, 1] for _, each in context.seen])
     too_small = np.mean(heights < 0.8 * model.settings.min_size)
-    has_network = model.refiner is not None and model.refiner.hidden is not None
     remedies = {
         "Look at the picture that `hardest` saves. An object on it has no label, and was learned as background.": True,
         f"Label more than these {len(heights):,} objects; varied ones need thousands.": len(heights) < 3000,
         f"Lower `min_size`: {too_small:.0%} of the objects are well below it.": too_small > 0.1,
-        "Turn on `second_stage`, which can also use colour.": not has_network,
+        "Turn on `second_stage`, which can also use colour.": not model.has_network,
         "Give each view of the object a label of its own, or use `tilts` if it turns.": True,
         "HOG suits objects of a fixed outline. If these bend or hide, use a neural detector.": not converged,
     }

@@ -23,6 +23,7 @@ _STRETCH = 0.15
 _TRIMMED_SHARE, _WIDEST_TRIM = 0.25, 0.25
 """How often each edge of a photo is trimmed, and by what share of its side at most."""
 
+_BLURRED_SHARE = 0.2
 _LEAST_VISIBLE = 0.6
 
 
@@ -60,13 +61,17 @@ def altered(
 def warp_photo(
     layout: Layout, pixels: np.ndarray, example: Example, random: np.random.Generator
 ) -> tuple[np.ndarray, Example]:
-    """A whole photo trimmed, stretched and turned a little. An object that is now mostly outside it is ignored."""
+    """A whole photo trimmed, stretched, turned and perhaps blurred. An object that is now much cut off is ignored."""
     extent = np.tile(pixels.shape[1::-1], 2)
     trims = random.uniform(0, _WIDEST_TRIM, 4) * (random.random(4) < _TRIMMED_SHARE)
     pixels, boxes = _cut(pixels, example.boxes, extent * np.abs(np.array([0, 0, 1, 1]) - trims))
 
     height, width = pixels.shape[0], max(round(pixels.shape[1] * math.exp(random.uniform(-_STRETCH, _STRETCH))), 1)
-    pixels, boxes = resize(pixels, (height, width)), boxes * np.tile([width / pixels.shape[1], 1], 2)
+    boxes = boxes * np.tile([width / pixels.shape[1], 1], 2)
+    if len(boxes) and random.random() < _BLURRED_SHARE:  # until the smallest object has less detail than a template
+        smallest = boxes[sides(boxes)[:, 1].argmin()]
+        pixels, _ = _shrunk(pixels, smallest, sides(layout.boxes)[:, 1].max() * random.uniform(0.35, 0.9))
+    pixels = resize(pixels, (height, width))
 
     pose = layout.poses[random.integers(len(layout.poses))]
     elongation = max(pose.aspect, 1 / pose.aspect) ** 0.5

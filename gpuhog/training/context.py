@@ -37,6 +37,11 @@ class TrainingContext:
         return [(number, each) for number, each in enumerate(self.examples) if number not in self.kept_out]
 
     @property
+    def is_crop(self) -> np.ndarray:
+        """[example]."""
+        return np.array([each.crop for each in self.examples])
+
+    @property
     def objects(self) -> int:
         """One counts for each pose that it serves."""
         return sum(len(pose.objects(each)) for _, each in self.seen for pose in self.layout.poses)

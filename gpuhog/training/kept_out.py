@@ -30,6 +30,9 @@ _HARDER_SCENES = 0.15
 """Real scenes hold more things like the object than unrelated backgrounds do. For crops of faces, their best
 threshold was 0.14 to 0.37 higher."""
 
+_LEAST_FOR_A_NETWORK = -0.1
+"""A network is so sure of unrelated backgrounds that they leave its threshold too low. At 0 it gives even odds."""
+
 _SCORE_NOISE = 0.12
 """About how much a score changes when a photo is taken again, or a model trained again."""
 
@@ -49,7 +52,7 @@ def choose_folds(context: TrainingContext) -> list[frozenset[int]]:
     examples, parts = context.examples, 10 if has_plenty(context) else 4
     counts = np.array([[len(pose.objects(each)) for pose in context.layout.poses] for each in examples])
     objects = np.array([np.count_nonzero(~each.ignored) for each in examples])
-    is_crop = np.array([each.crop for each in examples])
+    is_crop = context.is_crop
     groups = [~is_crop & (objects > 0), ~is_crop & (objects == 0)]
     if objects[~is_crop].sum() < _FEW_IN_PHOTOS:
         groups.append(is_crop & (objects > 0))
@@ -83,7 +86,7 @@ def search_kept_out(context: TrainingContext, model: Model) -> list[Scene]:
     ]
 
 
-def measure(context: TrainingContext, scenes: Sequence[Scene]) -> tuple[KeptOut, dict[str, float]]:
+def measure(context: TrainingContext, scenes: Sequence[Scene], has_network: bool) -> tuple[KeptOut, dict[str, float]]:
     """The figures at the best threshold, and each label's AP50."""
     examples, found = [scene.example for scene in scenes], [scene.found for scene in scenes]
     present = {label for each in examples for label in each.labels[~each.ignored].tolist()}
@@ -91,7 +94,8 @@ def measure(context: TrainingContext, scenes: Sequence[Scene]) -> tuple[KeptOut,
     threshold = _best_threshold(list(summarise(examples, found, labels, 0).curves.values()))
     originals = [context.examples[number] for number in {scene.number for scene in scenes}]
     crops = any(each.crop for each in originals)
-    threshold = round(threshold + _HARDER_SCENES * crops, 2)
+    if crops:
+        threshold = round(max(threshold + _HARDER_SCENES, _LEAST_FOR_A_NETWORK if has_network else MARGIN), 2)
     result = summarise(examples, found, labels, threshold)
     figures = KeptOut(
         images=len(originals),

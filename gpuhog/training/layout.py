@@ -47,6 +47,7 @@ class Layout:
     min_size: float
     size_prior: float
     tight: bool  # whether no object has any surroundings
+    own_colour: bool = False  # whether things of the objects' shape and another colour are background
 
     @property
     def labels(self) -> list[str]:

@@ -35,9 +35,15 @@ class Searched(NamedTuple):
 
 
 def photo_numbers(context: TrainingContext, step: str) -> list[int]:
-    """The examples that show background, shuffled."""
-    numbers = [number for number, example in context.seen if not example.crop]
-    return context.random(step).permutation(numbers).tolist()
+    """The examples that show background, shuffled.
+
+    The parts of a tight crop are background too, and the only kind that looks like the object's own scenes. A crop with
+    a margin may show other objects there.
+    """
+    random = context.random(step)
+    photos = [number for number, example in context.seen if not example.crop]
+    crops = [number for number, example in context.seen if example.crop and context.layout.tight]
+    return random.permutation(photos + random.permutation(crops).tolist()[: 2 * len(photos)]).tolist()
 
 
 def search_photo(

@@ -15,6 +15,7 @@ from gpuhog.training.context import TrainingContext
 from gpuhog.training.encoding import COLOUR, EXTRAS, GAPS, HUE, PLACE, SIZE, as_layer, with_extras
 from gpuhog.training.lessons import Lessons, Teacher
 from gpuhog.training.network import OFFSET_SCALE, Batch, Linear, Network
+from gpuhog.training.own_colour import recolour_some
 from gpuhog.training.photos import photo_numbers
 from gpuhog.training.tables import collected, rows
 from gpuhog.training.views import Jitter
@@ -71,7 +72,8 @@ class _Course(NamedTuple):
         """Some boxes are shown in grey, and some as if far inside a larger photo, so that the model bears both."""
         batch = self.batch(random.choice(among, size), extras)
         grey, distant = (np.flatnonzero(random.random(size) < share) for share in (_GREY_SHARE, _DISTANT_SHARE))
-        batch.extras[np.ix_(grey, HUE)] = 0
+        if not self.teacher.context.layout.own_colour:
+            batch.extras[np.ix_(grey, HUE)] = 0
         if SIZE in extras:
             batch.extras[distant, SIZE] -= random.uniform(0, 15, len(distant))  # up to five halvings, as encoded
             batch.extras[np.ix_(distant, GAPS)] = 2  # the widest gap, as encoded
@@ -83,10 +85,14 @@ def with_network(teacher: Teacher, like: Refiner | None) -> Refiner | None:
     context, grid = teacher.context, teacher.encoding.grid
     course = _gather(teacher)
     lessons = course.lessons
-    if np.count_nonzero(~lessons.near) < 10:
+    if np.count_nonzero(~lessons.near & ~context.is_crop[lessons.examples]) < 10:
         return None
     _fill_in_for_crops(context, lessons)
-    sees_place, sees_colour = (like.sees_place, all(like.colour_grid)) if like else _helpful_extras(course)
+    if context.layout.own_colour:
+        recolour_some(context, lessons)
+        sees_place, sees_colour = False, True
+    else:
+        sees_place, sees_colour = (like.sees_place, all(like.colour_grid)) if like else _helpful_extras(course)
     sees_colour &= all(teacher.refiner.colour_grid)
     extras = np.concatenate([PLACE[: len(PLACE) * sees_place], COLOUR[: len(COLOUR) * sees_colour]])
 
@@ -156,7 +162,7 @@ def _fill_in_for_crops(context: TrainingContext, lessons: Lessons) -> None:
 
     They borrow that from objects in photos or, without any, from the background, so that it tells nothing.
     """
-    is_crop = np.array([example.crop for example in context.examples])[lessons.examples]
+    is_crop = context.is_crop[lessons.examples]
     lenders = np.flatnonzero(~is_crop & (lessons.ious > 0.5))
     lenders, crops = lenders if len(lenders) else np.flatnonzero(~is_crop), np.flatnonzero(is_crop)
     grey_crops = crops[np.abs(lessons.extras[np.ix_(crops, HUE)]).max(axis=1) < 0.01]

@@ -23,6 +23,7 @@ from gpuhog.streaming import Progress, ordered_map, silent
 from gpuhog.training import advice, kept_out
 from gpuhog.training.context import TrainingContext
 from gpuhog.training.layout import choose_layout
+from gpuhog.training.own_colour import with_own_colour
 from gpuhog.training.polarity import with_polarity
 from gpuhog.training.refining import train_refiner
 from gpuhog.training.templates import FirstStage, Mistake, train_templates
@@ -82,7 +83,7 @@ def train(
         C: The SVM's C. By default it is chosen by cross-validation.
         regression: Learn to fit the boxes to the objects. False leaves out the second stage too.
         second_stage: Learn a small network that scores the best windows again. By default this is done if there are
-            enough objects.
+            enough objects, or if crops share a rare colour.
         memory: The memory budget in GB.
         seed: The same seed, data and machine give the same model.
         hardest: A picture to write of the negatives that were hardest to learn. It shows objects that lack a label.
@@ -142,7 +143,11 @@ def train(
         examples + tests, layout, backend, workers, svm.fits_on_device(backend), room, seed, progress or silent, given
     )
     context = context if hog else with_polarity(context)
-    rescoring = objects >= _OBJECTS_FOR_A_NETWORK if second_stage is None else second_stage
+    if regression and second_stage is not False:
+        context = with_own_colour(context)
+    rescoring = second_stage
+    if rescoring is None:
+        rescoring = objects >= _OBJECTS_FOR_A_NETWORK or context.layout.own_colour
     with backend.device.serving(None):
         model, first = _train_and_test(context, _Options(c, regression, rescoring))
     if hardest is not None:
@@ -165,14 +170,14 @@ def _train_and_test(context: TrainingContext, options: _Options) -> tuple[Model,
         log.info("Training with %d images kept out.", len(fold))
         trial = replace(context, kept_out=fold)
         model, first = _train_once(trial, options)
-        options = options._replace(c=first.c, like=model.refiner)
+        options = options._replace(c=first.c, like=model.refiner if model.has_network else None)
         scenes += kept_out.search_kept_out(trial, model)
     if not folds or not (context.kept_out or kept_out.has_plenty(context)):
         log.info("Training on all the images.")
         model, first = _train_once(context, options)
     ap50_by_label: dict[str, float] = {}
     if scenes:
-        figures, ap50_by_label = kept_out.measure(context, scenes)
+        figures, ap50_by_label = kept_out.measure(context, scenes, model.has_network)
         model = replace(model, settings=model.settings._updated(threshold=figures.threshold), kept_out=figures)
     advice.report(context, model, first.converged, ap50_by_label)
     return model, first
@@ -184,7 +189,7 @@ def _train_once(context: TrainingContext, options: _Options) -> tuple[Model, Fir
     settings = model.settings._updated(
         overlap=0.65,
         # Templates also fire on the parts of an object. A network has learned to tell those from the whole.
-        prefer_larger=0.05 if model.refiner and model.refiner.hidden else 0.2,
+        prefer_larger=0.05 if model.has_network else 0.2,
         scale_step=1.1 if model.refiner else None,  # box regression makes up for a coarser pyramid
     )
     return replace(model, settings=settings), first

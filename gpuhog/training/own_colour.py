@@ -1,0 +1,76 @@
+"""Whether crops have a colour of their own, such as a stain's or a paint's.
+
+Unrelated backgrounds cannot show that a thing of the right shape and another colour is no object. So where the crops
+agree on a rare colour, the network is shown them in other colours, as background.
+"""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from gpuhog.features.patches import resize
+from gpuhog.training.context import TrainingContext
+from gpuhog.training.encoding import COLOUR
+from gpuhog.training.lessons import Lessons
+
+log = logging.getLogger(__name__)
+
+_MOST_IMAGES, _LEAST_CROPS = 100, 8
+_LEAST_SPREAD = 20
+"""Of the crops' chroma, in levels of 255: other light shifts it by about so much."""
+
+_RARE = 0.02
+"""Of the backgrounds' area. The colour of white blood cells covered 0.002 of it, and that of faces 0.1 to 0.2."""
+
+_GREY_AND_SKIN = np.array([(0, 0), (40, 20)])
+"""As chroma. Neither ever counts, so that a few crops of people cannot make a model blind to other people."""
+
+_RECOLOURED_SHARE = 0.3
+
+
+def with_own_colour(context: TrainingContext) -> TrainingContext:
+    """Labelled photos show what else has the object's shape, so this is only for crops."""
+    hog, seen = context.layout.hog, context.seen
+    crops, photos = ([number for number, each in seen if each.crop == kind] for kind in (True, False))
+    if len(crops) < _LEAST_CROPS or any(len(each.boxes) for _, each in seen if not each.crop):
+        return context
+    if hog.grey or not hog.descriptor.takes_bytes:
+        return context
+    crops, photos = (context.random("colour").permutation(each)[:_MOST_IMAGES].tolist() for each in (crops, photos))
+    own = np.vstack([_chroma(_middle(context, number), 1) for number in crops])
+    others = np.vstack([_chroma(context.pixels(number), 16) for number in photos])
+    typical = np.median(own, axis=0)
+
+    def distances(chroma: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(chroma - typical, axis=1)
+
+    spread = max(np.percentile(distances(own), 90), _LEAST_SPREAD)
+    if np.mean(distances(others) < spread) > _RARE or distances(_GREY_AND_SKIN).min() < 1.5 * spread:
+        return context
+    log.info("The crops share a rare colour, which the model will look for. Without `second_stage` it goes by shape.")
+    return replace(context, layout=replace(context.layout, own_colour=True))
+
+
+def recolour_some(context: TrainingContext, lessons: Lessons) -> None:
+    """Turn some boxes on objects into background, by mixing their colours with those of a box in a photo."""
+    random, is_crop = context.random("recolouring"), context.is_crop[lessons.examples]
+    chosen = np.flatnonzero(is_crop & lessons.near & (random.random(len(is_crop)) < _RECOLOURED_SHARE))
+    lenders = random.choice(np.flatnonzero(~is_crop), len(chosen))
+    own, other = (lessons.extras[np.ix_(rows, COLOUR)] for rows in (chosen, lenders))
+    lessons.extras[np.ix_(chosen, COLOUR)] = own + random.uniform(0.4, 1, (len(chosen), 1)) * (other - own)
+    lessons.ious[chosen] = 0
+
+
+def _middle(context: TrainingContext, number: int) -> np.ndarray:
+    """The middle half of a crop's object, each way."""
+    x1, y1, x2, y2 = context.examples[number].boxes[0]
+    left, top = int((3 * x1 + x2) / 4), int((3 * y1 + y2) / 4)
+    return context.pixels(number)[top : int((y1 + 3 * y2) / 4) + 1, left : int((x1 + 3 * x2) / 4) + 1]
+
+
+def _chroma(pixels: np.ndarray, cells: int) -> np.ndarray:
+    """[cell of a square grid]: its red less green, and its green less blue."""
+    some = resize(pixels, (4 * cells, 4 * cells))
+    colours = some.reshape(cells, 4, cells, 4, -1).mean(axis=(1, 3)).reshape(cells * cells, -1)
+    return -np.diff(np.broadcast_to(colours, (len(colours), 3)))
