@@ -440,7 +440,7 @@ class HOG:
         """(..., channels). Bytes are made by the back end, in the pass that reads the pixels anyway."""
         if self.descriptor.takes_bytes:
             return checked_colours(images)
-        return to_reals(images, self._pixel_rule, getattr(self.descriptor, "transform_sqrt", False), backend)
+        return to_reals(images, self._pixel_rule, self.descriptor.transform_sqrt, backend)
 
     def _plan(self, size: Size, stride: Any, positions: Any, padding: Any) -> tuple[Plan, tuple[int, ...]]:
         """A plan for one level, and the shape that its windows are given in."""

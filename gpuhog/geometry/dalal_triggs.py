@@ -23,6 +23,7 @@ class DalalTriggs:
 
     name: ClassVar[str] = "dalal_triggs"
     takes_bytes: ClassVar[bool] = True
+    transform_sqrt: ClassVar[bool] = False
     windows_are_crops: ClassVar[bool] = False
     blocks_need_neighbours: ClassVar[bool] = False
     bin_middle: ClassVar[float] = 0.5

@@ -2,6 +2,7 @@
 
 - `name`: its constructor on `HOG`, its name in files, and its key in each back end's table of implementations.
 - `takes_bytes`: whether pixels are first brought to 8 bits with one or three channels, or are taken as they are.
+- `transform_sqrt`: whether pixels that are taken as they are get a square root, and so must not be negative.
 - `windows_are_crops`: whether a window's edge is treated as the image's, so that windows share only inner blocks.
   Otherwise every block of a level is computed once, on a lattice, and scoring and copying are common code.
 - `blocks_need_neighbours`: whether a block is normalised by those round it, so that even a lone one has a lattice.

@@ -38,6 +38,7 @@ class Felzenszwalb:
 
     name: ClassVar[str] = "felzenszwalb"
     takes_bytes: ClassVar[bool] = True
+    transform_sqrt: ClassVar[bool] = False
     windows_are_crops: ClassVar[bool] = False
     blocks_need_neighbours: ClassVar[bool] = True
     cells: ClassVar[Size] = (1, 1)

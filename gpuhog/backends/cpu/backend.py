@@ -53,7 +53,7 @@ class CpuBackend(ReferenceBackend):
     def _screen_now(self, images: np.ndarray, plan: Plan) -> None:
         descriptor = plan.lattice.descriptor
         if not descriptor.takes_bytes and images.dtype.kind == "f" and images.size:
-            super().screen(images, getattr(descriptor, "transform_sqrt", False))
+            super().screen(images, descriptor.transform_sqrt)
 
     def _describe(self, images: np.ndarray, plan: Plan) -> np.ndarray:
         descriptor = plan.lattice.descriptor
