@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 from sklearn.base import clone
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
@@ -16,16 +16,20 @@ from sklearn.svm import SVR, LinearSVC
 
 import gpuhog
 from gpuhog import HOG, BoxRegressor, Detector, Example
-from gpuhog.backends import svm
+from gpuhog.backends import choose, svm
 from gpuhog.backends.cuda import runtime
 from gpuhog.boxes import around, centres, coverage, sides
+from gpuhog.streaming import silent
 from gpuhog.training import templates
+from gpuhog.training.context import TrainingContext
 from gpuhog.training.layout import choose_layout
+from gpuhog.training.own_colour import with_own_colour
 from tests.conftest import has_gpu
 from tests.emulator.runtime import DeviceArray, EmulatedRuntime
 from tests.support import assert_close, assert_same_detections, noise, run_cli, shapes_scene
 
 SMALL = HOG.dalal_triggs(24, cell=4)
+RED, BLUE = (240, 70, 70), (70, 70, 240)
 RINGS, UNSEEN = [shapes_scene(n) for n in range(6)], [shapes_scene(n) for n in range(100, 110)]
 
 
@@ -215,15 +219,7 @@ def test_hopeless_labels_are_called_poor(monkeypatch, caplog):
 
 
 def test_colour_is_used_when_it_helps(tmp_path):
-    def scene(seed, colours):
-        """Two rings, whose edges are alike. The first colour is the object's."""
-        grey, left = shapes_scene(seed), seed % 2
-        image = np.dstack([grey.image] * 3)
-        for half, channel in zip((image[:, :80], image[:, 80:]), colours[:: 1 if left else -1], strict=True):
-            half[half[..., 0] == 240] = np.where(np.arange(3) == channel, 240, 70)
-        return Example(image, grey.boxes[1 - left])
-
-    scenes = [scene(n, (0, 2)) for n in range(32)]
+    scenes = [painted_scene(n, (RED, BLUE)) for n in range(32)]
     gpuhog.train(scenes[:18], validation=scenes[18:24], hog=SMALL, second_stage=True).save(tmp_path / "model")
     detector = Detector.load(tmp_path / "model")
     result = gpuhog.evaluate(scenes[24:], detector)
@@ -231,6 +227,75 @@ def test_colour_is_used_when_it_helps(tmp_path):
     assert (
         min(result.ap50, result.precision, result.recall) > 0.85 > gpuhog.evaluate(scenes, detector, refine=False).ap50
     )
+
+
+def painted_scene(seed, colours):
+    """Two rings, whose edges are alike. The first colour is the object's."""
+    grey, left = shapes_scene(seed), seed % 2
+    image = np.dstack([grey.image] * 3)
+    for half, colour in zip((image[:, :80], image[:, 80:]), colours[:: 1 if left else -1], strict=True):
+        half[half[..., 0] == 240] = colour
+    return Example(image, grey.boxes[1 - left])
+
+
+def disc_scene(seed, colours):
+    """The rings of a painted scene, filled in."""
+    grey, scene = shapes_scene(seed), painted_scene(seed, colours)
+    picture = Image.fromarray(scene.image)
+    for box in grey.boxes:
+        ImageDraw.Draw(picture).ellipse(box.tolist(), colours[0 if np.array_equal(box, scene.boxes[0]) else 1])
+    return replace(scene, image=np.asarray(picture))
+
+
+def crops_of(scenes):
+    return [np.asarray(Image.fromarray(each.image).crop(each.boxes[0].tolist())) for each in scenes]
+
+
+def crosses(count):
+    return [np.dstack([shapes_scene(50 + n, ("cross",)).image] * 3) for n in range(count)]
+
+
+def test_crops_of_a_rare_colour_find_only_that_colour():
+    """No background shows a disc, and in the scenes every other disc has the wrong colour."""
+    scenes = [disc_scene(n, (BLUE, RED)) for n in range(30)]
+    options = {
+        "positives": crops_of(scenes[:20]),
+        "backgrounds": crosses(12),
+        "hog": SMALL,
+        "validation": scenes[20:24],
+    }
+    result = gpuhog.evaluate(scenes[24:], gpuhog.train(**options))
+    assert min(result.ap50, result.precision, result.recall) > 0.85
+    assert gpuhog.evaluate(scenes[20:], gpuhog.train(**options, second_stage=False)).precision < 0.7
+
+
+@pytest.mark.parametrize(
+    ("colours", "background", "counts"),
+    [
+        ([BLUE], RED, True),
+        ([BLUE], BLUE, False),
+        ([BLUE, RED, (70, 240, 70)], (0, 0, 0), False),
+        ([(224, 172, 150)], BLUE, False),
+        ([(110, 70, 50)], BLUE, False),
+        ([(200, 200, 200)], BLUE, False),
+    ],
+    ids=["rare", "common", "varied", "light skin", "dark skin", "grey"],
+)
+def test_which_colours_count(colours, background, counts):
+    crops = [
+        Example(np.full((30, 30, 3), colours[n % len(colours)], np.uint8), (0, 0, 30, 30), crop=True) for n in range(12)
+    ]
+    examples = [*crops, Example(np.full((90, 90, 3), background, np.uint8))]
+    layout = choose_layout(crops, None, None, [0], True)
+    context = TrainingContext(examples, layout, choose("numpy", 1), 1, False, 0, 0, silent)
+    assert with_own_colour(context).layout.own_colour == counts
+
+
+@pytest.mark.parametrize("margin", [0, 0.1])
+def test_the_parts_of_tight_crops_are_negatives(monkeypatch, margin):
+    pools, crops = watch_pools(monkeypatch), crops_of([shapes_scene(n, count=1, heights=(70, 90)) for n in range(6)])
+    gpuhog.train(positives=crops, margin=margin, backgrounds=crosses(4), validation=UNSEEN[:1], regression=False)
+    assert (pools[-1].examples.min() < len(crops)) == (margin == 0)
 
 
 def test_a_crowded_photo_keeps_to_the_budget():

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -180,7 +181,8 @@ def _helpful_extras(course: _Course) -> tuple[bool, bool]:
         tested[course.candidates :] = False  # real candidates are the fairer test
     if unseen.all() or not lessons.near[tested].any():
         return False, False
-    test, losses = context.random(step).permutation(np.flatnonzero(tested))[:_TRIAL_LESSONS], []
+    test = context.random(step).permutation(np.flatnonzero(tested))[:_TRIAL_LESSONS]
+    tests, losses = np.array_split(test, len(test) // descent.BATCH + 1), []
     for done, extras in enumerate([np.empty(0, int), PLACE, COLOUR]):
         context.progress(step, done, 3)
         random = context.random(step)  # the same draws each time, so that only the inputs differ
@@ -189,7 +191,7 @@ def _helpful_extras(course: _Course) -> tuple[bool, bool]:
         )
         draw = partial(course.varied_batch, np.flatnonzero(~unseen), extras, random)
         descent.fit(trial, draw, _TRIAL_STEPS, context.threads)
-        losses.append(trial.cross_entropy(course.batch(test, extras)))
+        losses.append(fmean(trial.cross_entropy(course.batch(part, extras)) for part in tests))
     context.progress(step, 3, 3)
     log.debug("The trial losses are %.4f, and %.4f with the place, and %.4f with colour.", *losses)
     plain, with_place, with_colour = losses
