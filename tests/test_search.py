@@ -77,6 +77,7 @@ SECOND_STAGES = {
         SMALL,
         NETWORK | {"descriptor": HOG.felzenszwalb((8, 72), cell=4).descriptor, "convolutions": [(1, True, 32)]},
     ),
+    "no convolution": (SMALL, NETWORK),
     "units alone": (HOG.skimage((24, 16), 6, 4, 2), NETWORK),
     "staged": (SMALL, {"descriptor": HOG.dalal_triggs((24, 16), cell=4, bins=30).descriptor}),
     "scikit-image": (HOG.skimage((24, 16), 6, 4, 2), {"sees_place": True}),

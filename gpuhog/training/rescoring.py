@@ -24,7 +24,7 @@ from gpuhog.training.views import Jitter
 log = logging.getLogger(__name__)
 
 _CONVOLUTIONS = [(1, False, 32), (3, True, 32), (3, False, 64)]
-"""Each one's side, whether it pools, and its channels. They add 0.08 of AP50 on Pascal VOC's people."""
+"""Each one's side, whether it pools, and its channels. They add about 0.06 of AP50 on Pascal VOC's people."""
 
 _UNITS = 96
 _BYTES_BESIDE_BLOCKS = 250
@@ -145,10 +145,9 @@ def _gather(teacher: Teacher) -> _Course:
         nonlocal candidates
         hits = 0
         for number in range(passes):
-            step = f"second stage, search {number + 1} of {passes}"
-            for part in teacher.candidates(
-                step, (count - views) // passes, mirrored=number % 2 == 1, warped=number > 1
-            ):
+            step, share = f"second stage, search {number + 1} of {passes}", (count - views) // passes
+            warped = number >= min(2, passes - 1)  # the photos as they are and in a mirror come first
+            for part in teacher.candidates(step, share, mirrored=number % 2 == 1, warped=warped):
                 candidates, hits = candidates + len(part.ious), hits + int(np.count_nonzero(part.ious > 0.5))
                 yield part
         if has_crops or hits < _PLENTY_OF_HITS:

@@ -31,7 +31,7 @@ class _Stage(NamedTuple):
     window: Size
     halo: Size
     convolutions: Convolutions
-    regression: tuple[np.ndarray, np.ndarray]
+    regression: tuple[np.ndarray, np.ndarray]  # read only if it aligns
     feature_layer: tuple[np.ndarray, np.ndarray]
     network: Network
     aligns: bool
@@ -71,7 +71,7 @@ def _prepared(refiner: Refiner) -> tuple[Callable[..., None], _Stage]:
         descriptor.window,
         descriptor.halo,
         Convolutions.of(refiner),
-        arranged(refiner.regression),
+        arranged(refiner.regression if refiner.aligns else refiner.feature_layer),
         arranged(refiner.feature_layer),
         refiner.network,
         bool(refiner.aligns),
