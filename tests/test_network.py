@@ -25,7 +25,7 @@ SHAPES = {"none": [], "pooled": [(1, False, 4), (3, True, 5), (2, False, 2)], "p
 def random_batch(random, size=6):
     blocks, extras = random.normal(size=(size, *GRID)), random.normal(size=(size, 2))
     offsets, near = random.normal(0, 0.1, (size, 4)), random.random(size) < 0.6
-    return Batch(blocks, extras, random.integers(2, size=size), random.random(size), offsets, near)
+    return Batch(blocks, extras, random.integers(2, size=size), offsets, near, np.full((size, 2), 1.5))
 
 
 def loss(model, batch):
@@ -36,7 +36,8 @@ def loss(model, batch):
 
 
 @pytest.mark.parametrize("name", SHAPES)
-def test_gradients_equal_finite_differences(name):
+def test_gradients_equal_finite_differences(name, monkeypatch):
+    monkeypatch.setattr(network, "_targets", lambda own, _: np.linspace(0, 1, len(own)))
     random = np.random.default_rng(0)
     model, batch = Network.random(GRID, Sweep.chain(GRID, SHAPES[name]), 2, 7, 2, random), random_batch(random)
     layers = [Linear(*(array + random.normal(0, 0.1, array.shape) for array in each)) for each in model.layers]
@@ -49,10 +50,18 @@ def test_gradients_equal_finite_differences(name):
             assert_close((loss(model, batch) - before) * 1e8, (gradient * step).sum() * 1e8, 1e-4)
 
 
+def test_a_box_counts_as_an_object_if_it_fits_once_moved():
+    """The object lies half a box to the right, so the IoUs are 1, 1/3 and 0.6. The last box has no object."""
+    shifts = np.array([0.25, 0, 0.125, 0.25])
+    outputs, offsets = np.outer(shifts * network.OFFSET_SCALE, [1, 0, 0, 0, 0]), np.tile([0.25, 0, 0, 0], (4, 1))
+    batch = Batch(None, None, None, offsets, np.arange(4) < 3, np.full((4, 2), 2))
+    assert_close(network._targets(outputs, batch), [1, 0, 0.8, 0], 1e-6)
+
+
 def test_fitting_learns_and_repeats_whatever_the_threads():
     def draw(random, size):
         batch = random_batch(random, size)
-        return batch._replace(targets=batch.extras[:, 0] > 0)
+        return batch._replace(near=batch.extras[:, 0] > 0, offsets=0 * batch.offsets)
 
     fitted = []
     for threads in (1, 3):

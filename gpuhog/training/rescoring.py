@@ -42,8 +42,6 @@ _PASSES = (2, 12)
 _SCAN_JITTER = Jitter(shift=1.0, stretch=0.16, sharing=4, as_scanned=True)
 _EPOCHS = 2.5
 _LEAST_STEPS = 250
-_TARGET_IOUS = (0.35, 0.7)
-"""Between these, a box turns from background into an object. So the best fit of several gets the best score."""
 
 _SCAN_WEIGHT = 0.2
 _ODDS_PER_SCORE = 3.5
@@ -64,10 +62,15 @@ class _Course(NamedTuple):
 
     def batch(self, index: np.ndarray, extras: np.ndarray) -> Batch:
         """With only these `extras`."""
-        some, (low, high) = rows(self.lessons, index), _TARGET_IOUS
-        blocks, used = self.teacher.encoding.decode(some.blocks), np.isin(np.arange(EXTRAS), extras)
-        labels, targets = _label_numbers(self.teacher.context)[some.poses], (some.ious - low) / (high - low)
-        return Batch(blocks, some.extras.astype(np.float32) * used, labels, targets.clip(0, 1), some.offsets, some.near)
+        teacher, some = self.teacher, rows(self.lessons, index)
+        return Batch(
+            teacher.encoding.decode(some.blocks),
+            some.extras.astype(np.float32) * np.isin(np.arange(EXTRAS), extras),
+            _label_numbers(teacher.context)[some.poses],
+            some.offsets,
+            some.near,
+            np.tile(teacher.refiner.context[::-1], (len(index), 1)),
+        )
 
     def varied_batch(self, among: np.ndarray, extras: np.ndarray, random: np.random.Generator, size: int) -> Batch:
         """Some boxes are shown in grey, and some as if far inside a larger photo, so that the model bears both."""
