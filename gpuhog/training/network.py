@@ -18,8 +18,11 @@ OFFSET_SCALE = 4.0
 """Brings offsets to about the spread of log-odds."""
 
 _TARGET_IOUS = (0.4, 0.65)
-"""Between these, a box turns from background into an object, so the best fit of several gets the best score. They are
-for the box as the network has moved it: at one rate of false boxes, that finds two fifths more of Pascal VOC's people."""
+"""Between these, a box turns from background into an object, so the best fit of several gets the best score.
+
+They are for the box as the network has moved it. At one rate of false boxes, that found 23% of Pascal VOC's people,
+against 16% for the box as it came.
+"""
 
 _OFFSET_WEIGHT = 0.6
 _HUBER_WIDTH = 0.4
