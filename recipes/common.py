@@ -1,4 +1,4 @@
-"""What the recipes share: the split of the photos, the threshold, and the figures for a model's card."""
+"""What the recipes share: the split of the photos, the scale of the scores, and the figures for a model's card."""
 
 import argparse
 import math
@@ -8,7 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gpuhog
+from gpuhog.backends import Layer
+from gpuhog.detection.model import MARGIN
 from gpuhog.evaluation.backgrounds import false_boxes
+from gpuhog.evaluation.scoring import Evaluation
 from gpuhog.streaming import silent
 
 SHOW_PEOPLE = (
@@ -23,6 +26,9 @@ SHOW_PEOPLE = (
     "subway_platform_sun_bjvfosnqkelfmhwy",
 )
 """Backgrounds that the models of people leave out. Model-labelled, from an early detector's best hit in each photo."""
+
+THRESHOLD = 0.05
+"""The default of every built-in model, so that a score means about the same with each."""
 
 _FIGURES = ("ap", "ap50", "ap75", "log_average_miss_rate", "precision", "recall")
 
@@ -43,7 +49,7 @@ class Split(NamedTuple):
 def options() -> argparse.Namespace:
     parser = argparse.ArgumentParser()
     parser.add_argument("data", type=Path)
-    parser.add_argument("--measure", action="store_true", help="measure on the test photos, and save nothing")
+    parser.add_argument("--measure", action="store_true", help="measure the model that ships, and train nothing")
     parser.add_argument("--threads", type=int)
     return parser.parse_args()
 
@@ -69,10 +75,21 @@ def with_refiner(detector: gpuhog.Detector, **fields: Any) -> gpuhog.Detector:
     return gpuhog.Detector._of(model, detector.device, detector.threads)
 
 
-def with_threshold(detector: gpuhog.Detector, empty: Sequence[Any]) -> gpuhog.Detector:
-    """For 0.1 false boxes a megapixel, rounded up to 0.05, since a few photos tell it no finer."""
+def calibrated(detector: gpuhog.Detector, empty: Sequence[Any]) -> gpuhog.Detector:
+    """With its scores on a scale where `THRESHOLD` allows 0.1 false boxes a megapixel, and the margin stays at -1."""
+    refiner = detector._model.refiner
+    assert refiner and refiner.output
     suggested = false_boxes(detector, empty, silent).suggested_threshold
-    return detector.replace(threshold=math.ceil(round(suggested * 20, 6)) / 20)
+    measured = math.ceil(round(suggested * 20, 6)) / 20  # a few photos tell it no finer
+    gain = (THRESHOLD - MARGIN) / (measured - MARGIN)
+    offset = MARGIN * (1 - gain)
+    # A score is scan_weight of the scan's and the rest of the network's, so the network's output takes the offset.
+    scan_weight = gain * refiner.scan_weight
+    network_gain = gain * (1 - refiner.scan_weight) / (1 - scan_weight)
+    weights, biases = network_gain * refiner.output.weights, network_gain * refiner.output.biases
+    output = Layer.checked(weights, biases + offset / (1 - scan_weight), weights.shape[1])
+    detector = with_refiner(detector, scan_weight=scan_weight, output=output)
+    return detector.replace(threshold=THRESHOLD, prefer_larger=round(gain * detector.settings.prefer_larger, 2))
 
 
 def ship(name: str, detector: gpuhog.Detector) -> None:
@@ -82,7 +99,11 @@ def ship(name: str, detector: gpuhog.Detector) -> None:
 
 
 def measure(title: str, detector: gpuhog.Detector, photos: Sequence[gpuhog.Example], **settings: Any) -> None:
-    figures = gpuhog.evaluate(photos, detector, **settings).to_dict()
+    report(title, photos, gpuhog.evaluate(photos, detector, **settings))
+
+
+def report(title: str, photos: Sequence[gpuhog.Example], evaluation: Evaluation) -> None:
+    figures = evaluation.to_dict()
     counts = f"{title}: {len(photos)} photos, {figures['objects']} objects, threshold {figures['threshold']:g}"
     print(counts, *(f"{key} {figures[key]:.3f}" for key in _FIGURES), sep=", ", flush=True)
 

@@ -4,7 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import gpuhog
-from gpuhog.boxes import around, centres, sides
+from gpuhog.boxes import Boxes, around, centres, sides
+from gpuhog.detection.model import MARGIN
+from gpuhog.evaluation.scoring import summarise
+from gpuhog.io.images import upright_size
 from recipes import common
 from recipes.common import Split
 
@@ -13,38 +16,55 @@ HEAD_SHIFT, HEAD_STRETCH = (0, 0.09), (1.32, 0.965)
 
 
 def news_photos(data: Path) -> Split:
-    """With boxes of the scenes' shape, round the whole head."""
-    photos = [
-        replace(
-            each, boxes=around(centres(each.boxes) + sides(each.boxes) * HEAD_SHIFT, sides(each.boxes) * HEAD_STRETCH)
-        )
-        for each in gpuhog.read_annotations(data / "faces/news/annotations.json")
-    ]
-    return Split.of(photos, test_every=4, validate_every=16)
+    return Split.of(gpuhog.read_annotations(data / "faces/news/annotations.json"), test_every=4, validate_every=16)
+
+
+def as_heads(photos: list[gpuhog.Example]) -> list[gpuhog.Example]:
+    """With boxes of the scenes' shape, round as much of the head as the photo shows."""
+
+    def heads(photo: gpuhog.Example) -> Boxes:
+        boxes = around(centres(photo.boxes) + sides(photo.boxes) * HEAD_SHIFT, sides(photo.boxes) * HEAD_STRETCH)
+        return boxes.clip(0, upright_size(photo.image)[::-1] * 2)
+
+    return [replace(photo, boxes=heads(photo)) for photo in photos]
+
+
+def as_faces(found: gpuhog.Detections) -> gpuhog.Detections:
+    """With boxes of the news photos' shape, to be measured against their own labels."""
+    extents = sides(found.xyxy) / HEAD_STRETCH
+    return gpuhog.Detections(around(centres(found.xyxy) - extents * HEAD_SHIFT, extents), found.scores, found.labels)
 
 
 def recipe(news: Split, scenes: Split, empty: Split, threads: int | None) -> gpuhog.Detector:
     detector = gpuhog.train(
-        news.train + 3 * scenes.train,  # the few scenes have nearly all the small faces
+        as_heads(news.train) + 3 * scenes.train,  # the few scenes have nearly all the small faces
         backgrounds=empty.train,
-        validation=news.validation,
+        validation=as_heads(news.validation),
         hog=gpuhog.HOG.dalal_triggs((44, 40), cell=4, signed=True, grey=True),
         tilts=(-22, 0, 22),
         shapes=1,
         min_size=32,
-        memory=4,
+        memory=7,
         threads=threads,
     )
-    detector = common.with_refiner(detector, gate=-0.75, least_candidates=48, windows_per_candidate=96)  # for speed
-    return detector.replace(min_size=36, scale_step=1.15)
+    detector = common.with_refiner(detector, size_prior=0.25, least_candidates=32, windows_per_candidate=256)
+    # The padding reaches faces that an edge cuts off, and the overlap allows one head behind another.
+    return detector.replace(min_size=32, scale_step=1.2, padding=16, overlap=0.8)
+
+
+def measure_on_news(face: gpuhog.Detector, photos: list[gpuhog.Example]) -> None:
+    found = face.detect_many([each.image for each in photos], threshold=MARGIN)
+    common.report(
+        "news", photos, summarise(photos, list(map(as_faces, found)), {"face": "face"}, face.settings.threshold)
+    )
 
 
 if __name__ == "__main__":
     given = common.options()
     news, scenes, empty = news_photos(given.data), common.scenes(given.data, "faces"), common.backgrounds(given.data)
-    face = common.with_threshold(recipe(news, scenes, empty, given.threads), empty.validation)
     if not given.measure:
-        common.ship("face", face)
-    common.measure("news", face, news.test)
+        common.ship("face", common.calibrated(recipe(news, scenes, empty, given.threads), empty.validation))
+    face = gpuhog.Detector.load("face", threads=given.threads)
+    measure_on_news(face, news.test)
     common.measure("scenes", face, scenes.test, min_size=28)
     common.count_false_boxes("backgrounds", face, empty.test)

@@ -25,8 +25,9 @@ def recipe(data: Path, streets: Split, empty: Split, threads: int | None) -> gpu
 if __name__ == "__main__":
     given = common.options()
     streets, empty = common.scenes(given.data, "people"), common.backgrounds(given.data, common.SHOW_PEOPLE)
-    pedestrian = common.with_threshold(recipe(given.data, streets, empty, given.threads), empty.validation + empty.test)
     if not given.measure:
-        common.ship("pedestrian", pedestrian)
+        pedestrian = recipe(given.data, streets, empty, given.threads)
+        common.ship("pedestrian", common.calibrated(pedestrian, empty.validation))
+    pedestrian = gpuhog.Detector.load("pedestrian", threads=given.threads)
     common.measure("streets", pedestrian, streets.test)
-    common.count_false_boxes("backgrounds", pedestrian, empty.validation + empty.test)
+    common.count_false_boxes("backgrounds", pedestrian, empty.test)

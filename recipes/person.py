@@ -25,33 +25,30 @@ def without_people(photos: list[gpuhog.Example]) -> list[str]:
     return [each.image for each in photos if not len(each.boxes)]
 
 
-def recipe(data: Path, everyday: Split, streets: Split, empty: Split, threads: int | None) -> gpuhog.Detector:
+def recipe(everyday: Split, streets: Split, empty: Split, threads: int | None) -> gpuhog.Detector:
+    """INRIA's crops are left out: they all claim one width, and so taught narrow boxes for people who stride."""
     detector = gpuhog.train(
-        everyday.train + 3 * streets.train,  # the few streets would be drowned
-        **common.street_crops(data),
+        everyday.train + 5 * streets.train,  # the few streets would be drowned
         backgrounds=empty.train,
         validation=everyday.validation,
         hog=gpuhog.HOG.dalal_triggs((78, 48), cell=6),
-        min_size=64,
-        memory=6,
+        min_size=68,
+        memory=7,
         threads=threads,
     )
-    # At an overlap of 0.65, a person on a plain ground can get a box on either side.
-    return detector.replace(min_size=72, scale_step=1.19, overlap=0.5)
+    detector = common.with_refiner(detector, least_candidates=96)
+    return detector.replace(min_size=88, scale_step=1.12, overlap=0.45)
 
 
 if __name__ == "__main__":
     given = common.options()
     everyday, streets = everyday_photos(given.data), common.scenes(given.data, "people")
     empty = common.backgrounds(given.data, common.SHOW_PEOPLE)
-    unseen = empty.validation + empty.test + without_people(everyday.validation + everyday.test)
-    if given.measure:
-        person = common.with_threshold(recipe(given.data, everyday, streets, empty, given.threads), unseen)
-        common.measure("everyday photos", person, everyday.test)
-        common.measure("streets", person, streets.test)
-    else:  # the test photos that show people are learned too
-        everyday.train.extend(each for each in everyday.test if len(each.boxes))
-        streets.train.extend(streets.test)
-        person = common.with_threshold(recipe(given.data, everyday, streets, empty, given.threads), unseen)
-        common.ship("person", person)
-    common.count_false_boxes("backgrounds", person, empty.validation + empty.test)
+    if not given.measure:
+        person = recipe(everyday, streets, empty, given.threads)
+        common.ship("person", common.calibrated(person, empty.validation + without_people(everyday.validation)))
+    person = gpuhog.Detector.load("person", threads=given.threads)
+    common.measure("everyday photos", person, everyday.test)
+    common.measure("streets", person, streets.test)
+    common.count_false_boxes("backgrounds", person, empty.test)
+    common.count_false_boxes("everyday photos with no people", person, without_people(everyday.test))
