@@ -23,7 +23,7 @@ from gpuhog.backends.cpu.dalal_triggs.pixels import (
 from gpuhog.backends.cpu.jit import aligned, array_type, cleared, groups, inlined
 from gpuhog.backends.cpu.linking import linked
 from gpuhog.backends.cpu.resize import blend_rows, prefetch_rows
-from gpuhog.backends.cpu.simd import HAS_MASKS, LANES, Vector, fma, load, registers, sqrt, store, where
+from gpuhog.backends.cpu.simd import HAS_MASKS, LANES, Vector, fma, load, registers, sqrt, store, where, zeros
 from gpuhog.geometry import SCAN, DalalTriggs, Lattice
 
 TILE_PIXELS = 256
@@ -32,46 +32,57 @@ TILE_PIXELS = 256
 SLOTS = 10
 """Slots summed across at once, each in a register: one pass for the usual nine bins."""
 
-PAIRS = 5 if HAS_MASKS else 3
-"""Slots of one parity summed down at once, for each of TERMS cell rows. All those sums must fit the registers."""
-
-_SUMS_DOWN = TERMS * PAIRS
+_WEIGHTS = TERMS * PASS_ROWS
 
 _support = inlined(support)
 
 
 @inlined
-def _add_where(mask: Vector, share: Vector, weight: float, total: Vector) -> Vector:
+def _add_where(mask: Vector, share: Vector, weight: Vector, total: Vector) -> Vector:
     if HAS_MASKS:
         return where(mask, fma(share, weight, total), total)
     return fma(where(mask, share, 0), weight, total)
 
 
 @inlined
+def _add_rows(
+    rows: int, pairs: np.ndarray, shares: np.ndarray, count: int, step: np.void, planes: np.ndarray, sums: np.ndarray
+) -> None:
+    """Add the waiting rows' votes to `sums[planes[term], slot, pixel]`. `rows` must be a constant where it is called."""
+    weights = registers(_WEIGHTS)
+    for term in range(TERMS):
+        for row in range(rows):
+            weights[term * PASS_ROWS + row] = zeros() + step["weights"][term, row]
+    fresh = step["fresh"][0], step["fresh"][1], step["fresh"][2]  # as values, which the stores below cannot change
+    targets = np.intp(planes[0]), np.intp(planes[1]), np.intp(planes[2])
+    for slot in range(sums.shape[1]):
+        for n in range(0, count, LANES):
+            total = registers(TERMS)
+            for term in range(TERMS):
+                if not fresh[term]:
+                    total[term] = load(sums, (targets[term], slot, n))
+            for row in range(rows):
+                votes_here, share = load(pairs, (row, slot % 2, n)) == slot // 2, load(shares, (row, slot % 2, n))
+                for term in range(TERMS):
+                    total[term] = _add_where(votes_here, share, weights[term * PASS_ROWS + row], total[term])
+            for term in range(TERMS):
+                store(sums, (targets[term], slot, n), total[term])
+
+
+@inlined
 def _sum_down(
     pairs: np.ndarray, shares: np.ndarray, count: int, step: np.void, planes: np.ndarray, sums: np.ndarray
 ) -> None:
-    """One pass: add the waiting rows' votes to `sums[planes[term], slot, pixel]`. Each vote is compared only once."""
-    weights, rows = step["weights"], step["stop_row"] - step["first_row"]
-    fresh = step["fresh"][0], step["fresh"][1], step["fresh"][2]  # as values, which the stores below cannot change
-    targets = np.intp(planes[0]), np.intp(planes[1]), np.intp(planes[2])
-    for parity in (EVEN, ODD):
-        for first in range(0, sums.shape[1] // 2, PAIRS):
-            for n in range(0, count, LANES):
-                total = registers(_SUMS_DOWN)
-                for term in range(TERMS):
-                    if not fresh[term]:
-                        for k in range(PAIRS):
-                            total[term * PAIRS + k] = load(sums, (targets[term], 2 * (first + k) + parity, n))
-                for row in range(rows):
-                    pair, share = load(pairs, (row, parity, n)), load(shares, (row, parity, n))
-                    for k in range(PAIRS):
-                        for term in range(TERMS):
-                            own = term * PAIRS + k
-                            total[own] = _add_where(pair == first + k, share, weights[term, row], total[own])
-                for term in range(TERMS):
-                    for k in range(PAIRS):
-                        store(sums, (targets[term], 2 * (first + k) + parity, n), total[term * PAIRS + k])
+    """One pass. Each number of rows gets a loop of its own, in which the weights stay in registers."""
+    rows = step["stop_row"] - step["first_row"]
+    if rows == 1:
+        _add_rows(1, pairs, shares, count, step, planes, sums)
+    elif rows == 2:
+        _add_rows(2, pairs, shares, count, step, planes, sums)
+    elif rows == 3:
+        _add_rows(3, pairs, shares, count, step, planes, sums)
+    else:
+        _add_rows(PASS_ROWS, pairs, shares, count, step, planes, sums)
 
 
 @inlined
@@ -86,10 +97,10 @@ def _sum_across(
         for cell_y in range(len(sums)):
             for first in range(0, bins + 1, SLOTS):
                 total = registers(SLOTS)
-                for i in range(start, stop):
+                for i in range(np.uintp(start), np.uintp(stop)):
                     for slot in range(SLOTS):
                         column = load(sums, (cell_y, first + slot, left + offsets[i]))
-                        total[slot] = fma(column, weights[cell_x, i], total[slot])
+                        total[slot] = fma(column, weights[np.uintp(cell_x), i], total[slot])
                 for slot in range(SLOTS):
                     store(slots, first + slot, total[slot])
             first_value = (cell_x * len(sums) + cell_y) * bins
@@ -222,14 +233,15 @@ def compute_blocks(
     tile_vectors = min(groups(TILE_PIXELS, pitch_x * LANES), vectors)
     extra_lanes = (block_width - 1) // pitch_x + groups(2, pitch_x)
     room = (groups((pitch_x + 2) * (min(tile_vectors * LANES, columns) + extra_lanes), LANES) + 2) * LANES
-    slot_count = groups(groups(constants.bins + 1, SLOTS) * SLOTS, 2 * PAIRS) * 2 * PAIRS
+    slot_count = constants.bins + 1
     plane_count, band_rows = groups(block_height, pitch_y) * cells_y + 1, min(pitch_y, PASS_ROWS)
     pixels = cleared(3 * channels * room).reshape(3, channels, room)
-    sums = cleared(plane_count * slot_count * room).reshape(plane_count, slot_count, room)
+    spare = SLOTS * room  # summing across reads whole groups of slots
+    sums = cleared(plane_count * slot_count * room + spare)[:-spare].reshape(plane_count, slot_count, room)
     shares = aligned(band_rows * 2 * room).reshape(band_rows, 2, room)
     pairs = aligned(band_rows * 2 * room).view(np.int32).reshape(band_rows, 2, room)
     table = aligned(3 * room).view(np.int32).reshape(3, room)
-    slots = aligned(slot_count * LANES).reshape(slot_count, LANES)
+    slots = aligned((slot_count + SLOTS) * LANES).reshape(-1, LANES)
     blended = aligned(image.shape[1] // 2 + LANES).view(np.uint16)
     offsets, planes = aligned(block_width).view(np.int32), aligned(TERMS).view(np.int32)
 

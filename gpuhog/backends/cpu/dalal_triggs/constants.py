@@ -10,8 +10,8 @@ from gpuhog.geometry import DalalTriggs, Lattice, Size
 TERMS = 3
 """Cell rows that are summed down at once. In the usual geometry, a pixel counts toward three."""
 
-PASS_ROWS = 8
-"""The most rows whose votes wait for a pass. They fill the first-level cache."""
+PASS_ROWS = 4
+"""The most rows whose votes wait for a pass. Their weights for all the terms fill the registers of AVX2."""
 
 PASS = np.dtype(
     [
@@ -72,9 +72,10 @@ def _passes(descriptor: DalalTriggs, pitch: int) -> np.ndarray:
     """A band is cut wherever a cell row begins or ends, so that no pass multiplies by a weight of zero."""
     weights, height = descriptor.cell_weights(0), descriptor.block[0]
     supports = [support(cell, descriptor.cell[0], height) for cell in range(descriptor.cells[0])]
-    cuts = {end % pitch for ends in supports for end in ends} | {*range(0, pitch, PASS_ROWS), pitch}
+    edges = sorted({end % pitch for ends in supports for end in ends} | {0, pitch})
+    cuts = [row for start, end in pairwise(edges) for row in range(start, end, PASS_ROWS)]
     passes = []
-    for first, stop in pairwise(sorted(cuts)):
+    for first, stop in pairwise([*cuts, pitch]):
         terms = [
             (row // pitch, cell, row == start, np.resize(weights[cell, row : row + stop - first], PASS_ROWS))
             for cell, (start, end) in enumerate(supports)

@@ -19,7 +19,7 @@ from gpuhog.backends.cpu.simd import LANES, load
 from gpuhog.geometry import Lattice
 from gpuhog.geometry.felzenszwalb import DESCRIBED, DIRECTIONS, LAST_WINS, VOTES, Felzenszwalb
 
-TILE_CELLS = 48
+TILE_CELLS = 32
 """With cells of 8 pixels, all that a row of them touches takes 36 KB."""
 
 _BLOCK_LENGTH = Felzenszwalb.block_length

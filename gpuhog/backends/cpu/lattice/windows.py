@@ -13,8 +13,8 @@ from gpuhog.geometry import Descriptor
 WIDE, NARROW = 7, 5
 """Block columns of a template taken at once, whichever leaves fewer idle. A window 64 pixels wide has seven."""
 
-ROWS = 2 if LANES == 16 else 1
-"""Rows of windows taken at once. ROWS * WIDE sums must fit the registers."""
+WIDE_ROWS, NARROW_ROWS = 2 if LANES == 16 else 1, 2
+"""Rows of windows taken at once. Their sums, one for each row and column, must fit the registers."""
 
 
 def arrange_weights(templates: Layer, descriptor: Descriptor) -> np.ndarray:
@@ -26,9 +26,9 @@ def arrange_weights(templates: Layer, descriptor: Descriptor) -> np.ndarray:
     return np.ascontiguousarray(np.moveaxis(padded.reshape(len(templates), -1, width, *padded.shape[2:]), 2, -1))
 
 
-def _multiplier(width: int) -> Callable[..., None]:
-    """For so many columns of a template. Their number must be a constant for the sums to stay in registers."""
-    sums = ROWS * width
+def _multiplier(width: int, rows: int) -> Callable[..., None]:
+    """For so many columns of a template and rows of windows. Both must be constants for the sums to stay in registers."""
+    sums = rows * width
 
     @inner
     def multiply(
@@ -38,18 +38,18 @@ def _multiplier(width: int) -> Callable[..., None]:
             total = registers(sums)
             for k in range(len(weights)):
                 for value in range(weights.shape[1]):
-                    for r in range(ROWS):
+                    for r in range(rows):
                         feature = load(blocks, (min(top + r, last) * steps[0] + k * steps[1], vector, value))
                         for c in range(width):
                             total[r * width + c] = fma(feature, weights[k, value, c], total[r * width + c])
-            for r in range(ROWS):
+            for r in range(rows):
                 for c in range(width):
                     store(partial, (r, c, vector * LANES), total[r * width + c])
 
     return multiply
 
 
-_multiply_wide, _multiply_narrow = _multiplier(WIDE), _multiplier(NARROW)
+_multiply_wide, _multiply_narrow = _multiplier(WIDE, WIDE_ROWS), _multiplier(NARROW, NARROW_ROWS)
 
 
 @outer
@@ -63,14 +63,15 @@ def score_windows(
     """
     (window_y, window_x), (block_y, block_x) = constants.window_step, constants.block_step
     (rows, columns), width = scores.shape, weights.shape[3]
-    partial = aligned(ROWS * width * blocks.shape[1] * LANES).reshape(ROWS, width, -1)
-    for top in range(0, rows, ROWS):
+    together = WIDE_ROWS if width == WIDE else NARROW_ROWS
+    partial = aligned(together * width * blocks.shape[1] * LANES).reshape(together, width, -1)
+    for top in range(0, rows, together):
         for group in range(len(weights)):
             if width == WIDE:
                 _multiply_wide(blocks, weights[group], top, rows - 1, (window_y, block_y), partial)
             else:
                 _multiply_narrow(blocks, weights[group], top, rows - 1, (window_y, block_y), partial)
-            for r in range(min(ROWS, rows - top)):
+            for r in range(min(together, rows - top)):
                 for x in range(columns):
                     score = scores[top + r, x] if group else np.float32(bias)
                     for c in range(min(width, constants.blocks[1] - group * width)):
