@@ -238,27 +238,31 @@ def gather(_: Any, array: Any, offsets: Any, first: Any) -> Any:
     return INTS(array, offsets, first), lower
 
 
+def _unzipped(builder: Any, quads: list[Any]) -> list[Any]:
+    """From LANES short vectors of four values, a whole vector for each of the four places."""
+    rows = []
+    for parts in (quads[n::4] for n in range(4)):
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [_shuffle(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
+        rows += parts
+
+    def mixed(pair: list[Any], pattern: tuple[int, ...]) -> Any:
+        a, b = pair
+        return _shuffle(builder, a, b, (n + k % 4 + k // 4 * LANES for n in range(0, LANES, 4) for k in pattern))
+
+    # A 4x4 transposition within each group of four lanes.
+    low, high = ([mixed(rows[n : n + 2], pattern) for n in (0, 2)] for pattern in ((0, 4, 1, 5), (2, 6, 3, 7)))
+    return [mixed(pair, pattern) for pair in (low, high) for pattern in ((0, 1, 4, 5), (2, 3, 6, 7))]
+
+
 @intrinsic
 def gather_three(_: Any, array: Any, offsets: Any, first: Any) -> Any:
     """Like `gather`, for three words in a row. A fourth is read too."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         quads = _scattered(context, builder, signature, values, ir.VectorType(_LANE_NUMBER, 4))
-        rows = []
-        for parts in (quads[n::4] for n in range(4)):
-            while len(parts) > 1:
-                pairs = zip(parts[::2], parts[1::2], strict=True)
-                parts = [_shuffle(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
-            rows += parts
-
-        def mixed(pair: list[Any], pattern: tuple[int, ...]) -> Any:
-            a, b = pair
-            return _shuffle(builder, a, b, (n + k % 4 + k // 4 * LANES for n in range(0, LANES, 4) for k in pattern))
-
-        # A 4x4 transposition within each group of four lanes.
-        low, high = ([mixed(rows[n : n + 2], pattern) for n in (0, 2)] for pattern in ((0, 4, 1, 5), (2, 6, 3, 7)))
-        words = mixed(low, (0, 1, 4, 5)), mixed(low, (2, 3, 6, 7)), mixed(high, (0, 1, 4, 5))
-        return context.make_tuple(builder, signature.return_type, words)
+        return context.make_tuple(builder, signature.return_type, _unzipped(builder, quads)[:3])
 
     return types.UniTuple(INTS, 3)(array, offsets, first), lower
 
@@ -306,10 +310,9 @@ def load_fours(_: Any, array: Any, index: Any) -> Any:
     """LANES groups of four floats from `array[index]` on, as a vector for each place in a group."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = _address(context, builder, signature, values, ir.VectorType(ir.FloatType(), 4 * LANES))
-        fours = builder.load(address, align=4)
-        vectors = [_shuffle(builder, fours, fours, range(place, 4 * LANES, 4)) for place in range(4)]
-        return context.make_tuple(builder, signature.return_type, vectors)
+        address = _address(context, builder, signature, values, ir.VectorType(ir.FloatType(), 4))
+        fours = [builder.load(builder.gep(address, [_LANE_NUMBER(n)]), align=4) for n in range(LANES)]
+        return context.make_tuple(builder, signature.return_type, _unzipped(builder, fours))
 
     return types.UniTuple(FLOATS, 4)(array, index), lower
 

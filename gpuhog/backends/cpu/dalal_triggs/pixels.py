@@ -105,7 +105,7 @@ def vote_row(
                 wins = bits(other) + tie > bits(strongest)  # floats of one sign are ordered as their bits are
                 dx, dy = where(wins, other_dx, dx), where(wins, other_dy, dy)
                 strongest = where(other > strongest, other, strongest)
-        store(shares, (0, n), dx)  # parked: the processor overlaps two short loops better than one long one
+        store(shares, (0, n), dx)  # parked: the processor overlaps several short loops better than one long one
         store(shares, (1, n), dy)
 
     period = constants.bins / 2  # angles are measured in pairs of slots
@@ -120,10 +120,13 @@ def vote_row(
         angle = t * fma(fma(fma(t7, square, t5), square, t3), square, t1)
         angle = _reflect(across < down, half_turn / 2, angle)
         angle = _reflect(dx < 0, half_turn, angle)
-        angle = _reflect(dy < 0, period, angle)
+        store(shares, (0, n), _reflect(dy < 0, period, angle))
+        store(shares, (1, n), sqrt(fma(dx, dx, dy * dy)))
 
+    for n in range(0, count, LANES):
+        angle, magnitude = load(shares, (0, n)), load(shares, (1, n))
         position = angle - 0.25 + where(angle < 0.25, zeros() + period, 0)
-        even_pair, magnitude = truncate(position + 0.5), sqrt(fma(dx, dx, dy * dy))
+        even_pair = truncate(position + 0.5)
         odd_share = 2 * magnitude * absolute(position - to_float(even_pair))
         store(pairs, (EVEN, n), even_pair)
         store(pairs, (ODD, n), truncate(position))

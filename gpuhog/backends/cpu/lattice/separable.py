@@ -14,13 +14,13 @@ from gpuhog.backends.cpu.simd import LANES, fma, load, prefetch, registers, stor
 from gpuhog.backends.query import Layer
 from gpuhog.geometry import Lattice
 
-ROWS = 4
-"""Rows of windows taken at once."""
+ROWS = 4 if LANES == 16 else 6
+"""Rows of windows taken at once. With narrow vectors, more of them fit the first-level cache."""
 
 COLUMNS = 5
 """Block columns of a template taken at once."""
 
-_ROWS_ACROSS = ROWS if LANES == 16 else ROWS // 2
+_ROWS_ACROSS = 4 if LANES == 16 else 2
 _SUMS = _ROWS_ACROSS * COLUMNS
 """They must fit the registers."""
 
