@@ -13,13 +13,7 @@ import numpy as np
 from numba import types
 
 from gpuhog.backends.cpu.dalal_triggs.constants import PASS_ROWS, TERMS, Constants, support
-from gpuhog.backends.cpu.dalal_triggs.pixels import (
-    EVEN,
-    ODD,
-    order_columns,
-    resize_row,
-    vote_row,
-)
+from gpuhog.backends.cpu.dalal_triggs.pixels import order_columns, resize_row, vote_row
 from gpuhog.backends.cpu.jit import aligned, array_type, cleared, groups, inlined
 from gpuhog.backends.cpu.linking import linked
 from gpuhog.backends.cpu.resize import blend_rows, prefetch_rows
@@ -48,7 +42,7 @@ def _add_where(mask: Vector, share: Vector, weight: Vector, total: Vector) -> Ve
 def _add_rows(
     rows: int, pairs: np.ndarray, shares: np.ndarray, count: int, step: np.void, planes: np.ndarray, sums: np.ndarray
 ) -> None:
-    """Add the waiting rows' votes to `sums[planes[term], slot, pixel]`. `rows` must be a constant where it is called."""
+    """Add the waiting rows' votes to `sums[planes[term], slot, pixel]`. Callers give `rows` as a constant."""
     weights = registers(_WEIGHTS)
     for term in range(TERMS):
         for row in range(rows):

@@ -19,8 +19,8 @@ from gpuhog.backends.cpu.simd import LANES, load
 from gpuhog.geometry import Lattice
 from gpuhog.geometry.felzenszwalb import DESCRIBED, DIRECTIONS, LAST_WINS, VOTES, Felzenszwalb
 
-TILE_CELLS = 32
-"""With cells of 8 pixels, all that a row of them touches takes 36 KB."""
+TILE_CELLS = 48 if LANES == 16 else 32
+"""With cells of 8 pixels, a row of them touches 36 or 24 KB. Processors with AVX-512 mostly have the larger cache."""
 
 _BLOCK_LENGTH = Felzenszwalb.block_length
 

@@ -27,7 +27,7 @@ def arrange_weights(templates: Layer, descriptor: Descriptor) -> np.ndarray:
 
 
 def _multiplier(width: int, rows: int) -> Callable[..., None]:
-    """For so many columns of a template and rows of windows. Both must be constants for the sums to stay in registers."""
+    """For so many columns of a template and rows of windows. Only constants let the sums stay in registers."""
     sums = rows * width
 
     @inner
