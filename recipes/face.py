@@ -10,6 +10,7 @@ from gpuhog.evaluation.scoring import summarise
 from gpuhog.io.images import upright_size
 from recipes import common
 from recipes.common import Split
+from recipes.person import everyday_photos, without_people
 
 HEAD_SHIFT, HEAD_STRETCH = (0, 0.09), (1.32, 0.965)
 """From a box of the news photos to one of the scenes, as (x, y) in boxes. Fitted on training photos."""
@@ -36,15 +37,16 @@ def as_faces(found: gpuhog.Detections) -> gpuhog.Detections:
 
 
 def recipe(news: Split, scenes: Split, empty: Split, threads: int | None) -> gpuhog.Detector:
+    photos = as_heads(news.train) + 3 * scenes.train  # the few scenes have nearly all the small faces
     detector = gpuhog.train(
-        as_heads(news.train) + 3 * scenes.train,  # the few scenes have nearly all the small faces
+        2 * photos,  # which trains the network for twice as long, on other warps
         backgrounds=empty.train,
         validation=as_heads(news.validation),
-        hog=gpuhog.HOG.dalal_triggs((44, 40), cell=4, signed=True, grey=True),
+        hog=gpuhog.HOG.dalal_triggs((44, 40), cell=4, signed=True),
         tilts=(-22, 0, 22),
         shapes=1,
         min_size=32,
-        memory=7,
+        memory=12,
         threads=threads,
     )
     detector = common.with_refiner(detector, size_prior=0.25, least_candidates=32, windows_per_candidate=256)
@@ -62,9 +64,12 @@ def measure_on_news(face: gpuhog.Detector, photos: list[gpuhog.Example]) -> None
 if __name__ == "__main__":
     given = common.options()
     news, scenes, empty = news_photos(given.data), common.scenes(given.data, "faces"), common.backgrounds(given.data)
+    everyday = everyday_photos(given.data)
     if not given.measure:
-        common.ship("face", common.calibrated(recipe(news, scenes, empty, given.threads), empty.validation))
+        face = recipe(news, scenes, empty, given.threads)
+        common.ship("face", common.calibrated(face, empty.validation + without_people(everyday.train)))
     face = gpuhog.Detector.load("face", threads=given.threads)
     measure_on_news(face, news.test)
     common.measure("scenes", face, scenes.test, min_size=28)
     common.count_false_boxes("backgrounds", face, empty.test)
+    common.count_false_boxes("everyday photos with no people", face, without_people(everyday.test))

@@ -37,7 +37,7 @@ def recipe(everyday: Split, streets: Split, empty: Split, threads: int | None) -
         threads=threads,
     )
     detector = common.with_refiner(detector, least_candidates=96)
-    return detector.replace(min_size=88, scale_step=1.12, overlap=0.45)
+    return detector.replace(min_size=88, scale_step=1.12, overlap=0.4)
 
 
 if __name__ == "__main__":

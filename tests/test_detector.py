@@ -224,14 +224,18 @@ def test_faces_of_any_size(height):
     image = Image.fromarray(skimage.data.astronaut()).resize((round(512 * scale),) * 2)
     found = Detector.load("face").detect(image)
     assert found.labels == ["face"]
-    assert iou(found.xyxy[0] / scale, [152, 47, 299, 199]) > 0.8  # the whole head, with a margin
+    assert iou(found.xyxy[0] / scale, [160, 48, 289, 191]) > 0.85  # the whole head, with a margin
 
 
 @pytest.mark.parametrize(
     ("name", "folder", "settings", "ap50", "ap75"),
-    [("person", "people", {}, 0.84, 0.4), ("face", "faces", {"min_size": 28}, 0.945, 0.64)],
+    [
+        ("person", "people", {}, 0.93, 0.55),
+        ("pedestrian", "people", {}, 0.92, 0.55),
+        ("face", "faces", {"min_size": 28}, 0.97, 0.85),
+    ],
 )
 def test_the_models_fit_their_scenes(data, name, folder, settings, ap50, ap75):
-    """They were trained on these, so this guards the code. The recipes measure the models."""
+    """They were trained on half of these, so this guards the code. The recipes measure the models."""
     result = evaluate(data / folder / "scenes/annotations.json", name, **settings)
     assert np.all(np.array([result.ap50, result.ap75, result.precision, result.recall]) >= (ap50, ap75, 0.9, 0.6))
