@@ -28,8 +28,9 @@ def count_crossings(
     video.fps /= frame_step
 
     # The threshold is low on purpose. Weak boxes start no track, but they carry one through a poor view of its person.
-    detector = gpuhog.Detector.load("pedestrian", threshold=-0.4, min_size=heights[0], max_size=heights[1], mask=mask)
-    tracker = ByteTrackTracker(frame_rate=video.fps, track_activation_threshold=0.6, high_conf_det_threshold=0.5)
+    least, most = heights
+    detector = gpuhog.Detector.load("pedestrian", threshold=-0.55, min_size=least, max_size=most, mask=mask)
+    tracker = ByteTrackTracker(frame_rate=video.fps, track_activation_threshold=0.5, high_conf_det_threshold=0.45)
     settling_frames = max(round(SETTLING_SECONDS * video.fps), 1)
     zone = sv.LineZone(sv.Point(*line[:2]), sv.Point(*line[2:]), [sv.Position.CENTER], settling_frames)
 
