@@ -11,5 +11,6 @@ def find(source: str | os.PathLike[str]) -> Path:
     if isinstance(source, str) and source in BUILT_IN:
         return BUILT_IN[source]
     if not Path(source).is_file():
-        raise FileNotFoundError(f"{source} is neither a model file nor a built-in model ({', '.join(BUILT_IN)})")
+        names = ", ".join(BUILT_IN)
+        raise FileNotFoundError(f"{source} is neither a model file nor a built-in model ({names}, or dlib for dlib's)")
     return Path(source)
