@@ -1,0 +1,108 @@
+"""What `train` reaches with its default options: python -m benchmarks.training DATA [CASE ...]"""
+
+import argparse
+import resource
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+import gpuhog
+from benchmarks import begin
+from gpuhog import Example
+
+FOLDS = 4
+CROPS, BACKGROUNDS = 20, 12
+FACE_IN_CROP = (24, 21, 71, 83)
+
+
+def trial(title: str, label: str, test: list[Example], **training: Any) -> None:
+    start = time.perf_counter()
+    detector = gpuhog.train(label=label, **training)
+    seconds = time.perf_counter() - start
+    result = gpuhog.evaluate(test, detector)
+    curve = result.curves[label]
+    best_recall = curve.recall[np.argmax(f1(curve.precision, curve.recall))]
+    print(
+        f"{title}: {seconds:.0f} s; on {result.objects} objects AP50 {result.ap50:.3f}, "
+        f"F1 {f1(result.precision, result.recall):.3f}, recall {result.recall:.2f} ({best_recall:.2f} at the best F1)",
+        flush=True,
+    )
+
+
+def f1(precision: Any, recall: Any) -> Any:
+    return 2 * precision * recall / np.maximum(precision + recall, 1e-9)
+
+
+def folds(file: Path) -> list[tuple[list[Example], list[Example]]]:
+    """The training and the test photos of each."""
+    photos = gpuhog.read_annotations(file)
+    return [([each for n, each in enumerate(photos) if n % FOLDS != k], photos[k::FOLDS]) for k in range(FOLDS)]
+
+
+def from_photos(folder: str, label: str, data: Path, threads: int | None) -> None:
+    for train, test in folds(data / folder / "annotations.json"):
+        trial(f"{label}, {len(train)} photos", label, test, annotations=train, threads=threads)
+
+
+def from_crops(folder: str, label: str, data: Path, threads: int | None) -> None:
+    backgrounds = sorted((data / "backgrounds").glob("*.jpg"))
+    for seed, (train, test) in enumerate(folds(data / folder / "annotations.json")):
+        random = np.random.default_rng(seed)
+        objects = [(each, box) for each in train for box in each.boxes[(each.labels == label) & ~each.ignored]]
+        chosen = [objects[n] for n in random.choice(len(objects), CROPS, replace=False)]
+        crops = [np.asarray(Image.fromarray(photo.pixels()).crop(tuple(box))) for photo, box in chosen]
+        empty = list(random.choice(np.array(backgrounds), BACKGROUNDS, replace=False))
+        trial(f"{label}, {CROPS} crops", label, test, positives=crops, backgrounds=empty, threads=threads)
+
+
+def from_voc(label: str, count: int, data: Path, threads: int | None) -> None:
+    """Photos that show the label come first. The test photos are those of the built-in `person`."""
+    train, val = (gpuhog.read_annotations(data / "objects/voc2007" / name) for name in ("train.json", "val.json"))
+    photos = sorted(train + val[1::2], key=lambda each: label not in each.labels)[:count]
+    trial(f"{label}, {count} photos", label, val[::2], annotations=photos, threads=threads)
+
+
+def few_shot(data: Path, threads: int | None) -> None:
+    train, test = (gpuhog.read_annotations(data / "faces/few-shot" / name) for name in ("training.xml", "testing.xml"))
+    for seed in range(FOLDS):
+        trial(f"four photos, seed {seed}", str(train[0].labels[0]), test, annotations=train, seed=seed, threads=threads)
+
+
+def crowd(data: Path, threads: int | None) -> None:
+    """This case comes first, since the peak is that of the whole process."""
+    side, across = 96, 40
+    faces = np.stack([Image.open(path) for path in sorted((data / "faces/crops").glob("*.jpg"))[: across**2]])
+    image = faces.reshape(across, across, side, side).swapaxes(1, 2).reshape(across * side, -1)
+    corners = side * np.indices((across, across)).reshape(2, -1).T
+    photo = Example(image, np.add(np.tile(corners, 2), FACE_IN_CROP), "face")
+    trial("1,600 faces in one photo, memory=1", "face", [photo], annotations=[photo], memory=1, threads=threads)
+    print(f"The process peaked at {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB.")
+
+
+CASES: dict[str, Callable[[Path, int | None], None]] = {
+    "crowd": crowd,
+    "few-shot": few_shot,
+    "cells": partial(from_photos, "objects/cells", "WBC"),
+    "raccoons": partial(from_photos, "objects/raccoons", "raccoon"),
+    "cell-crops": partial(from_crops, "objects/cells", "WBC"),
+    "face-crops": partial(from_crops, "faces/news", "face"),
+    "cars": partial(from_voc, "car", 400),
+    "bicycles": partial(from_voc, "bicycle", 400),
+    "monitors": partial(from_voc, "tvmonitor", 400),
+    "people": partial(from_voc, "person", 1000),
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder of the labelled photos")
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; the default is all")
+    parser.add_argument("--threads", type=int)
+    arguments = parser.parse_args()
+    begin()
+    for case in arguments.cases or CASES:
+        CASES[case](arguments.data, arguments.threads)
