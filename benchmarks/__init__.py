@@ -1,4 +1,4 @@
-"""The figures of docs/performance.md that `gpuhog bench` does not give. Run each as python -m benchmarks.NAME."""
+"""The figures of the manual that `gpuhog bench` does not give. Run each as python -m benchmarks.NAME."""
 
 from collections.abc import Sequence
 
