@@ -17,7 +17,7 @@ from PIL import Image
 
 import gpuhog
 from gpuhog import HOG, Detector, Index
-from gpuhog.io import records
+from gpuhog.io import records, video
 from gpuhog.io.inputs import parse_list
 from tests.support import assert_close, photo, random_detector, write_video
 
@@ -130,6 +130,14 @@ def test_whatever_a_decoder_meets_is_that_files_record(name):
     # Sizes from a damaged header can be huge, so objects of only one size are sought.
     gpuhog.detect_files([*copies, name], "r.jsonl", TINY, min_size=16, max_size=16, threshold=9, draw="drawn")
     assert list(dict.fromkeys(record["source"] for record in records.read(Path("r.jsonl")))) == [*copies, name]
+
+
+@pytest.mark.parametrize(("name", "threading"), [("a.mkv", "SLICE"), ("a.mp4", "AUTO")])
+def test_ffv1_is_decoded_one_frame_at_a_time(name, threading):
+    """The crash that this avoids is a race, which takes thousands of damaged files to show."""
+    MEDIA[name](name)
+    with video.opened(name) as clip:
+        assert clip.stream.codec_context.thread_type.name == threading
 
 
 @pytest.fixture

@@ -114,7 +114,8 @@ class Video:
 
     def __init__(self, container: Any, stream: Any, threads: int) -> None:
         self.container, self.stream, decoder = container, stream, _decoder(stream)
-        decoder.thread_type, decoder.thread_count = "AUTO", threads
+        # When FFmpeg 8 decodes several FFV1 frames at once, a damaged one can corrupt the heap and end the process.
+        decoder.thread_type, decoder.thread_count = "SLICE" if decoder.name == "ffv1" else "AUTO", threads
         self.decoding, self._decoder = Decoding(container, stream, decoder, require().FFmpegError), decoder
         is_avi = container.format.name == "avi"
         # AVI has no times of its own, and FFmpeg's guesses are out of order where frames refer to later ones.
