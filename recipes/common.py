@@ -64,11 +64,6 @@ def backgrounds(data: Path, left_out: Sequence[str] = ()) -> Split:
     return Split(*([path for path in part if path.stem not in left_out] for part in split))
 
 
-def street_crops(data: Path) -> dict[str, Any]:
-    """In a crop 160 high and 96 wide, the person is about 98 high and 38 wide."""
-    return {"positives": data / "people/crops", "margin": (31 / 160, 29 / 96)}
-
-
 def with_refiner(detector: gpuhog.Detector, **fields: Any) -> gpuhog.Detector:
     assert detector._model.refiner
     model = replace(detector._model, refiner=replace(detector._model.refiner, **fields))

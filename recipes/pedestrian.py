@@ -5,12 +5,14 @@ from pathlib import Path
 import gpuhog
 from recipes import common
 from recipes.common import Split
+from recipes.person import everyday_photos, without_people
 
 
 def recipe(data: Path, streets: Split, empty: Split, threads: int | None) -> gpuhog.Detector:
     detector = gpuhog.train(
         streets.train,
-        **common.street_crops(data),
+        positives=data / "people/crops",
+        margin=(31 / 160, 29 / 96),  # in a crop 160 high and 96 wide, the person is about 98 high and 38 wide
         backgrounds=empty.train,
         validation=streets.train[::8],  # only so that nothing is kept out: the threshold comes from backgrounds
         hog=gpuhog.HOG.dalal_triggs((84, 42), cell=6),
@@ -31,3 +33,5 @@ if __name__ == "__main__":
     pedestrian = gpuhog.Detector.load("pedestrian", threads=given.threads)
     common.measure("streets", pedestrian, streets.test)
     common.count_false_boxes("backgrounds", pedestrian, empty.test)
+    everyday = everyday_photos(given.data)
+    common.count_false_boxes("everyday photos with no people", pedestrian, without_people(everyday.test))

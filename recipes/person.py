@@ -37,6 +37,7 @@ def recipe(everyday: Split, streets: Split, empty: Split, threads: int | None) -
         threads=threads,
     )
     detector = common.with_refiner(detector, least_candidates=96)
+    # At a higher overlap, a person on a plain ground can get a second box at one side.
     return detector.replace(min_size=88, scale_step=1.12, overlap=0.4)
 
 
