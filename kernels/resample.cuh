@@ -24,6 +24,15 @@ __device__ __forceinline__ ColumnTap column_tap(int tap) {
   return {(unsigned)tap >> 8, (256 - weight) | weight << 16};
 }
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 610  // these instructions came after the P100
+__device__ __forceinline__ unsigned __dp2a_lo(unsigned pair, unsigned bytes, unsigned sum) {
+  return sum + (pair & 0xFFFF) * (bytes & 255) + (pair >> 16) * (bytes >> 8 & 255);
+}
+__device__ __forceinline__ unsigned __dp2a_hi(unsigned pair, unsigned bytes, unsigned sum) {
+  return __dp2a_lo(pair, bytes >> 16, sum);
+}
+#endif
+
 // The 8-bit levels of one resized pixel. __dp2a multiplies two 16-bit weights by two bytes and adds them up.
 __device__ __forceinline__ void resample(const Pixel* __restrict__ pixels, RowTap y, ColumnTap x,
                                          unsigned (&levels)[CHANNELS]) {

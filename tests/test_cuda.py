@@ -17,7 +17,15 @@ from gpuhog.backends.protocol import Job
 from gpuhog.backends.query import Templates
 from gpuhog.geometry import Lattice, plan_pyramid
 from tests.emulator.compiler import library
-from tests.support import assert_close, assert_same_detections, noise, photo, random_detector, upload
+from tests.support import (
+    assert_close,
+    assert_same_detections,
+    assert_similar_detections,
+    noise,
+    photo,
+    random_detector,
+    upload,
+)
 
 LATTICE = Lattice(HOG.dalal_triggs().descriptor, (8, 8))
 MACROS = DalalTriggsEngine.macros(LATTICE, channels=3) | Patches.of(LATTICE, templates=1).macros()
@@ -159,3 +167,14 @@ def test_wrong_arguments_never_reach_a_kernel(emulator):
         launch(commands, "normalise_blocks", np.array([1]), **right)
         commands.bind(emulator.pinned).start()
     assert emulator.launches == ["normalise_blocks"]
+
+
+def test_resizing_on_gpus_without_the_dot_product_instruction(emulator, monkeypatch):
+    def as_for_a_p100(source, name, compile_=emulator.compile):
+        source = source.replace("defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 610", "1")
+        return compile_(source.replace("__dp2a", "own_dp2a"), name)
+
+    monkeypatch.setattr(emulator, "compile", as_for_a_p100)
+    hog, image = HOG.dalal_triggs(32), noise((40, 50, 3))
+    found, expected = (random_detector(hog, device=device).detect(image, -9) for device in ("cuda", "numpy"))
+    assert_similar_detections(found, expected)
