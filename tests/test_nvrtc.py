@@ -24,15 +24,20 @@ PIXEL_FILES, SEARCH_FILES = (
     ["chain.cu", "convolve.cu", "place.cu", "refine.cu", "suppress.cu"],
 )
 DALAL_TRIGGS_FILES = ["blocks_fused.cu", "blocks_staged.cu", "descriptors.cu", "resize.cu"]
+CUPY_OPTIONS = [b"--std=c++17", b"-ftz=true", b"--device-as-default-execution-space"]
 
 
-def compile_cleanly(source, architecture, doubles=False):
-    """With CuPy's options. Returns the PTX, and the most registers that a kernel takes."""
+def compiler():
     try:
         from cuda.bindings import nvrtc
     except ImportError:
         skip_outside_ci("NVRTC comes with the dev extra")
-    options = [f"-arch=sm_{architecture}".encode(), b"--std=c++17", b"-ftz=true", b"--ptxas-options=-v"]
+    return nvrtc
+
+
+def compile_cleanly(source, architecture, doubles=False):
+    """With CuPy's options. Returns the PTX, and the most registers that a kernel takes."""
+    nvrtc, options = compiler(), [f"-arch=sm_{architecture}".encode(), *CUPY_OPTIONS, b"--ptxas-options=-v"]
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
 
@@ -101,6 +106,17 @@ def test_the_kernels_before_and_after_the_scan(architecture):
         for file in PIXEL_FILES:
             source = sources.specialised(file, pack_macros(np.dtype(dtype), channels, False))
             compile_cleanly(source, architecture, doubles=True)
+
+
+@pytest.mark.parametrize("architecture", [50, 60, 70])
+def test_old_gpus(architecture):
+    nvrtc = compiler()
+    if architecture not in nvrtc.nvrtcGetSupportedArchs()[1]:
+        pytest.skip("only the NVRTC of CUDA 12 compiles for this GPU")
+    options = [f"-arch=sm_{architecture}".encode(), *CUPY_OPTIONS]
+    for file in FILES:
+        _, program = nvrtc.nvrtcCreateProgram(sources.text(file).encode(), file.encode(), 0, [], [])
+        assert nvrtc.nvrtcCompileProgram(program, len(options), options) == (nvrtc.nvrtcResult.NVRTC_SUCCESS,), file
 
 
 @pytest.mark.parametrize("file", FILES)
