@@ -8,6 +8,9 @@
 #define BIN_OF_90 4
 #define BIN_OF_135 6
 #endif
+#ifndef BIN_EDGES
+#define BIN_EDGES 1  // only that of 0 degrees
+#endif
 
 #if PIXEL_BYTES <= 2 && !SQRT
 typedef int Level;
@@ -57,8 +60,22 @@ __device__ __forceinline__ int bin_of(float down, float across) {
   return slope < 0 && down != 0 ? BINS - 1 - bin : bin;
 }
 #else
+// [edge][cosine, sine, angle, remainder], from gpuhog/backends/cuda/bin_edges.py.
+__device__ const double EDGES[4 * (BINS + 1)] = {BIN_EDGES};
+
+// atan2, correctly rounded beside an edge: there it is the edge's angle plus the tiny turn from the edge.
+__device__ __forceinline__ double angle_of(double down, double across) {
+  const double rise = fabs(down), rough = atan2(rise, across);
+  const double* const edge = EDGES + 4 * (int)fmin(rough * (BINS / 3.141592653589793) + .5, (double)BINS);  // NaN too
+  const double cosine = edge[0], sine = edge[1], angle = edge[2], remainder = edge[3];
+  if (!(fabs(rough - angle) < 1e-12)) return copysign(rough, down);
+  const double product = times(across, sine);
+  const double cross = fma(rise, cosine, -product) - fma(across, sine, -product);  // the product's rounding cancels
+  return copysign(angle + (remainder + cross / dot(across, cosine, rise, sine)), down);
+}
+
 __device__ __noinline__ int exact_bin(double down, double across) {
-  double degrees = times(atan2(down, across), 180 / 3.141592653589793);
+  double degrees = times(angle_of(down, across), 180 / 3.141592653589793);
   degrees = degrees < 0 ? degrees + 180 : degrees < 180 ? degrees : 0;  // a tiny negative angle becomes 180
   const int edge = degrees * (BINS / 180.) + .5;
   return edge - (degrees < times(180. / BINS, (double)edge));

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import pytest
 import skimage.data
 import skimage.feature
 from click.testing import CliRunner
@@ -172,3 +173,26 @@ def write_video(path, frames, rate=10, codec="mpeg4", given="rgb24", stream_sett
 def upload(gpu, array):
     with gpu.active():
         return gpu.upload(array)
+
+
+def assert_edges_fall_as_rounded(bins, device):
+    """Gradients of square roots, on the edges of bins, vote as a correctly rounded arctangent has them.
+
+    NumPy's own differs in a few of them on processors with AVX-512.
+    """
+    if np.finfo(np.longdouble).eps == np.finfo(float).eps:
+        pytest.skip("this machine has no longer type than a double")
+    before, after = np.indices((50, 50)).reshape(2, -1)
+    steps = np.sqrt(after) - np.sqrt(before)
+    angles = np.arctan2(steps[:, None], steps) * bins / np.pi
+    is_plain = np.abs(steps[:, None]) == np.abs(steps)
+    on_edge = (np.abs(angles - np.round(angles)) < 1e-12) & (steps[:, None] * steps != 0) & ~is_plain
+    down, across = np.nonzero(on_edge)
+    assert len(down) > 500
+    tiles = np.zeros((len(down), 3, 3), np.uint8)
+    tiles[:, 0, 1], tiles[:, 2, 1] = before[down], after[down]
+    tiles[:, 1, 0], tiles[:, 1, 2] = before[across], after[across]
+    degrees = np.rad2deg(np.arctan2(steps[down], steps[across], dtype=np.longdouble).astype(float)) % 180
+    expected = np.searchsorted(180 / bins * np.arange(bins + 1), degrees, side="right") - 1
+    found = HOG.skimage(3, bins, 3, 1, "L2", transform_sqrt=True).describe(tiles, device).argmax(axis=1)
+    np.testing.assert_array_equal(found, expected)

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+from fractions import Fraction
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,7 +21,14 @@ from gpuhog.dlib import fhog_object_detector
 from tests.conftest import forget_gpus, has_gpu, skip_outside_ci
 from tests.dlib_support import assert_same_run, random_stored
 from tests.emulator.runtime import EmulatedRuntime
-from tests.support import assert_close, assert_similar_detections, noise, random_detector, refined_detector
+from tests.support import (
+    assert_close,
+    assert_edges_fall_as_rounded,
+    assert_similar_detections,
+    noise,
+    random_detector,
+    refined_detector,
+)
 
 USABLE = np.lib.NumpyVersion(np.__version__) < "2.5.0" and importlib.util.find_spec("numba_cuda")
 
@@ -60,6 +68,7 @@ def simulate():
     cuda.as_cuda_array = lambda array, sync: (emulated.drain(), FakeCUDAArray(array._memory))[1]
     cuda.external_stream = lambda address: 0
     libdevice.fmul_rn, libdevice.dmul_rn, libdevice.fsqrt_rn = operator.mul, operator.mul, np.sqrt
+    libdevice.fma = lambda a, b, c: float(Fraction(a) * Fraction(b) + Fraction(c))
     compare_with_reference()
 
 
@@ -107,6 +116,7 @@ def test_every_launch_compiles(numba_cuda, emulator, monkeypatch):
 @pytest.mark.skipif(not (USABLE and has_gpu()), reason="needs numba-cuda and a GPU")
 def test_on_a_gpu():
     compare_with_reference()
+    assert_edges_fall_as_rounded(24, "numba-cuda")
 
 
 @pytest.mark.parametrize(("version", "message"), [("2.5.0", r"before 2\.5"), ("2.4.0", "not installed")])

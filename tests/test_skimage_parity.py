@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import gpuhog
 from gpuhog import HOG
-from tests.support import assert_close, noise, photo, skimage_windows
+from tests.support import assert_close, assert_edges_fall_as_rounded, noise, photo, skimage_windows
 
 TOLERANCE = 1e-5
 TYPES = {
@@ -64,6 +64,11 @@ def test_every_8_bit_gradient(bins, device):
     image = tiles.reshape(len(steps), len(steps), 3, 3).transpose(0, 2, 1, 3).reshape(3 * len(steps), -1)
     options = {"orientations": bins, "pixels_per_cell": (3, 21), "cells_per_block": (1, 1), "block_norm": "L2"}
     compare(image, device, **options)
+
+
+@pytest.mark.parametrize("bins", [9, 16, 24])
+def test_roots_on_the_edges_of_bins(bins, gpu):
+    assert_edges_fall_as_rounded(bins, "cuda")
 
 
 def test_channels_of_equal_strength(device):

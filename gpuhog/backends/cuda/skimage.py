@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuhog.backends.cuda import sources
+from gpuhog.backends.cuda.bin_edges import bin_edges_macro
 from gpuhog.backends.cuda.commands import Buffer, Commands
 from gpuhog.backends.cuda.engine import Piece, Slots, Whole, joined_taps
 from gpuhog.backends.cuda.images import Images, InPlace, Stack
@@ -46,6 +47,7 @@ def macros(descriptor: Skimage, channels: int, dtype: Any) -> dict[str, int | st
         **per_axis(CELL=descriptor.cell, CELLS=descriptor.cells, BLOCKS=descriptor.blocks),
         **dict(zip(("BIN_OF_45", "BIN_OF_90", "BIN_OF_135"), exact_bins(descriptor.bins), strict=True)),
         **({"BYTE_EDGES": ", ".join(f"{edge:.9e}f" for edge in edges)} if edges else {}),
+        "BIN_EDGES": bin_edges_macro(descriptor.bins),
         "BINS": descriptor.bins,
         "NORM": NORMS.index(descriptor.block_norm),
         "SQRT": int(descriptor.transform_sqrt),

@@ -12,6 +12,7 @@ import numpy as np
 from numba import cuda
 
 from gpuhog.backends.cuda import CudaBackend
+from gpuhog.backends.cuda.bin_edges import bin_edges
 from gpuhog.backends.cuda.commands import Buffer, Commands
 from gpuhog.backends.cuda.dalal_triggs import DalalTriggsEngine
 from gpuhog.backends.cuda.engine import Piece
@@ -138,7 +139,7 @@ class _Skimage(SkimageEngine):
             blocks = Part(piece.arguments["blocks"], patch["blocks"], (*block_grid, descriptor.block_length))
             votes = commands.scratch("gradients", (*pixel_grid, 4), np.float32)
             cells = commands.scratch("cells", (*cell_grid, descriptor.bins), np.float32)
-            choices = self.hypots, descriptor.transform_sqrt, descriptor.bins
+            choices = self.hypots, descriptor.transform_sqrt, commands.table(bin_edges(descriptor.bins))
             _write(commands, skimage.gradients, pixel_grid, count, patches, *choices, votes)
             _write(
                 commands, skimage.histograms, cell_grid, count, votes, down.cells, across.cells, *descriptor.cell, cells

@@ -36,24 +36,31 @@ def length(down: float, across: float, hypots: DeviceArray, single: bool) -> flo
 
 
 @cuda.jit(device=True)
-def bin_of(down: float, across: float, bins: int) -> int:
-    """A tiny negative angle becomes 180 degrees, and gets `bins`, which is none."""
-    if down == 0:
-        degrees = 0.0
-    elif across == 0:
-        degrees = 90.0
-    elif abs(down) == abs(across):
-        degrees = 45.0 if down == across else 135.0
-    else:
-        degrees = libdevice.dmul_rn(math.atan2(down, across), 180 / math.pi)
-        degrees = degrees + 180 if degrees < 0 else degrees if degrees < 180 else 0.0
+def orientation(down: float, across: float, edges: DeviceArray) -> float:
+    """In degrees. Beside one of `bin_edges`, the arctangent is that edge's angle plus the tiny turn from the edge."""
+    rise, bins = abs(down), len(edges) - 1
+    if rise == 0:
+        return 0.0
+    radians = math.atan2(rise, across)
+    cosine, sine, angle, remainder = edges[int(radians * bins / math.pi + 0.5) if radians > 0 else 0]
+    if abs(radians - angle) < 1e-12:
+        product = libdevice.dmul_rn(across, sine)
+        cross = libdevice.fma(rise, cosine, -product) - libdevice.fma(across, sine, -product)
+        radians = angle + (remainder + cross / (across * cosine + rise * sine))
+    degrees = libdevice.dmul_rn(math.copysign(radians, down), 180 / math.pi)
+    return degrees + 180 if degrees < 0 else degrees if degrees < 180 else 0.0
+
+
+@cuda.jit(device=True)
+def bin_of(degrees: float, bins: int) -> int:
+    """A tiny negative angle has become 180 degrees, and gets `bins`, which is none."""
     edge = int(degrees * bins / 180 + 0.5)
     return edge - 1 if degrees < 180 / bins * edge else edge
 
 
 @cuda.jit
 def gradients(
-    count: DeviceArray, pixels: DeviceArray, hypots: DeviceArray, root: bool, bins: int, votes: DeviceArray
+    count: DeviceArray, pixels: DeviceArray, hypots: DeviceArray, root: bool, edges: DeviceArray, votes: DeviceArray
 ) -> None:
     """`pixels[image, y, x, channel]` to `votes[image, y, x]`."""
     n, y, x = own_item(pixels.shape[1], pixels.shape[2])
@@ -69,7 +76,7 @@ def gradients(
             best_down, best_across, strongest = down, across, strength
         most_down, most_across = max(most_down, abs(down)), max(most_across, abs(across))
     vote = votes[n, y, x]
-    vote[BIN], vote[MAGNITUDE] = bin_of(best_down, best_across, bins), strongest
+    vote[BIN], vote[MAGNITUDE] = bin_of(orientation(best_down, best_across, edges), len(edges) - 1), strongest
     vote[ACROSS], vote[DOWN] = most_across, most_down
 
 
@@ -95,7 +102,7 @@ def histograms(
     cell, share = cells[n, y, x], float32(1) / float32(height * width)
     for k in range(len(cell)):
         cell[k] = 0
-    upright_bin = bin_of(1.0, 0.0, len(cell))
+    upright_bin = bin_of(90.0, len(cell))
     for i in range(height):
         for j in range(width):
             vote = votes[n, (row_spans[y] >> 2) + i, (column_spans[x] >> 2) + j]
