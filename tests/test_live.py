@@ -2,12 +2,15 @@
 
 import json
 import os
+import shutil
+import signal
 import socket
+import ssl
 import subprocess
 import sys
 import threading
 import traceback
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -73,7 +76,7 @@ def test_a_stream_gives_the_files_records_without_its_secrets(server):
         "detect", "--stream", f"http://me:hush@{host}/clip.ts?token=hush", "--frame-step", 2, "-o", "a.jsonl"
     )
     records, expected = json_lines(Path("a.jsonl").read_text()), list(gpuhog.iter_records("clip.ts", frame_step=2))
-    assert records == [record | {"source": f"http://{host}/clip.ts"} for record in expected]
+    assert records == [record | {"source": f"http://{host}/..."} for record in expected]
     assert all(record["boxes"] for record in records)
     assert "hush" not in result.output + Path("a.jsonl.job").read_text()
 
@@ -84,9 +87,136 @@ def test_a_stream_gives_the_files_records_without_its_secrets(server):
     assert "hush" not in "".join(traceback.format_exception(caught.value))
 
 
-@pytest.mark.parametrize("secret", ["a:b@{}", "a:b/c?d@e@{}", "{}?user=a@b&key=c", "a:b@{}?key=c"])
-def test_names_hold_no_secrets(secret):
-    assert repr(Stream("RTSP://" + secret.format("host:554/main"))) == "<Stream 'rtsp://host:554/main'>"
+@pytest.mark.parametrize(
+    ("address", "name"),
+    [
+        ("RTSP://me:hush@host:554/main", "rtsp://host:554/main"),
+        ("rtsp://me:hu@sh@[::1]/Streaming/Channels/101?token=hush", "rtsp://[::1]/Streaming/Channels/101"),
+        ("http://host/user=me_password=hush_channel=1.sdp", "http://host/..."),
+        ("rtmp://host/live/hush", "rtmp://host/live/..."),
+        ("rtsps://host/main;hush", "rtsps://host/..."),
+        ("rtsps://host/123456#hush", "rtsps://host/..."),
+        ("srt://host:9000?passphrase=hush", "srt://host:9000"),
+        ("rtsp://me:12/hush@host/main", "rtsp://..."),
+        ("http://host/password=a@hush.sdp", "http://..."),
+        ("http://me:hush", "http://..."),
+    ],
+)
+def test_names_hold_no_secrets(address, name):
+    assert repr(Stream(address)) == f"<Stream '{name}'>"
+
+
+MISPLACED = [
+    "rtsp://me:hush@127.0.0.1:1/main",
+    "http://127.0.0.1:1/user=me_password=hush_channel=1.mp4",
+    "ftp://127.0.0.1:1/a.jpg?token=hush",
+    "rtsp:/me:hush@127.0.0.1:1/main",
+    "me:hush@127.0.0.1:1/main",
+    "127.0.0.1:1/hush",
+    "rtspsrc location=rtsp://me:hush@127.0.0.1:1/main ! appsink",
+]
+
+
+@pytest.mark.parametrize("address", MISPLACED)
+@pytest.mark.parametrize("kind", [str, Path])
+def test_a_misplaced_address_is_in_no_traceback(address, kind):
+    detector = gpuhog.Detector.load("pedestrian", device="numpy")
+    for call in (
+        Camera,
+        detector.detect,
+        detector.detect_many,
+        lambda source: detector.replace(mask=source),
+        lambda source: next(gpuhog.read_frames(source)),
+        lambda source: next(gpuhog.read_frames(Stream(Path(source)))),
+    ):
+        with pytest.raises(ValueError) as caught:
+            call(kind(address))
+        assert "hush" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("address", MISPLACED)
+def test_a_misplaced_address_is_in_no_output(address, tmp_path, monkeypatch):
+    (tmp_path / "list.txt").write_text(address)
+    (tmp_path / "out").mkdir()
+    monkeypatch.chdir(tmp_path / "out")
+    said = run_cli("detect", address, "--list", "../list.txt", "-o", "a.jsonl", "--counts", "a.csv", status=3).output
+    said += run_cli("detect", "--camera", address, status=2).output
+    said += run_cli("detect", "--stream", address, "--stream", "-", status=2).output
+    if "://" in address:
+        said += run_cli("detect", "--stream", "-", f"--model={address}", status=1).output
+        said += run_cli("check", address, status=2).output + run_cli(address, status=2).output
+    assert "hush" not in said + "".join(f"{path} {path.read_text()}" for path in Path().iterdir())
+
+
+def test_a_folder_may_be_called_after_a_host(clip):
+    Path("192.0.2.7").mkdir()
+    shutil.copy("clip.ts", "192.0.2.7")
+    assert next(gpuhog.iter_records("192.0.2.7/*.ts"))["source"] == str(Path("192.0.2.7/clip.ts"))
+
+
+@pytest.fixture
+def tls_server(clip, tmp_path, monkeypatch):
+    """Starts one with a certificate for a name, and gives its host and port, and what it was sent."""
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl to make certificates")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "trusted.pem"))
+    Path("trusted.pem").touch()
+    servers = []
+
+    def start(name="IP:127.0.0.1", trusted=True):
+        received, pem = [], f"{len(servers)}.pem"
+        request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem"
+        names = ["-subj", f"/CN={pem}", "-addext", f"subjectAltName={name}"]
+        subprocess.run([*request.split(), *names, "-out", pem], check=True, capture_output=True)
+        if trusted:
+            Path("trusted.pem").write_text(Path("trusted.pem").read_text() + Path(pem).read_text())
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(pem, "key.pem")
+
+        class Handler(SimpleHTTPRequestHandler):
+            def handle(self):
+                with suppress(OSError):
+                    if start := self.rfile.peek(1):
+                        received.append(start)
+                    if start.startswith(b"GET"):
+                        super().handle()
+
+            def log_message(self, *_):
+                pass
+
+        httpd = ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path))
+        httpd.socket = context.wrap_socket(httpd.socket, server_side=True)
+        threading.Thread(target=httpd.serve_forever, args=[0.01], daemon=True).start()
+        servers.append(httpd)
+        return f"127.0.0.1:{httpd.server_port}", received
+
+    yield start
+    for httpd in servers:
+        httpd.shutdown()
+        httpd.server_close()
+
+
+@pytest.mark.parametrize("scheme", ["https", "rtsps", "rtmps"])
+@pytest.mark.parametrize("fault", [{"trusted": False}, {"name": "DNS:camera.invalid"}])
+def test_nothing_is_sent_to_a_server_with_a_wrong_certificate(tls_server, scheme, fault):
+    host, received = tls_server(**fault)
+    address = f"{scheme}://me:hush@{host}/live/gone"
+    assert "--insecure" in run_cli("detect", "--stream", address, status=3).stderr
+    assert received == []
+    run_cli("detect", "--stream", address, "--insecure", status=3)
+    assert received
+
+
+def test_a_right_certificate_is_accepted_and_each_segments_is_checked(tls_server, clip):
+    (good, _), (bad, received) = tls_server(), tls_server(trusted=False)
+    for name, entry in {"good.m3u8": "clip.ts", "bad.m3u8": f"https://{bad}/clip.ts"}.items():
+        Path(name).write_text(f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{entry}\n#EXT-X-ENDLIST\n")
+    for name in ("clip.ts", "good.m3u8"):
+        assert_close(list(gpuhog.read_frames(Stream(f"https://{good}/{name}"))), clip, 0)
+    with pytest.raises(ValueError, match="cannot be opened"):
+        next(gpuhog.read_frames(Stream(f"https://{good}/bad.m3u8")))
+    assert received == []
+    assert_close(list(gpuhog.read_frames(Stream(f"https://{bad}/clip.ts", ca_file="1.pem"))), clip, 0)
 
 
 def test_only_what_is_named_as_a_stream_is_opened_as_one(server):
@@ -118,6 +248,28 @@ def test_a_server_that_falls_silent(clip):
     with sending(Path("clip.ts").read_bytes()) as address:
         *frames, last = gpuhog.iter_records(Stream(address, timeout=0.5, analyzeduration=1, probesize=5000))
     assert frames and "broke off" in last["error"]
+
+
+def test_a_playlists_missing_segments_are_passed_over_without_their_addresses(server, clip, capfd):
+    entries = "".join(f"#EXTINF:1,\n{name}.ts\n" for name in ("clip", "gone", "lost", "clip"))
+    Path("a.m3u8").write_text(f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n{entries}#EXT-X-ENDLIST\n")
+    assert len(list(gpuhog.read_frames(Stream(f"http://me:hush@{server[0]}/a.m3u8")))) == 2 * len(clip)
+    assert "hush" not in capfd.readouterr().err
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
+def test_ctrl_c_while_waiting_for_a_server():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        connections = []
+
+        def interrupt():
+            connections.append(listener.accept()[0])
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+        threading.Thread(target=interrupt, daemon=True).start()
+        with pytest.raises(KeyboardInterrupt):
+            next(gpuhog.read_frames(Stream(f"tcp://127.0.0.1:{listener.getsockname()[1]}", timeout=600)))
+        connections[0].close()
 
 
 def test_standard_input(clip):

@@ -4,6 +4,7 @@ import copy
 import gc
 import logging
 import warnings
+from itertools import pairwise
 from typing import Any
 
 import click
@@ -25,6 +26,7 @@ from gpuhog.cli.messages import with_flags
 from gpuhog.cli.search import search
 from gpuhog.cli.train import train
 from gpuhog.errors import DeviceError, MissingDependencyError
+from gpuhog.io.addresses import without_secrets
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 """Importing Numba and compiling kernels make millions of lasting objects, which Python would search again and again."""
@@ -51,10 +53,20 @@ def _with_plain_errors(command: click.Command) -> click.Command:
 
 class _Commands(click.Group):
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        name, command, arguments = super().resolve_command(ctx, args)
+        name, command, arguments = super().resolve_command(ctx, _without_stray_secrets(args))
         if command:
             _refuse_repeats(click.Context(command, ctx, name), arguments)
         return name, command, arguments
+
+
+def _without_stray_secrets(arguments: list[str]) -> list[str]:
+    """An address in the wrong place would be quoted in a message, or be taken for the name of an output."""
+    safe = []
+    for previous, argument in pairwise(["", *arguments]):
+        flag, equals, value = argument.partition("=") if argument.startswith("--") else ("", "", argument)
+        is_stray = "://" in value and (flag or previous) not in ("--camera", "--stream", "--scheduler", "--label")
+        safe.append(flag + equals + without_secrets(value) if is_stray else argument)
+    return safe
 
 
 def _refuse_repeats(context: click.Context, arguments: list[str]) -> None:
@@ -69,7 +81,7 @@ def _refuse_repeats(context: click.Context, arguments: list[str]) -> None:
         return  # the command's own parser will say so
     for option in single:
         if len(values := dict.fromkeys(given.get(str(option.name), ()))) > 1:
-            both = " and ".join(map(repr, values))
+            both = " and ".join(repr(without_secrets(str(value))) for value in values)
             raise click.UsageError(f"{option.opts[0]} takes one value, and was given {both}: choose one", context)
 
 

@@ -21,6 +21,7 @@ from gpuhog.io.live import Camera, Live, Stream
 @click.option(
     "--stream", metavar="ADDRESS", help="Read a stream such as rtsp://HOST/PATH, a pipe, or - for standard input."
 )
+@click.option("--insecure", is_flag=True, help="Do not check the certificate of the stream's server.")
 @options.detector_options
 @click.option(
     "--mask", type=options.FILE, help="A picture that is white where objects are wanted, and black elsewhere."
@@ -44,7 +45,9 @@ def detect(
     job = {name: rest.pop(name) for name in ("resume", "frame_step", "fast_decode", "gpu_decode")}
     detector = Detector.load(model)
     with options.usage_errors():
-        live = _live_source(rest.pop("camera"), rest.pop("stream"), has_files=bool(inputs or lists))
+        live = _live_source(
+            rest.pop("camera"), rest.pop("stream"), rest.pop("insecure"), has_files=bool(inputs or lists)
+        )
         detector = detector.replace(**rest)
         if Outputs(**outputs).suffix not in JSON_LINES and job["resume"]:
             raise ValueError("--resume needs -o with a .jsonl file; `gpuhog convert` makes the other forms from it")
@@ -62,9 +65,9 @@ def detect(
     sys.exit(SOME_FAILED if summary.failures else 0)
 
 
-def _live_source(camera: str | None, stream: str | None, has_files: bool) -> Live | None:
+def _live_source(camera: str | None, stream: str | None, insecure: bool, has_files: bool) -> Live | None:
     if (camera is not None) + (stream is not None) + has_files > 1:
         raise ValueError("a job reads files, or --camera, or --stream: choose one")
     if stream is not None:
-        return Stream(sys.stdin.buffer if stream == "-" else stream)
+        return Stream(sys.stdin.buffer if stream == "-" else stream, insecure=insecure)
     return None if camera is None else Camera(camera)

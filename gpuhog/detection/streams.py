@@ -11,6 +11,7 @@ from gpuhog.detection.model import Model
 from gpuhog.detection.results import Detections
 from gpuhog.detection.search import Search, raising
 from gpuhog.io import video
+from gpuhog.io.addresses import without_secrets
 from gpuhog.io.frames import Frame, open_frames
 from gpuhog.streaming import Hardware, pipeline
 
@@ -27,7 +28,7 @@ class ImageFile(NamedTuple):
 
     @classmethod
     def opened(cls, path: str | os.PathLike[str]) -> "ImageFile":
-        name = os.fspath(path)
+        name = without_secrets(os.fspath(path))
         if video.has_suffix(name):
             raise ValueError(f"{name} is a video: give `detect_many` its frames, from `gpuhog.read_frames`")
         frame = next(open_frames(name))
@@ -51,8 +52,8 @@ def detect_all(
     """What is wrong with `images` as a whole is raised at once, and what is wrong with one of them in its turn."""
     if isinstance(images, _PATHS):
         raise ValueError(
-            f"this is one path, {os.fspath(images)!r}, not several images: give a file to `detect`, a list of files to "
-            "`detect_many`, and a folder, a pattern or a video to `gpuhog.iter_records`"
+            "this is one path, not several images: give a file to `detect`, a list of files to `detect_many`, "
+            "and a folder, a pattern or a video to `gpuhog.iter_records`"
         )
     channel_axis = _AXIS_IN_IMAGE.get(channel_axis, channel_axis)
     shape = tuple(getattr(images, "shape", ()))

@@ -15,6 +15,7 @@ from PIL import Image
 
 from gpuhog.errors import Size, whole_number
 from gpuhog.io import formats, heic, images, tiff, video, video_gpu
+from gpuhog.io.addresses import without_secrets
 from gpuhog.io.formats import UnreadableImageError
 from gpuhog.io.live import Live
 from gpuhog.io.plain import PlainFile, Shape
@@ -81,7 +82,11 @@ def read_frames(source: str | os.PathLike[str] | Live, frame_step: int = 1) -> I
         MissingDependencyError: PyAV is not installed.
     """
     step = whole_number("frame_step", frame_step)
-    for frame in live_frames(source, step) if isinstance(source, Live) else open_frames(os.fspath(source), step):
+    if isinstance(source, Live):
+        frames = live_frames(source, step)
+    else:
+        frames = open_frames(without_secrets(os.fspath(source)), step)
+    for frame in frames:
         try:
             pixels = frame.square_pixels()
         except UnreadableImageError as error:

@@ -13,6 +13,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from gpuhog.io import atomic, deep, folders, formats, heic, tiff
+from gpuhog.io.addresses import without_secrets
 from gpuhog.io.formats import UnreadableImageError, named_faults
 from gpuhog.io.orientation import Turn
 from gpuhog.io.plain import PlainFile
@@ -55,10 +56,11 @@ def read_frames(path: str) -> Iterator[Page]:
 
 def read(path: str | os.PathLike[str]) -> np.ndarray:
     """A file's first frame, with a warning if it has more. An error names the file."""
+    path = without_secrets(os.fspath(path))
     if (pixels := _read_if_plain(Path(path))) is not None:
         return pixels
     try:
-        pixels, number = next(read_frames(os.fspath(path)))
+        pixels, number = next(read_frames(path))
     except UnreadableImageError as error:
         raise ValueError(f"{path}: {error}") from error
     if number is not None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpuhog.io import folders, images, video
+from gpuhog.io.addresses import without_secrets
 
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 
@@ -52,7 +53,8 @@ def real_path(source: str) -> str:
 
 def list_inputs(paths: Any, results: Iterable[Path | None] = ()) -> Listing:
     """Each file, the images in each folder, and what each pattern matches. Subfolders of `results` are left out."""
-    names = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    given = [paths] if isinstance(paths, str | os.PathLike) else paths
+    names = [without_secrets(os.fspath(path)) for path in given]  # an address gets an error record, under this name
     written = [folder.resolve() for folder in results if folder]
     files, others = list[Input](), set[str]()
     for name in names:

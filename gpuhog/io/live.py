@@ -1,21 +1,29 @@
 """Cameras and streams. Each has a class of its own, so that no file's name is ever taken for one."""
 
+import errno
+import io
 import os
+import ssl
 import sys
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import partial
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any, BinaryIO
 
 from gpuhog.errors import real_number
 from gpuhog.io import video
+from gpuhog.io.addresses import is_address, without_secrets
 from gpuhog.io.formats import UnreadableImageError
 
 _SCHEMES = ("http", "https", "rtmp", "rtmps", "rtp", "rtsp", "rtsps", "srt", "tcp", "udp")
 _PROTOCOLS = ",".join([*_SCHEMES, "crypto", "httpproxy", "tls"])
 """What FFmpeg may open for a stream. Files are left out, so that a server's playlist cannot name one of the user's."""
+
+_PLAYLISTS = {"concat", "dash", "hls", "imf"}
+"""FFmpeg fetches the parts of these formats without its TLS options, and so checks no certificate."""
 
 _DECODER_THREADS = 2
 """Each further one would hold a frame back."""
@@ -29,6 +37,9 @@ class Live(ABC):
     name: str  # for records and messages
 
     def _frames(self) -> Iterator[video.VideoFrame]:
+        return self._decoded()
+
+    def _decoded(self) -> Generator[video.VideoFrame, None, None]:
         """Damaged frames are passed over without a word, since a stream is often joined between two key frames."""
         av, count, origin = video.require(), 0, 0
         try:
@@ -41,10 +52,13 @@ class Live(ABC):
                     count += 1
         except (av.FFmpegError, OSError) as error:
             # Without FFmpeg's own error, whose text has the whole address.
-            cause = "it did not answer in time" if isinstance(error, av.ExitError) else error.strerror
+            cause = "it did not answer in time" if isinstance(error, av.ExitError) else self._cause(error)
             raise UnreadableImageError(f"it {'broke off' if count else 'cannot be opened'} ({cause})") from None
         if not count:
             raise UnreadableImageError("it ended before its first frame")
+
+    def _cause(self, error: OSError) -> str | None:
+        return error.strerror
 
     @abstractmethod
     def _opened(self) -> AbstractContextManager[Any]:
@@ -66,11 +80,13 @@ class Camera(Live):
         name: What records and messages call it.
 
     Raises:
-        ValueError: The system has no driver, or needs the camera's name.
+        ValueError: The system has no driver, or needs the camera's name, or `device` is a network address.
     """
 
     def __init__(self, device: int | str = 0, **options: Any) -> None:
         is_number = str(device).isdecimal()
+        if is_address(str(device)):
+            raise ValueError(f"{without_secrets(str(device))} is no camera of this machine: read it as a `stream`")
         if sys.platform not in _CAMERA_DRIVERS:
             raise ValueError(f"cameras cannot be opened on {sys.platform}: send the camera's frames as a stream")
         if sys.platform == "win32" and is_number:
@@ -87,13 +103,16 @@ class Camera(Live):
 class Stream(Live):
     """Video from a network or a pipe, for `read_frames`, `iter_records` and `detect_files`. It is opened when read.
 
-    Records and messages name it without the user, password and query of its address.
+    Records and messages name it by its scheme and host. Of its path they show only usual steps, such as "/main" or
+    "/Streaming/Channels/101", since any other may be a secret.
 
     Args:
         source: An address such as "rtsp://host/path" or "http://host/video.mjpg", the path of a named pipe, or an open
             binary file such as another program's output.
         timeout: How many seconds to wait for a server to answer, and for each later frame.
-        **options: FFmpeg's options for the protocol, such as `rtsp_transport="tcp"`.
+        insecure: Do not check the server's certificate and name. Anyone on the way can then read the login.
+        **options: FFmpeg's options for the protocol, such as `rtsp_transport="tcp"`, or `ca_file="camera.pem"` to
+            trust a camera's own certificate.
 
     Attributes:
         name: What records and messages call it.
@@ -102,35 +121,98 @@ class Stream(Live):
         ValueError: The address is of a kind that carries no video stream, such as "ftp://".
     """
 
-    def __init__(self, source: str | os.PathLike[str] | BinaryIO, timeout: float = 20.0, **options: Any) -> None:
+    def __init__(
+        self,
+        source: str | os.PathLike[str] | BinaryIO,
+        timeout: float = 20.0,
+        *,
+        insecure: bool = False,
+        **options: Any,
+    ) -> None:
         self._source, self._timeout = source, real_number("timeout", timeout, above=0)
         self._options = {name: str(value) for name, value in options.items()}
-        self._address = ""
-        if isinstance(source, str) and "://" in source:
-            scheme, rest = source.strip().split("://", 1)
+        self._insecure, self._address = insecure, ""
+        given = os.fsdecode(source) if isinstance(source, str | bytes | os.PathLike) else "pipe"
+        self.name = without_secrets(given)
+        if is_address(given):
+            scheme, _, rest = given.strip().partition("://")
             if scheme.lower() not in _SCHEMES:
-                raise ValueError(f"a stream's address begins with {'://, '.join(_SCHEMES)}://, not {scheme}://")
-            self._address, self.name = f"{scheme.lower()}://{rest}", f"{scheme.lower()}://{_without_secrets(rest)}"
-        else:
-            self.name = os.fspath(source) if isinstance(source, str | os.PathLike) else "pipe"
+                raise ValueError(f"a stream's address is a string that begins with {'://, '.join(_SCHEMES)}://")
+            self._address = f"{scheme.lower()}://{rest}"
+
+    def _frames(self) -> Iterator[video.VideoFrame]:
+        return _on_another_thread(self._decoded()) if self._address else self._decoded()
+
+    def _cause(self, error: OSError) -> str | None:
+        """FFmpeg reports a certificate that it refuses as it does any failed handshake."""
+        if error.errno != errno.EIO or self._insecure or not self._address.startswith(("https", "rtmps", "rtsps")):
+            return error.strerror
+        return (
+            f"{error.strerror}; if its certificate is self-signed or for another name, "
+            "name a file that vouches for it in SSL_CERT_FILE, or turn the check off with insecure=True"
+        )
+
+    def _connect(self, address: str, options: dict[str, str], **arguments: Any) -> Any:
+        # The FFmpeg in PyAV's wheels looks for trusted certificates only where Red Hat keeps them.
+        trusted = ssl.get_default_verify_paths().cafile
+        checks = {"tls_verify": "0" if self._insecure else "1"} | ({"ca_file": trusted} if trusted else {})
+        options = checks | self._options | options | {"protocol_whitelist": _PROTOCOLS}
+        return video.open_container(address, options=options, timeout=self._timeout, **arguments)
+
+    def _open_address(self) -> Any:
+        if self._insecure:
+            return self._connect(self._address, {})
+        av = video.require()
+        try:
+            return self._connect(self._address, {"format_whitelist": ",".join(av.formats_available - _PLAYLISTS)})
+        except av.ArgumentError:  # the format is not on the list
+            return self._connect(self._address, {"http_persistent": "0"}, format="hls", io_open=self._fetch)
+
+    def _fetch(self, address: str, _flags: int, options: dict[str, str]) -> BinaryIO:
+        """A playlist or one of its segments, over a connection that is checked. One that fails is passed over."""
+        with suppress(video.require().FFmpegError), self._connect(address, options, format="data") as raw:
+            return io.BytesIO(b"".join(map(bytes, raw.demux())))
+        return io.BytesIO()
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
-        options = self._options | {"protocol_whitelist": _PROTOCOLS if self._address else "none"}
-        open_container = partial(video.open_container, options=options)
         with ExitStack() as stack:
             if self._address:
-                yield stack.enter_context(open_container(self._address, timeout=self._timeout))
+                yield stack.enter_context(self._open_address())
                 return
             file = self._source
             if isinstance(file, str | os.PathLike):
                 file = stack.enter_context(Path(file).open("rb"))
-            pipe = _Pipe(file)
+            pipe, options = _Pipe(file), self._options | {"protocol_whitelist": "none"}
             try:
-                yield stack.enter_context(open_container(pipe))
+                yield stack.enter_context(video.open_container(pipe, options=options))
             finally:
                 if pipe.interrupted:
                     raise KeyboardInterrupt
+
+
+def _on_another_thread(frames: Generator[video.VideoFrame, None, None]) -> Iterator[video.VideoFrame]:
+    """FFmpeg waits for a server without heeding Ctrl-C, and PyAV loses one that arrives in a callback."""
+    wanted, answers = SimpleQueue[bool](), SimpleQueue[video.VideoFrame | Exception | None]()
+
+    def serve() -> None:
+        with closing(frames):
+            while wanted.get():
+                try:
+                    answers.put(next(frames, None))
+                except Exception as error:
+                    answers.put(error)
+
+    threading.Thread(target=serve, daemon=True).start()
+    try:
+        wanted.put(True)
+        while (answer := answers.get()) is not None:
+            if isinstance(answer, Exception):
+                raise answer
+            yield answer
+            wanted.put(True)
+    finally:
+        wanted.put(False)
 
 
 class _Pipe:
@@ -149,11 +231,3 @@ class _Pipe:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._file, name)
-
-
-def _without_secrets(address: str) -> str:
-    """What follows "://", without a user, a password or a query. Passwords are often typed with "/", "?" or "@"."""
-    before_query, _, query = address.partition("?")
-    if "@" in query and "=" in query.rpartition("@")[0]:  # as in ?user=a@b&token=c
-        address = before_query
-    return address.rpartition("@")[2].partition("?")[0]
