@@ -1,13 +1,14 @@
 """A trained model."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gpuhog.backends import Query, Refiner, Templates
 from gpuhog.boxes import Boxes, sides
+from gpuhog.caches import cached_per_owner
 from gpuhog.detection.estimators import Estimator
 from gpuhog.detection.settings import Settings
 from gpuhog.features import HOG
@@ -76,7 +77,7 @@ class Model:
             )
         return self.scorer
 
-    @lru_cache(maxsize=32)  # noqa: B019 (back ends keep their tables for as long as the model is the same object)
+    @cached_per_owner(maxsize=32)  # back ends keep their tables for as long as the model is the same object
     def adjusted(self, settings: Settings, value_range: ValueRange | None, mask: Mask | None) -> "Model":
         return replace(self, hog=self.hog._with_range(value_range), settings=settings, mask=mask or self.mask)
 
@@ -107,7 +108,7 @@ class Model:
             dlib_overlaps=self._dlib_overlaps(),
         )
 
-    @lru_cache(maxsize=128)  # noqa: B019
+    @cached_per_owner(maxsize=128)
     def plan(self, size: Size, shrunk: float = 1.0) -> Plan:
         """For an image that is `shrunk` already, the range of sizes still refers to the original."""
         settings, (widths, heights) = self.settings, sides(self.boxes).T.tolist()

@@ -1,10 +1,9 @@
 """Features of each channel apart. The back ends see the channels as grey images, and so need no kernels for this."""
 
-from functools import lru_cache
-
 import numpy as np
 
 from gpuhog.backends import Array, Backend, Hits, Job, Layer, Templates
+from gpuhog.caches import cached_per_owner
 from gpuhog.geometry import Plan
 
 _SCORES_AT_ONCE = 1 << 21
@@ -48,7 +47,7 @@ def with_channels(pixels: Array, count: int) -> Array:
     return np.concatenate([pixels] * count, axis=2)
 
 
-@lru_cache(maxsize=16)  # back ends keep their tables for as long as the templates are the same object
+@cached_per_owner(maxsize=1)  # back ends keep their tables for as long as the templates are the same object
 def _shares(templates: Layer, channels: int) -> list[Templates]:
     return [Templates.checked(part, 0.0, part.shape[1]) for part in np.split(templates.weights, channels, axis=1)]
 

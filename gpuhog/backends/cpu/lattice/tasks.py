@@ -14,6 +14,7 @@ from gpuhog.backends.cpu.pool import Pool
 from gpuhog.backends.cpu.sources import Source, reduce_kernel, rows_of
 from gpuhog.backends.protocol import Hits, float32_ceiling
 from gpuhog.backends.query import Layer
+from gpuhog.caches import cached_per_owner
 from gpuhog.geometry import Lattice, Plan
 
 _BAND_VALUES = 1 << 22
@@ -87,12 +88,12 @@ def _score_lone(pool: Pool, source: Source, plan: Plan, layer: Layer) -> np.ndar
     return outputs
 
 
-@lru_cache(maxsize=16)
+@cached_per_owner(maxsize=4)
 def _arranged(layer: Layer, lattice: Lattice) -> np.ndarray:
     return (lone if lattice.lone else windows).arrange_weights(layer, lattice.descriptor)
 
 
-_factored = lru_cache(maxsize=16)(separable.factored)
+_factored = cached_per_owner(maxsize=4)(separable.factored)
 
 
 def _task_values(threads: int) -> int:

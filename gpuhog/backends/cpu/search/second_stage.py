@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
 from typing import NamedTuple
 
 import numba
@@ -18,6 +17,7 @@ from gpuhog.backends.cpu.search.candidates import CANDIDATES_TYPE, align, cell_c
 from gpuhog.backends.cpu.search.convolution import Convolutions, convolve
 from gpuhog.backends.cpu.sources import REDUCTIONS_TYPE, Reductions, Source, reduction_number
 from gpuhog.backends.query import LARGEST_OFFSET, PLACE_INPUTS, Candidates, Layer, Network, Refiner
+from gpuhog.caches import cached_per_owner
 from gpuhog.geometry import REDUCTIONS, Size
 from gpuhog.geometry.regions import blank_regions
 
@@ -56,7 +56,7 @@ def refine(pool: Pool, source: Source, found: Candidates, refiner: Refiner) -> N
     pool.map(run, range(0, count, step))
 
 
-@lru_cache(maxsize=16)
+@cached_per_owner(maxsize=1)
 def _prepared(refiner: Refiner) -> tuple[Callable[..., None], _Stage]:
     descriptor, blank = refiner.descriptor, blank_regions(refiner.descriptor, (1, 1), lone.CHUNK)
 
