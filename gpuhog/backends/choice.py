@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import NumpyVersion
 
+from gpuhog import stopping
 from gpuhog.backends.arrays import gpu_of
 from gpuhog.backends.cuda import CudaBackend, runtime
 from gpuhog.backends.protocol import Backend
@@ -104,10 +105,11 @@ def _in_worker() -> bool:
 @cache
 def _cpu(threads: int) -> Backend:
     try:
-        from gpuhog.backends.cpu import CpuBackend
+        # An import of Numba that was interrupted cannot be made again.
+        cpu = stopping.aside(lambda: importlib.import_module("gpuhog.backends.cpu"))
     except ImportError as error:
         raise DeviceError(f"Numba cannot be imported ({error}): run `pip install --upgrade numba`") from error
-    return CpuBackend(threads)
+    return cpu.CpuBackend(threads)
 
 
 @cache

@@ -1,15 +1,15 @@
 """Spreading files over threads, and a long video's parts over decoders, with the outcomes that one decoder gives."""
 
-import threading
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import cycle, groupby, takewhile
+from itertools import cycle, groupby
 from typing import NamedTuple
 
 import numpy as np
 
+from gpuhog import stopping
 from gpuhog.backends import Backend, nvdec, shared
 from gpuhog.batch.files import Outcome, Reading, Source, all_frames
 from gpuhog.io import video, video_gpu, video_parts
@@ -60,17 +60,15 @@ class FileWork:
             # Frames stay on the GPU that decoded them.
             yield from self.work(frames, hardware._replace(backends=hardware.backends[:1]) if are_videos else hardware)
 
-    def part(
-        self, source: Source, part: Part, hardware: Hardware, goes_on: Callable[[], bool] = lambda: True
-    ) -> PartDone | None:
+    def part(self, source: Source, part: Part, hardware: Hardware) -> PartDone | None:
         """None if it cannot be trusted. Frames that a resumed job has done are still decoded, to find any damage."""
         backend, head, overlap = hardware.backends[0], list[int](), list[int]()
         gpu = self._video_decoder(backend)
         decode = partial(video_gpu.pictures, gpu) if gpu else video.Video.pictures
 
         def wanted() -> Iterator[Frame]:
-            frames = video_parts.read(located(source.name, self.folder), part, decode)
-            for decoded in takewhile(lambda _: goes_on(), frames):
+            for decoded in video_parts.read(located(source.name, self.folder), part, decode):
+                stopping.check()
                 frame, number = Frame(source.name, *decoded), decoded.number
                 if number >= part.stop:
                     overlap.append(_checksum(frame, backend))
@@ -88,14 +86,13 @@ class FileWork:
     def _in_parts(self, source: Source, parts: Iterator[Part], hardware: Hardware) -> Iterator[Outcome]:
         """Each thread takes a part all the way, so that only results wait for their turn, and no pixels."""
         shares = cycle(Hardware([shared(backend, hardware.threads)], 1) for backend in hardware.backends)
-        stopped = threading.Event()
 
         def run(task: tuple[Part, Hardware]) -> tuple[Part, PartDone | None]:
             part, share = task
-            return part, self.part(source, part, share, lambda: not stopped.is_set())
+            return part, self.part(source, part, share)
 
         tasks = zip(parts, shares, strict=False)
-        if rest := (yield from joined(source, ordered_map(run, tasks, hardware.threads, stopped=stopped))):
+        if rest := (yield from joined(source, ordered_map(run, tasks, hardware.threads))):
             yield from self.whole([rest], hardware)
 
     def _video_decoder(self, backend: Backend) -> video_gpu.Decoder | None:

@@ -1,13 +1,13 @@
 """Bounded, ordered pipelines over iterables of any length."""
 
 import math
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, cycle
 from typing import NamedTuple, TypeVar
 
+from gpuhog import stopping
 from gpuhog.backends import Array, Backend, choose_all, shared, usable_threads
 
 Item = TypeVar("Item")
@@ -77,30 +77,30 @@ def ordered_map(
     threads: int,
     size: Callable[[Item], int] = lambda _: 0,
     limit: int = 1,
-    stopped: threading.Event | None = None,
 ) -> Iterator[Result]:
     """`map` on threads. It works ahead by two items a thread, and no further than sizes that add up to `limit`.
 
-    `stopped` is set once no more results are wanted, so that a long call can end early.
+    Once no more results are wanted, the calls that are under way end at their next `stopping.check`.
     """
     if threads == 1:
         yield from map(function, items)
         return
     pending: deque[tuple[Future[Result], int]] = deque()
-    pool, stream, held = ThreadPoolExecutor(threads, thread_name_prefix="gpuhog-stream"), _Guarded(items), 0
+    stop, stream, held = stopping.Request(), _Guarded(items), 0
+    pool = ThreadPoolExecutor(threads, "gpuhog-stream", stopping.initializer(stop))
     try:
         for item in stream:
-            pending.append((pool.submit(function, item), size(item)))
+            with stopping.held():  # or the pool could lose track of a thread that it has started
+                pending.append((pool.submit(function, item), size(item)))
             held += pending[-1][1]
             del item
             while pending and (len(pending) >= 2 * threads or held >= limit or pending[0][0].done()):
                 held -= pending[0][1]
-                yield pending.popleft()[0].result()
+                yield stopping.result(pending.popleft()[0])
         while pending:
-            yield pending.popleft()[0].result()
+            yield stopping.result(pending.popleft()[0])
     finally:
-        if stopped:
-            stopped.set()
+        stop.made = True
         pool.shutdown(cancel_futures=True)
     stream.check()
 

@@ -4,11 +4,13 @@ import hashlib
 import logging
 import types
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numba
+
+from gpuhog import stopping
 
 log = logging.getLogger(__name__)
 
@@ -26,11 +28,28 @@ def compile_kernel(
 
     One that never `allocates` need not count references. One `for_c` is called through its address, and not by Python.
     """
+    options = {"nogil": not brief, "_nrt": allocates, "no_cfunc_wrapper": not for_c}
+    kernel = stopping.aside(partial(_compiled, function, arguments, **options))
+    return kernel if for_c else partial(_call, kernel)
+
+
+def _call(kernel: Callable[..., Any], *arguments: Any) -> Any:
+    """Numba runs Python to hand back an array, and reports a signal's exception there as a `SystemError`."""
+    try:
+        return kernel(*arguments)
+    except SystemError as error:
+        cause: BaseException = error
+        while isinstance(cause, SystemError) and cause.__cause__:
+            cause = cause.__cause__
+        raise cause from None
+
+
+def _compiled(function: Callable[..., Any], arguments: tuple[Any, ...], **options: bool) -> Any:
     # The name is that of the cache's files. Numba watches only the entry point's source, and fails on an index whose
     # types have since been renamed.
     named = types.FunctionType(function.__code__, function.__globals__)
     named.__qualname__ = f"{function.__name__}_{_sources_hash()}"
-    jit = numba.njit(nogil=not brief, _nrt=allocates, no_cfunc_wrapper=not for_c, error_model="numpy")
+    jit = numba.njit(error_model="numpy", **options)
     try:
         kernel = jit(named)
         kernel._cache = _quick_cache()(named)

@@ -1,11 +1,12 @@
 """Threads for kernels that release the GIL."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import NamedTuple, TypeVar
+
+from gpuhog import stopping
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -16,23 +17,37 @@ class Pool(NamedTuple):
 
     def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
         """The caller is one of the threads, since waking another can take longer than a small task."""
+
+        def run(task: Task) -> Result:
+            stopping.check()
+            return function(task)
+
         if self.threads == 1 or len(tasks) == 1:
-            return list(map(function, tasks))
+            return list(map(run, tasks))
         results: dict[int, Result] = {}
-        waiting = enumerate(tasks)
+        waiting, stop = enumerate(tasks), stopping.Request()
+        heed_stop = stopping.initializer(stop)
 
         def work() -> None:
             for n, task in waiting:
-                results[n] = function(task)
+                results[n] = run(task)
 
-        helpers = [_executor(self.threads, os.getpid()).submit(work) for _ in range(min(self.threads, len(tasks)) - 1)]
-        try:
+        def help_out() -> None:
+            heed_stop()
             work()
-        finally:
-            deque(waiting, maxlen=0)  # after an error or Ctrl-C, no more tasks start
+
+        executor, helpers = _executor(self.threads, os.getpid()), []
+        try:
+            for _ in range(min(self.threads, len(tasks)) - 1):
+                helpers.append(executor.submit(help_out))
+            work()
             for helper in helpers:
                 if not helper.cancel():
                     helper.result()
+        except BaseException:
+            stop.made = True
+            wait([helper for helper in helpers if not helper.cancel()])
+            raise
         return [results[n] for n in range(len(tasks))]
 
 

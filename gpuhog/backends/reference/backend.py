@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuhog import stopping
 from gpuhog.backends import opencv_resize
 from gpuhog.backends.device import HOST
 from gpuhog.backends.protocol import DEFAULT_RULE, Hits, Job, PixelRule
@@ -103,4 +104,5 @@ def _rows_of_windows(image: np.ndarray, plan: Plan) -> Iterator[tuple[int, np.nd
         key, sources = "reduction", {side: variant.reduce(image, side) for side in plan.reductions}
     for scan in plan.bands(_BAND_PIXELS // math.prod(plan.lattice.pitch)):
         for n, row in enumerate(variant.windows(sources[scan[key]], plan, scan)):
+            stopping.check()
             yield int(scan["first_window"] + n * len(row)), row.reshape(len(row), -1)

@@ -1,0 +1,119 @@
+"""Stopping soon and cleanly on Ctrl-C or SIGTERM.
+
+Python raises `KeyboardInterrupt` only in the main thread, at any line of it, and never inside a long native call. So
+other threads `check` between their steps, writes are `held` together, and long native calls run `aside`.
+"""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+_DEFAULT_HANDLERS: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+
+_POLL_SECONDS = 0.05
+
+_GRACE_SECONDS = 3
+"""For so long after a signal, another does not cut the cleaning up short. `timeout` sends its signal twice."""
+
+
+class Request:
+    """A request to stop. It has no lock, since a signal's handler may make it."""
+
+    made = False
+
+
+class _ThisThread(threading.local):
+    requests: tuple[Request, ...] = ()
+    holds = 0
+
+
+_thread = _ThisThread()
+
+
+def check() -> None:
+    """Stop here, if this thread's work is no longer wanted."""
+    for request in _thread.requests:
+        if request.made:
+            raise KeyboardInterrupt
+
+
+def initializer(request: Request) -> Callable[[], None]:
+    """A function that makes a pool's thread stop on `request`, and whenever this thread does."""
+    requests = (*_thread.requests, request)
+    return lambda: setattr(_thread, "requests", requests)
+
+
+def result(future: Future[Result]) -> Result:
+    """`future.result()`, which on Windows would not notice Ctrl-C, and nowhere a request."""
+    while True:
+        try:
+            future.exception(_POLL_SECONDS)
+            break
+        except TimeoutError:
+            check()
+    return future.result()
+
+
+def aside(function: Callable[[], Result]) -> Result:
+    """Call a function that cannot be interrupted, or must not be. After a stop it goes on alone, on its own thread."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="gpuhog-aside", daemon=True).start()
+    return result(future)
+
+
+@contextmanager
+def held() -> Iterator[None]:
+    """Inside `on_signals`, a signal takes effect only once this block is done."""
+    _thread.holds += 1
+    try:
+        yield
+    finally:
+        _thread.holds -= 1
+    check()
+
+
+@contextmanager
+def on_signals() -> Iterator[None]:
+    """Ctrl-C and SIGTERM both unwind the block, and then do what they always do. A program's own handlers stay."""
+    is_main = threading.current_thread() is threading.main_thread()
+    free = [number for number, default in _DEFAULT_HANDLERS.items() if is_main and signal.getsignal(number) is default]
+    if not free:
+        yield
+        return
+    request, first_arrivals = Request(), dict[int, float]()
+
+    def handle(number: int, _: object) -> None:
+        is_first, request.made = not request.made, True
+        first_arrivals.setdefault(number, time.monotonic())
+        is_overdue = time.monotonic() - min(first_arrivals.values()) > _GRACE_SECONDS
+        if is_overdue or (is_first and not _thread.holds):
+            raise KeyboardInterrupt
+
+    try:
+        with ExitStack() as restoring:
+            restoring.callback(setattr, _thread, "requests", _thread.requests)
+            _thread.requests += (request,)
+            for number in free:
+                restoring.callback(signal.signal, number, _DEFAULT_HANDLERS[number])
+                signal.signal(number, handle)
+            yield
+    except Exception as error:
+        if request.made and not isinstance(error, OSError):  # native code and imports turn it into errors of any type
+            raise KeyboardInterrupt from error
+        raise
+    finally:
+        if signal.SIGTERM in first_arrivals:
+            signal.raise_signal(signal.SIGTERM)
