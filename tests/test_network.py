@@ -10,12 +10,12 @@ from gpuhog.backends import Candidates, Layer, Refiner, choose
 from gpuhog.backends.reference import search as steps
 from gpuhog.boxes import centres, sides
 from gpuhog.geometry import Grid, Sweep, plan_regions
-from gpuhog.training import descent, network, rescoring
-from gpuhog.training.alterations import warp_photo
-from gpuhog.training.encoding import COLOUR, COLOUR_GRID, EXTRAS, PLACE, Encoding, encode_extras
-from gpuhog.training.layout import choose_layout
-from gpuhog.training.network import Batch, Linear, Network
-from gpuhog.training.tables import collected
+from gpuhog.training.sampling.augmentation import warp_photo
+from gpuhog.training.sampling.tables import collected
+from gpuhog.training.second_stage import adamw, network, rescoring
+from gpuhog.training.second_stage.encoding import COLOUR, COLOUR_GRID, EXTRAS, PLACE, Encoding, encode_extras
+from gpuhog.training.second_stage.network import ConvNet, Linear, Minibatch
+from gpuhog.training.spec import choose_spec
 from tests.support import assert_close, photo
 
 GRID = Grid(7, 8, 3)
@@ -25,7 +25,7 @@ SHAPES = {"none": [], "pooled": [(1, False, 4), (3, True, 5), (2, False, 2)], "p
 def random_batch(random, size=6):
     blocks, extras = random.normal(size=(size, *GRID)), random.normal(size=(size, 2))
     offsets, near = random.normal(0, 0.1, (size, 4)), random.random(size) < 0.6
-    return Batch(blocks, extras, random.integers(2, size=size), offsets, near, np.full((size, 2), 1.5))
+    return Minibatch(blocks, extras, random.integers(2, size=size), offsets, near, np.full((size, 2), 1.5))
 
 
 def loss(model, batch):
@@ -39,7 +39,7 @@ def loss(model, batch):
 def test_gradients_equal_finite_differences(name, monkeypatch):
     monkeypatch.setattr(network, "_targets", lambda own, _: np.linspace(0, 1, len(own)))
     random = np.random.default_rng(0)
-    model, batch = Network.random(GRID, Sweep.chain(GRID, SHAPES[name]), 2, 7, 2, random), random_batch(random)
+    model, batch = ConvNet.random(GRID, Sweep.chain(GRID, SHAPES[name]), 2, 7, 2, random), random_batch(random)
     layers = [Linear(*(array + random.normal(0, 0.1, array.shape) for array in each)) for each in model.layers]
     model = model._replace(layers=layers)
     for layer, gradients in zip(model.layers, model.gradients(batch), strict=True):
@@ -54,7 +54,7 @@ def test_a_box_counts_as_an_object_if_it_fits_once_moved():
     """The object lies half a box to the right, so the IoUs are 1, 1/3 and 0.6. The last box has no object."""
     shifts = np.array([0.25, 0, 0.125, 0.25])
     outputs, offsets = np.outer(shifts * network.OFFSET_SCALE, [1, 0, 0, 0, 0]), np.tile([0.25, 0, 0, 0], (4, 1))
-    batch = Batch(None, None, None, offsets, np.arange(4) < 3, np.full((4, 2), 2))
+    batch = Minibatch(None, None, None, offsets, np.arange(4) < 3, np.full((4, 2), 2))
     assert_close(network._targets(outputs, batch), [1, 0, 0.8, 0], 1e-6)
 
 
@@ -66,8 +66,8 @@ def test_fitting_learns_and_repeats_whatever_the_threads():
     fitted = []
     for threads in (1, 3):
         random = np.random.default_rng(0)
-        fitted.append(Network.random(GRID, Sweep.chain(GRID, SHAPES["pooled"]), 2, 16, 2, random))
-        descent.fit(fitted[-1], lambda size, random=random: draw(random, size), 200, threads)
+        fitted.append(ConvNet.random(GRID, Sweep.chain(GRID, SHAPES["pooled"]), 2, 16, 2, random))
+        adamw.fit(fitted[-1], lambda size, random=random: draw(random, size), 200, threads)
     assert fitted[0].cross_entropy(draw(random, 500)) < 0.45  # a guess would get 0.69
     for first, second in zip(*(each.layers for each in fitted), strict=True):
         assert_close(first.weights, second.weights, 0)
@@ -84,14 +84,14 @@ def test_a_refiner_computes_what_its_network_does(shapes):
 
     blank = Layer.checked(np.zeros((12, descriptor.length)), 0, descriptor.length)
     unfitted = Refiner(descriptor, -1, blank, sees_place=True, colour_grid=COLOUR_GRID)
-    layout = SimpleNamespace(labels=["a", "b"], poses=[SimpleNamespace(label=label) for label in "bab"])
+    spec = SimpleNamespace(labels=["a", "b"], poses=[SimpleNamespace(label=label) for label in "bab"])
     encoding = Encoding.fitted(features, Grid.of(descriptor))
-    teacher = SimpleNamespace(context=SimpleNamespace(layout=layout), refiner=unfitted, encoding=encoding)
-    model = Network.random(encoding.grid, Sweep.chain(encoding.grid, shapes), EXTRAS, 20, 2, random)
-    refiner = rescoring.as_refiner(teacher, model, np.append(PLACE, COLOUR))
+    sampler = SimpleNamespace(context=SimpleNamespace(spec=spec), refiner=unfitted, encoding=encoding)
+    model = ConvNet.random(encoding.grid, Sweep.chain(encoding.grid, shapes), EXTRAS, 20, 2, random)
+    refiner = rescoring.as_refiner(sampler, model, np.append(PLACE, COLOUR))
 
     inputs = encoding.decode(encoding.encode(features)), encode_extras(steps.extra_inputs(image, found, refiner))
-    outputs = model.forward(Batch(*inputs, *[None] * 4)).outputs[np.arange(9), [1, 0, 1] * 3]
+    outputs = model.forward(Minibatch(*inputs, *[None] * 4)).outputs[np.arange(9), [1, 0, 1] * 3]
     finished = steps.finish(backend, image, found, refiner)
     assert np.abs(outputs[:, :4]).max() > 0.2
     assert_close(steps.offsets(boxes, boxes, finished.boxes) * network.OFFSET_SCALE, outputs[:, :4], 0.02)
@@ -103,9 +103,9 @@ def test_boxes_follow_a_warped_photo(dtype):
     image = np.zeros((200, 300, 1), dtype)
     image[60:80, 190:210] = 200
     example = Example(image, [(190, 60, 210, 80), (0, 0, 12, 12)])
-    layout, ignored = choose_layout([example], None, None, [0, 30], True), []
+    spec, ignored = choose_spec([example], None, None, [0, 30], True), []
     for seed in range(20):
-        pixels, warped = warp_photo(layout, image, example, np.random.default_rng(seed))
+        pixels, warped = warp_photo(spec, image, example, np.random.default_rng(seed))
         x1, y1, x2, y2 = (warped.boxes[0] + (-15, -15, 15, 15)).clip(0).astype(int)
         rows, columns = np.nonzero(pixels[y1:y2, x1:x2, 0] > 100)
         if (warped.boxes[0, :2] > 15).all():  # further in than any mirror image of it

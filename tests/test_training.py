@@ -20,10 +20,10 @@ from gpuhog.backends import choose, svm
 from gpuhog.backends.cuda import runtime
 from gpuhog.boxes import around, centres, coverage, sides
 from gpuhog.streaming import silent
-from gpuhog.training import templates
 from gpuhog.training.context import TrainingContext
-from gpuhog.training.layout import choose_layout
-from gpuhog.training.own_colour import with_own_colour
+from gpuhog.training.first_stage import templates
+from gpuhog.training.second_stage.rare_colour import with_rare_colour
+from gpuhog.training.spec import choose_spec
 from tests.conftest import has_gpu
 from tests.emulator.runtime import DeviceArray, EmulatedRuntime
 from tests.support import assert_close, assert_same_detections, noise, run_cli, shapes_scene
@@ -196,8 +196,10 @@ def test_figures_are_stored_and_are_those_of_evaluate(rings, tmp_path):
 
 
 def test_kept_out_images_are_not_learned_from(monkeypatch):
-    pools, views, window_views = watch_pools(monkeypatch), [], templates.window_views
-    monkeypatch.setattr(templates, "window_views", lambda *given: views.append(window_views(*given)) or views[-1])
+    pools, views, original = watch_pools(monkeypatch), [], templates.positive_windows
+    monkeypatch.setattr(
+        templates, "positive_windows", lambda *given: views.append(original(*given)) or views[-1]
+    )
     gpuhog.train(RINGS, hog=SMALL, regression=False)
     first_trial, second_trial, final = (set(each.examples.tolist()) for each in views)
     assert (len(first_trial), len(second_trial), len(first_trial | second_trial), len(final)) == (4, 4, 6, 6)
@@ -286,9 +288,9 @@ def test_which_colours_count(colours, background, counts):
         Example(np.full((30, 30, 3), colours[n % len(colours)], np.uint8), (0, 0, 30, 30), crop=True) for n in range(12)
     ]
     examples = [*crops, Example(np.full((90, 90, 3), background, np.uint8))]
-    layout = choose_layout(crops, None, None, [0], True)
-    context = TrainingContext(examples, layout, choose("numpy", 1), 1, False, 0, 0, silent)
-    assert with_own_colour(context).layout.own_colour == counts
+    spec = choose_spec(crops, None, None, [0], True)
+    context = TrainingContext(examples, spec, choose("numpy", 1), 1, False, 0, 0, silent)
+    assert with_rare_colour(context).spec.rare_colour == counts
 
 
 @pytest.mark.parametrize("margin", [0, 0.1])
@@ -316,9 +318,9 @@ def test_a_crowded_photo_keeps_to_the_budget():
 def test_templates_follow_the_spread_of_shapes(spread, objects, shapes):
     widths = 100 * np.exp(np.random.default_rng(0).normal(0, spread, objects))
     examples = [Example("unread.png", [(0, 0, width, 100) for width in widths])]
-    layout = choose_layout(examples, None, None, [0], True)
-    assert len(layout.poses) == shapes
-    assert 50 <= layout.min_size <= 90
+    spec = choose_spec(examples, None, None, [0], True)
+    assert len(spec.poses) == shapes
+    assert 50 <= spec.min_size <= 90
 
 
 def test_the_svm_equals_scikit_learns():

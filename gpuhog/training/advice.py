@@ -23,7 +23,7 @@ def report(context: TrainingContext, model: Model, converged: bool, ap50_by_labe
         )
         return
     log.info("%s", _figures_in_words(model.kept_out))
-    if untested := [label for label in context.layout.labels if label not in ap50_by_label]:
+    if untested := [label for label in context.spec.labels if label not in ap50_by_label]:
         log.warning("No kept-out image shows %s, so the figures say nothing of that.", ", ".join(untested))
     if poor := [f"{ap50:.2f} for {label}" for label, ap50 in ap50_by_label.items() if ap50 < _POOR_AP50]:
         remedies = "".join(f"\n- {remedy}" for remedy in _remedies(context, model, converged))
@@ -45,7 +45,7 @@ def _figures_in_words(figures: KeptOut) -> str:
 
 
 def _remedies(context: TrainingContext, model: Model, converged: bool) -> list[str]:
-    heights = np.concatenate([sides(each.boxes[~each.ignored])[:, 1] for _, each in context.seen])
+    heights = np.concatenate([sides(each.boxes[~each.ignored])[:, 1] for _, each in context.training_examples])
     too_small = np.mean(heights < 0.8 * model.settings.min_size)
     remedies = {
         "Look at the picture that `hardest` saves. An object on it has no label, and was learned as background.": True,

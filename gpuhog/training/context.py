@@ -11,7 +11,7 @@ from gpuhog.boxes import Boxes, sides
 from gpuhog.geometry import Descriptor, plan_regions
 from gpuhog.io.annotations import Example, entry
 from gpuhog.streaming import Progress, ordered_map
-from gpuhog.training.layout import Layout
+from gpuhog.training.spec import ModelSpec
 
 Result = TypeVar("Result")
 
@@ -22,7 +22,7 @@ _FEW_VALUES = 1 << 25
 @dataclass(frozen=True)
 class TrainingContext:
     examples: Sequence[Example]
-    layout: Layout
+    spec: ModelSpec
     backend: Backend  # works on one image, on the calling thread
     threads: int
     on_device: bool  # whether the SVM takes its features on the GPU
@@ -33,7 +33,7 @@ class TrainingContext:
     _decoded: dict[int, np.ndarray] = field(default_factory=dict)
 
     @property
-    def seen(self) -> list[tuple[int, Example]]:
+    def training_examples(self) -> list[tuple[int, Example]]:
         return [(number, each) for number, each in enumerate(self.examples) if number not in self.kept_out]
 
     @property
@@ -42,16 +42,16 @@ class TrainingContext:
         return np.array([each.crop for each in self.examples])
 
     @property
-    def objects(self) -> int:
+    def positive_count(self) -> int:
         """One counts for each pose that it serves."""
-        return sum(len(pose.objects(each)) for _, each in self.seen for pose in self.layout.poses)
+        return sum(len(pose.objects(each)) for _, each in self.training_examples for pose in self.spec.poses)
 
     def pixels(self, number: int) -> np.ndarray:
         if (pixels := self._decoded.get(number)) is None:
             example = self.examples[number]
             image = example.pixels()
             with entry(example.image if example._is_file else f"image {number}"):
-                pixels = self.layout.hog._prepare(image)
+                pixels = self.spec.hog._prepare(image)
             if pixels.size * len(self.examples) <= _FEW_VALUES:
                 self._decoded[number] = pixels
         return pixels
@@ -60,7 +60,7 @@ class TrainingContext:
         """Its own stream for each step and image, so that the order of threads does not matter."""
         return np.random.default_rng([self.seed, *step.encode(), *numbers])
 
-    def each(self, step: str, numbers: Sequence[int], work: Callable[[int, Any], Result]) -> Iterator[Result]:
+    def map_examples(self, step: str, numbers: Sequence[int], work: Callable[[int, Any], Result]) -> Iterator[Result]:
         """`work(number, random)` for some of the examples, in order."""
 
         def on_our_gpu(number: int) -> Result:

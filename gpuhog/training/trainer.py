@@ -20,13 +20,13 @@ from gpuhog.features.pixels import ValueRange, displayable
 from gpuhog.io import images
 from gpuhog.io.annotations import UNLABELLED, Example, as_examples, as_images, find_label
 from gpuhog.streaming import Progress, ordered_map, silent
-from gpuhog.training import advice, kept_out
+from gpuhog.training import advice, holdout
 from gpuhog.training.context import TrainingContext
-from gpuhog.training.layout import choose_layout
-from gpuhog.training.own_colour import with_own_colour
-from gpuhog.training.polarity import with_polarity
-from gpuhog.training.refining import train_refiner
-from gpuhog.training.templates import FirstStage, Mistake, train_templates
+from gpuhog.training.first_stage.polarity import with_polarity
+from gpuhog.training.first_stage.templates import FirstStage, HardNegative, train_templates
+from gpuhog.training.second_stage.rare_colour import with_rare_colour
+from gpuhog.training.second_stage.refiner import train_refiner
+from gpuhog.training.spec import choose_spec
 
 log = logging.getLogger(__name__)
 
@@ -120,34 +120,34 @@ def train(
     if validation is not None and not _labels(tests):
         raise ValueError(f"`validation` has no box with the label {' or '.join(_labels(examples))}")
 
-    layout = choose_layout(examples, hog, None if shapes is None else whole_number("shapes", shapes), tilts, mirror)
-    layout = replace(layout, hog=layout.hog._with_range(value_range))
+    spec = choose_spec(examples, hog, None if shapes is None else whole_number("shapes", shapes), tilts, mirror)
+    spec = replace(spec, hog=spec.hog._with_range(value_range))
     if min_size is not None:
-        layout = replace(layout, min_size=real_number("min_size", min_size, above=1))
+        spec = replace(spec, min_size=real_number("min_size", min_size, above=1))
         tallest = max(np.inf if each.crop else sides(each.boxes)[:, 1].max(initial=0) for each in examples)
-        if layout.min_size > tallest:
+        if spec.min_size > tallest:
             raise ValueError(f"min_size, {min_size:g}, is above the tallest object, {tallest:g} pixels: lower it")
-    if len(layout.poses) > MAX_TEMPLATES:
-        raise ValueError(f"{len(layout.poses)} templates are past the limit of {MAX_TEMPLATES}: choose some labels")
+    if len(spec.poses) > MAX_TEMPLATES:
+        raise ValueError(f"{len(spec.poses)} templates are past the limit of {MAX_TEMPLATES}: choose some labels")
     objects = sum(int(np.count_nonzero(~each.ignored)) for each in examples)
     examples += map(Example, backgrounds)
-    log.info("%d objects in %d images; the window is %d high and %d wide.", objects, len(examples), *layout.hog.window)
+    log.info("%d objects in %d images; the window is %d high and %d wide.", objects, len(examples), *spec.hog.window)
 
     workers = int(np.clip(budget / 6 // _THREAD_BYTES, 1, usable_threads(threads)))
     backend = choose(device, max(usable_threads(threads) // workers, 1))
     room = int(budget - _OVERHEAD - workers * _THREAD_BYTES)
-    if room < 400 * svm.BYTES_PER_VALUE * layout.hog.length:
-        raise ValueError(f"{memory:g} GB hold too few windows of {layout.hog.length:,} values: allow more memory")
+    if room < 400 * svm.BYTES_PER_VALUE * spec.hog.length:
+        raise ValueError(f"{memory:g} GB hold too few windows of {spec.hog.length:,} values: allow more memory")
     given = frozenset(range(len(examples), len(examples) + len(tests)))
     context = TrainingContext(
-        examples + tests, layout, backend, workers, svm.fits_on_device(backend), room, seed, progress or silent, given
+        examples + tests, spec, backend, workers, svm.fits_on_device(backend), room, seed, progress or silent, given
     )
     context = context if hog else with_polarity(context)
     if regression and second_stage is not False:
-        context = with_own_colour(context)
+        context = with_rare_colour(context)
     rescoring = second_stage
     if rescoring is None:
-        rescoring = objects >= _OBJECTS_FOR_A_NETWORK or context.layout.own_colour
+        rescoring = objects >= _OBJECTS_FOR_A_NETWORK or context.spec.rare_colour
     with backend.device.serving(None):
         model, first = _train_and_test(context, _Options(c, regression, rescoring))
     if hardest is not None:
@@ -164,20 +164,20 @@ class _Options(NamedTuple):
 
 def _train_and_test(context: TrainingContext, options: _Options) -> tuple[Model, FirstStage]:
     """A trial keeps some images out. Unless they can be spared, the model is then trained again in the same way."""
-    folds = [context.kept_out] if context.kept_out else kept_out.choose_folds(context)
+    folds = [context.kept_out] if context.kept_out else holdout.choose_folds(context)
     scenes = []
     for fold in folds:
         log.info("Training with %d images kept out.", len(fold))
         trial = replace(context, kept_out=fold)
         model, first = _train_once(trial, options)
         options = options._replace(c=first.c, like=model.refiner if model.has_network else None)
-        scenes += kept_out.search_kept_out(trial, model)
-    if not folds or not (context.kept_out or kept_out.has_plenty(context)):
+        scenes += holdout.search_kept_out(trial, model)
+    if not folds or not (context.kept_out or holdout.has_plenty(context)):
         log.info("Training on all the images.")
         model, first = _train_once(context, options)
     ap50_by_label: dict[str, float] = {}
     if scenes:
-        figures, ap50_by_label = kept_out.measure(context, scenes, model.has_network)
+        figures, ap50_by_label = holdout.measure(context, scenes, model.has_network)
         model = replace(model, settings=model.settings._updated(threshold=figures.threshold), kept_out=figures)
     advice.report(context, model, first.converged, ap50_by_label)
     return model, first
@@ -239,7 +239,7 @@ def _crops(crops: list[Any], margin: Any, labels: list[str]) -> list[Example]:
     ]
 
 
-def _draw_hardest(context: TrainingContext, hardest: list[Mistake], path: Path) -> None:
+def _draw_hardest(context: TrainingContext, hardest: list[HardNegative], path: Path) -> None:
     """An object on this sheet is one that the annotations missed."""
     tiles = []
     for number, region, score in hardest[:60]:

@@ -11,12 +11,12 @@ from gpuhog.detection.model import MARGIN, Model
 from gpuhog.features import HOG
 from gpuhog.geometry import Grid
 from gpuhog.training.context import TrainingContext
-from gpuhog.training.encoding import COLOUR_GRID, Encoding, as_layer
-from gpuhog.training.lessons import Teacher
-from gpuhog.training.network import Linear
-from gpuhog.training.rescoring import with_network
-from gpuhog.training.templates import FirstStage
-from gpuhog.training.views import Jitter, window_views
+from gpuhog.training.first_stage.templates import FirstStage
+from gpuhog.training.sampling.positives import Jitter, positive_windows
+from gpuhog.training.second_stage.encoding import COLOUR_GRID, Encoding, as_layer
+from gpuhog.training.second_stage.network import Linear
+from gpuhog.training.second_stage.rescoring import with_network
+from gpuhog.training.second_stage.samples import Sampler
 
 _CELL, _BINS = 4, 12
 _REGRESSION_CELLS, _REGRESSION_CONTEXT = 80, 1.3
@@ -42,18 +42,18 @@ def train_refiner(context: TrainingContext, first: FirstStage, rescoring: bool, 
     """The network gets the same kinds of input as that of `like`, if there is one."""
     refiner = None
     if rescoring:
-        teacher = _teacher(context, first, _network_cells(context), _NETWORK_CONTEXT)
-        refiner = with_network(teacher, like)
+        sampler = _sampler(context, first, _network_cells(context), _NETWORK_CONTEXT)
+        refiner = with_network(sampler, like)
     if refiner is None:
-        teacher = _teacher(context, first, _regression_cells(context), _REGRESSION_CONTEXT)
-        regression = _regression(teacher, first.converged)
-        refiner = replace(teacher.refiner, regression=regression, colour_grid=(0, 0), gate=MARGIN + 0.15)
+        sampler = _sampler(context, first, _regression_cells(context), _REGRESSION_CONTEXT)
+        regression = _regression(sampler, first.converged)
+        refiner = replace(sampler.refiner, regression=regression, colour_grid=(0, 0), gate=MARGIN + 0.15)
     return replace(first.model, refiner=refiner)
 
 
-def _teacher(context: TrainingContext, first: FirstStage, cells: tuple[int, int], region: float) -> Teacher:
+def _sampler(context: TrainingContext, first: FirstStage, cells: tuple[int, int], region: float) -> Sampler:
     """For regions of so many `cells`, which are `region` times as large as their boxes."""
-    layout, descriptor = context.layout, context.layout.hog.descriptor
+    spec, descriptor = context.spec, context.spec.hog.descriptor
     if descriptor.takes_bytes:  # one that takes pixels as they are cannot share them with another
         descriptor = HOG.dalal_triggs(
             (cells[0] * _CELL, cells[1] * _CELL), cell=_CELL, bins=_BINS, signed=True
@@ -61,25 +61,25 @@ def _teacher(context: TrainingContext, first: FirstStage, cells: tuple[int, int]
     unfitted = Refiner(
         descriptor,
         MARGIN,
-        Layer.checked(np.zeros((4 * len(layout.poses), descriptor.length)), 0, descriptor.length),
-        context=(1.0, 1.0) if layout.tight else (region, region),
+        Layer.checked(np.zeros((4 * len(spec.poses), descriptor.length)), 0, descriptor.length),
+        context=(1.0, 1.0) if spec.tight else (region, region),
         follows_box=True,
         votes=True,
         colour_grid=COLOUR_GRID if descriptor.takes_bytes else (0, 0),
-        size_prior=layout.size_prior,
+        size_prior=spec.size_prior,
         # Where the templates like much of the background, only a cap keeps the second stage quick.
         least_candidates=512 if first.converged else 128,
         windows_per_candidate=64 if first.converged else 256,
     )
-    sample = window_views(context, "a first look at boxes", 40, _WIDE_JITTER, descriptor).features
+    sample = positive_windows(context, "a first look at boxes", 40, _WIDE_JITTER, descriptor).features
     # Templates that have converged know these photos, and score their background lower than that of new ones.
     gate = MARGIN - 0.2 * first.converged
-    return Teacher(context, first.model, unfitted, Encoding.fitted(sample, Grid.of(descriptor)), gate)
+    return Sampler(context, first.model, unfitted, Encoding.fitted(sample, Grid.of(descriptor)), gate)
 
 
 def _region_aspect(context: TrainingContext) -> float:
     """Nearer a square than the objects, since a long one has less to tell along its length than across."""
-    return math.exp(0.6 * np.log(np.divide(*sides(context.layout.boxes).T)).mean())
+    return math.exp(0.6 * np.log(np.divide(*sides(context.spec.boxes).T)).mean())
 
 
 def _regression_cells(context: TrainingContext) -> tuple[int, int]:
@@ -100,14 +100,14 @@ def _network_cells(context: TrainingContext) -> tuple[int, int]:
     return (longer, shorter) if aspect < 1 else (shorter, longer)
 
 
-def _regression(teacher: Teacher, converged: bool) -> Layer:
-    context, encoding = teacher.context, teacher.encoding
+def _regression(sampler: Sampler, converged: bool) -> Layer:
+    context, encoding = sampler.context, sampler.encoding
     count = min(context.memory // (_BYTES_PER_VALUE * encoding.grid.length), _MOST_BOXES)
-    lessons = teacher.views("boxes", count, _WIDE_JITTER if converged else _WIDER_JITTER)
-    blocks, fitted = lessons.blocks.reshape(len(lessons.poses), -1), []
-    for pose in range(len(context.layout.poses)):
-        own = lessons.poses == pose
-        fitted.append(_ridge(encoding.decode(blocks[own]), lessons.offsets[own]))
+    samples = sampler.views("boxes", count, _WIDE_JITTER if converged else _WIDER_JITTER)
+    blocks, fitted = samples.blocks.reshape(len(samples.poses), -1), []
+    for pose in range(len(context.spec.poses)):
+        own = samples.poses == pose
+        fitted.append(_ridge(encoding.decode(blocks[own]), samples.offsets[own]))
     return as_layer(encoding.plain(Linear(*map(np.hstack, zip(*fitted, strict=True)))))
 
 

@@ -11,8 +11,8 @@ from gpuhog.boxes import sides
 from gpuhog.detection.model import Model
 from gpuhog.geometry import Plan
 from gpuhog.io.annotations import Example
-from gpuhog.training.alterations import mirrored_boxes, noisy, warp_photo
 from gpuhog.training.context import TrainingContext
+from gpuhog.training.sampling.augmentation import mirrored_boxes, noisy, warp_photo
 
 _NOISY_SHARE = 0.15
 """As among the views of objects. Otherwise grain would speak for an object."""
@@ -41,8 +41,8 @@ def photo_numbers(context: TrainingContext, step: str) -> list[int]:
     a margin may show other objects there.
     """
     random = context.random(step)
-    photos = [number for number, example in context.seen if not example.crop]
-    crops = [number for number, example in context.seen if example.crop and context.layout.tight]
+    photos = [number for number, example in context.training_examples if not example.crop]
+    crops = [number for number, example in context.training_examples if example.crop and context.spec.tight]
     return random.permutation(photos + random.permutation(crops).tolist()[: 2 * len(photos)]).tolist()
 
 
@@ -58,14 +58,14 @@ def search_photo(
     """The windows that reach a threshold. The photo is `mirrored` only if the templates are to know mirror images."""
     pixels, example = context.pixels(number), context.examples[number]
     if warped:
-        pixels, example = warp_photo(context.layout, pixels, example, random)
+        pixels, example = warp_photo(context.spec, pixels, example, random)
     height, width = pixels.shape[:2]
-    if mirrored and any(pose.flipped is not False for pose in context.layout.poses):
+    if mirrored and any(pose.flipped is not False for pose in context.spec.poses):
         pixels, example = pixels[:, ::-1].copy(), replace(example, boxes=mirrored_boxes(example.boxes, width))
     if random.random() < _NOISY_SHARE:
         pixels = noisy(pixels, random)
     affordable = sides(model.boxes)[:, 1].max() * (height * width / _MOST_PIXELS) ** 0.5
-    min_size = max(context.layout.min_size, affordable) * _SCALE_STEP ** random.random()
+    min_size = max(context.spec.min_size, affordable) * _SCALE_STEP ** random.random()
     model = replace(model, settings=model.settings._updated(min_size=min_size, scale_step=_SCALE_STEP))
     plan = model.plan((height, width))
     [hits] = context.backend.scan([Job(pixels, plan)], model.templates, threshold)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuhog.geometry import DalalTriggs
 from gpuhog.training.context import TrainingContext
-from gpuhog.training.views import Jitter, window_views
+from gpuhog.training.sampling.positives import Jitter, positive_windows
 
 log = logging.getLogger(__name__)
 
@@ -17,10 +17,12 @@ _AGREEMENT = 0.07
 
 def with_polarity(context: TrainingContext) -> TrainingContext:
     """With signed gradients, if different objects agree in the signs of theirs."""
-    hog, poses = context.layout.hog, context.layout.poses
+    hog, poses = context.spec.hog, context.spec.poses
     assert isinstance(hog.descriptor, DalalTriggs)
     probe = replace(hog.descriptor, signed=True, bins=8)
-    views = window_views(context, "a first look", min(context.objects, _OBJECTS * len(poses)), Jitter(0, 0), probe)
+    views = positive_windows(
+        context, "a first look", min(context.positive_count, _OBJECTS * len(poses)), Jitter(0, 0), probe
+    )
     opposite = views.features.reshape(len(views.poses), -1, 2, 4)
     signs = (opposite[:, :, 0] - opposite[:, :, 1]).reshape(len(opposite), -1)
     signs /= np.maximum(np.linalg.norm(signs, axis=1, keepdims=True), 1e-9)
@@ -30,4 +32,4 @@ def with_polarity(context: TrainingContext) -> TrainingContext:
     agreement = sum(np.square(group.sum(axis=0)).sum() - np.square(group).sum() for group in groups) / max(pairs, 1)
     log.debug("The objects' edges agree in sign by %.3f.", agreement)
     signed = replace(hog, descriptor=replace(hog.descriptor, signed=True))
-    return replace(context, layout=replace(context.layout, hog=signed)) if agreement > _AGREEMENT else context
+    return replace(context, spec=replace(context.spec, hog=signed)) if agreement > _AGREEMENT else context

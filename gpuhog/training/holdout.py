@@ -12,8 +12,8 @@ from gpuhog.detection.model import MARGIN, KeptOut, Model
 from gpuhog.evaluation.metrics import Curve
 from gpuhog.evaluation.scoring import summarise
 from gpuhog.io.annotations import Example
-from gpuhog.training.alterations import altered
 from gpuhog.training.context import TrainingContext
+from gpuhog.training.sampling.augmentation import altered
 
 _PLENTY = 1000
 """With so many objects, a tenth of the images can be spared for good. With fewer, a quarter is lent to a trial."""
@@ -37,7 +37,7 @@ _SCORE_NOISE = 0.12
 """About how much a score changes when a photo is taken again, or a model trained again."""
 
 
-class Scene(NamedTuple):
+class Prediction(NamedTuple):
     number: int  # of the example that it shows
     example: Example
     found: Detections
@@ -50,7 +50,7 @@ def has_plenty(context: TrainingContext) -> bool:
 def choose_folds(context: TrainingContext) -> list[frozenset[int]]:
     """The images to keep out of each trial. There is none if a pose's only objects, or the only photo, would go."""
     examples, parts = context.examples, 10 if has_plenty(context) else 4
-    counts = np.array([[len(pose.objects(each)) for pose in context.layout.poses] for each in examples])
+    counts = np.array([[len(pose.objects(each)) for pose in context.spec.poses] for each in examples])
     objects = np.array([np.count_nonzero(~each.ignored) for each in examples])
     is_crop = context.is_crop
     groups = [~is_crop & (objects > 0), ~is_crop & (objects == 0)]
@@ -72,25 +72,29 @@ def choose_folds(context: TrainingContext) -> list[frozenset[int]]:
     return folds
 
 
-def search_kept_out(context: TrainingContext, model: Model) -> list[Scene]:
+def search_kept_out(context: TrainingContext, model: Model) -> list[Prediction]:
     model = replace(model, settings=model.settings._updated(threshold=MARGIN))
 
-    def of_example(number: int, random: np.random.Generator) -> list[Scene]:
+    def of_example(number: int, random: np.random.Generator) -> list[Prediction]:
         example = context.examples[number]
         if example.crop:
             return [_crop_scene(context, model, number, random) for _ in range(_CROP_VIEWS)]
-        return [Scene(number, example, _detect(context, model, context.pixels(number)))]
+        return [Prediction(number, example, _detect(context, model, context.pixels(number)))]
 
     return [
-        scene for scenes in context.each("kept-out images", sorted(context.kept_out), of_example) for scene in scenes
+        scene
+        for scenes in context.map_examples("kept-out images", sorted(context.kept_out), of_example)
+        for scene in scenes
     ]
 
 
-def measure(context: TrainingContext, scenes: Sequence[Scene], has_network: bool) -> tuple[KeptOut, dict[str, float]]:
+def measure(
+    context: TrainingContext, scenes: Sequence[Prediction], has_network: bool
+) -> tuple[KeptOut, dict[str, float]]:
     """The figures at the best threshold, and each label's AP50."""
     examples, found = [scene.example for scene in scenes], [scene.found for scene in scenes]
     present = {label for each in examples for label in each.labels[~each.ignored].tolist()}
-    labels = {label: label for label in context.layout.labels if label in present}
+    labels = {label: label for label in context.spec.labels if label in present}
     threshold = _best_threshold(list(summarise(examples, found, labels, 0).curves.values()))
     originals = [context.examples[number] for number in {scene.number for scene in scenes}]
     crops = any(each.crop for each in originals)
@@ -114,12 +118,12 @@ def _detect(context: TrainingContext, model: Model, pixels: np.ndarray) -> Detec
     return search.run([search.planned(pixels)])[0]
 
 
-def _crop_scene(context: TrainingContext, model: Model, number: int, random: np.random.Generator) -> Scene:
+def _crop_scene(context: TrainingContext, model: Model, number: int, random: np.random.Generator) -> Prediction:
     """One object of a crop, a little altered and on a plain ground. Only the hits on it count."""
-    example, poses = context.examples[number], context.layout.poses
+    example, poses = context.examples[number], context.spec.poses
     choices = [(n, box) for n, pose in enumerate(poses) for box in pose.objects(example)]
     pose, box = choices[random.integers(len(choices))]
-    pixels, box = altered(context.layout, context.pixels(number), box, pose, random)
+    pixels, box = altered(context.spec, context.pixels(number), box, pose, random)
     height = sides(box)[1]
     border = int(sides(box).max() * random.uniform(0.3, 0.5)) + 1
     pixels, box = np.pad(pixels, [(border, border), (border, border), (0, 0)], mode="edge"), box + border
@@ -127,7 +131,7 @@ def _crop_scene(context: TrainingContext, model: Model, number: int, random: np.
     found = _detect(context, replace(model, settings=model.settings._updated(**sizes)), pixels)
     label = poses[pose].label
     best = np.flatnonzero((iou(found.xyxy, box)[:, 0] >= 0.5) & (np.array(found.labels, str) == label))[:1]
-    return Scene(
+    return Prediction(
         number, Example(pixels, box, label), Detections(found.xyxy[best], found.scores[best], [label] * len(best))
     )
 

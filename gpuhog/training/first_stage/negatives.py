@@ -8,11 +8,11 @@ from gpuhog.backends import Array, Candidates
 from gpuhog.boxes import Boxes, around, iou, sides, suppress
 from gpuhog.detection.model import MARGIN, Model
 from gpuhog.io.annotations import Example
-from gpuhog.training.alterations import mirrored_boxes
 from gpuhog.training.context import TrainingContext
-from gpuhog.training.matching import match
-from gpuhog.training.photos import photo_numbers, search_photo
-from gpuhog.training.tables import joined
+from gpuhog.training.sampling.augmentation import mirrored_boxes
+from gpuhog.training.sampling.matching import match
+from gpuhog.training.sampling.scanning import photo_numbers, search_photo
+from gpuhog.training.sampling.tables import joined
 
 _SHARES = (20, 150)
 """The least and the most mistakes that one search may take from a photo, if it has them."""
@@ -33,9 +33,9 @@ class Negatives(NamedTuple):
 
 
 def random_negatives(context: TrainingContext, count: int) -> Negatives:
-    layout, step = context.layout, "random negatives"
+    spec, step = context.spec, "random negatives"
     numbers = photo_numbers(context, step)[: max(count // _SHARES[0], 1)]
-    share, window = count // len(numbers), np.array(layout.hog.window[::-1])
+    share, window = count // len(numbers), np.array(spec.hog.window[::-1])
 
     def of_photo(number: int, random: np.random.Generator) -> Negatives:
         pixels = context.pixels(number)
@@ -43,11 +43,11 @@ def random_negatives(context: TrainingContext, count: int) -> Negatives:
         # From a little enlarged to nearly four times shrunk, if the photo has room.
         scales = np.minimum(np.exp(random.uniform(-0.3, 1.3, (share, 1))), (extent / window).min())
         middles = window * scales / 2 + random.random((share, 2)) * (extent - window * scales)
-        regions, boxes = around(middles, window * scales), around(middles, sides(layout.boxes[0]) * scales)
+        regions, boxes = around(middles, window * scales), around(middles, sides(spec.boxes[0]) * scales)
         found = Candidates(regions, boxes, np.zeros(share, int), np.zeros(share))
         return _described(context, number, context.examples[number], pixels, found)
 
-    return joined(list(context.each(step, numbers, of_photo)))
+    return joined(list(context.map_examples(step, numbers, of_photo)))
 
 
 def mistakes(context: TrainingContext, step: str, model: Model, quota: int, mirrored: bool) -> tuple[Negatives, float]:
@@ -69,7 +69,7 @@ def mistakes(context: TrainingContext, step: str, model: Model, quota: int, mirr
         return negatives._replace(regions=mirrored_boxes(negatives.regions, pixels.shape[1]))
 
     parts: list[Negatives] = []
-    for part in context.each(step, numbers, of_photo):
+    for part in context.map_examples(step, numbers, of_photo):
         parts.append(part)
         quota -= len(part.scores)
         if quota < share:
@@ -90,8 +90,8 @@ def _drawn(found: Candidates, count: int, random: np.random.Generator) -> Candid
 
 def _background(context: TrainingContext, example: Example, boxes: Boxes) -> np.ndarray:
     """[box, pose]: whether the box is clear of that pose's objects."""
-    clear = {label: match(boxes, example, label).is_background for label in context.layout.labels}
-    return np.column_stack([clear[pose.label] for pose in context.layout.poses])
+    clear = {label: match(boxes, example, label).is_background for label in context.spec.labels}
+    return np.column_stack([clear[pose.label] for pose in context.spec.poses])
 
 
 def _described(
@@ -99,5 +99,5 @@ def _described(
 ) -> Negatives:
     poses = _background(context, example, found.boxes)
     found, poses = found.take(poses.any(axis=1)), poses[poses.any(axis=1)]
-    features = context.describe(context.layout.hog.descriptor, pixels, found.regions, for_svm=True)
+    features = context.describe(context.spec.hog.descriptor, pixels, found.regions, for_svm=True)
     return Negatives(features, found.scores, np.full(len(poses), number), found.regions, poses)

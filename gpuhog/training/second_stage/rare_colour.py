@@ -11,8 +11,8 @@ import numpy as np
 
 from gpuhog.features.patches import resize
 from gpuhog.training.context import TrainingContext
-from gpuhog.training.encoding import COLOUR
-from gpuhog.training.lessons import Lessons
+from gpuhog.training.second_stage.encoding import COLOUR
+from gpuhog.training.second_stage.samples import Samples
 
 log = logging.getLogger(__name__)
 
@@ -29,9 +29,9 @@ _GREY_AND_SKIN = np.array([(0, 0), (40, 20)])
 _RECOLOURED_SHARE = 0.3
 
 
-def with_own_colour(context: TrainingContext) -> TrainingContext:
+def with_rare_colour(context: TrainingContext) -> TrainingContext:
     """Labelled photos show what else has the object's shape, so this is only for crops."""
-    hog, seen = context.layout.hog, context.seen
+    hog, seen = context.spec.hog, context.training_examples
     crops, photos = ([number for number, each in seen if each.crop == kind] for kind in (True, False))
     if len(crops) < _LEAST_CROPS or any(len(each.boxes) for _, each in seen if not each.crop):
         return context
@@ -49,17 +49,17 @@ def with_own_colour(context: TrainingContext) -> TrainingContext:
     if np.mean(distances(others) < spread) > _RARE or distances(_GREY_AND_SKIN).min() < 1.5 * spread:
         return context
     log.info("The crops share a rare colour, which the model will look for. Without `second_stage` it goes by shape.")
-    return replace(context, layout=replace(context.layout, own_colour=True))
+    return replace(context, spec=replace(context.spec, rare_colour=True))
 
 
-def recolour_some(context: TrainingContext, lessons: Lessons) -> None:
+def recolour_some(context: TrainingContext, samples: Samples) -> None:
     """Turn some boxes on objects into background, by mixing their colours with those of a box in a photo."""
-    random, is_crop = context.random("recolouring"), context.is_crop[lessons.examples]
-    chosen = np.flatnonzero(is_crop & lessons.near & (random.random(len(is_crop)) < _RECOLOURED_SHARE))
+    random, is_crop = context.random("recolouring"), context.is_crop[samples.examples]
+    chosen = np.flatnonzero(is_crop & samples.near & (random.random(len(is_crop)) < _RECOLOURED_SHARE))
     lenders = random.choice(np.flatnonzero(~is_crop), len(chosen))
-    own, other = (lessons.extras[np.ix_(rows, COLOUR)] for rows in (chosen, lenders))
-    lessons.extras[np.ix_(chosen, COLOUR)] = own + random.uniform(0.4, 1, (len(chosen), 1)) * (other - own)
-    lessons.ious[chosen] = 0
+    own, other = (samples.extras[np.ix_(rows, COLOUR)] for rows in (chosen, lenders))
+    samples.extras[np.ix_(chosen, COLOUR)] = own + random.uniform(0.4, 1, (len(chosen), 1)) * (other - own)
+    samples.ious[chosen] = 0
 
 
 def _middle(context: TrainingContext, number: int) -> np.ndarray:

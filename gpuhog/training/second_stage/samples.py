@@ -12,10 +12,10 @@ from gpuhog.boxes import Boxes, paired_iou, sides
 from gpuhog.detection.model import Model
 from gpuhog.io.annotations import Example
 from gpuhog.training.context import TrainingContext
-from gpuhog.training.encoding import COLOUR, EXTRAS, PLACE, Encoding, encode_extras
-from gpuhog.training.matching import SAME_OBJECT, match
-from gpuhog.training.photos import photo_numbers, search_photo
-from gpuhog.training.views import Jitter, Sight, sample_views
+from gpuhog.training.sampling.matching import SAME_OBJECT, match
+from gpuhog.training.sampling.positives import Jitter, JitteredBoxes, sample_positives
+from gpuhog.training.sampling.scanning import photo_numbers, search_photo
+from gpuhog.training.second_stage.encoding import COLOUR, EXTRAS, PLACE, Encoding, encode_extras
 
 _BOXES_AT_ONCE = 512
 _LEAST_SHARE = 20
@@ -31,7 +31,7 @@ _HITS_OF_A_CANDIDATE = 8
 """About so many hits are thinned out to one."""
 
 
-class Lessons(NamedTuple):
+class Samples(NamedTuple):
     """A row for each box."""
 
     blocks: np.ndarray  # encoded, as are the extras
@@ -48,8 +48,8 @@ class Lessons(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Teacher:
-    """Makes lessons for a refiner that takes every extra input that its descriptor allows."""
+class Sampler:
+    """Makes samples for a refiner that takes every extra input that its descriptor allows."""
 
     context: TrainingContext
     model: Model
@@ -57,22 +57,22 @@ class Teacher:
     encoding: Encoding
     gate: float  # for the training photos
 
-    def views(self, step: str, count: int, jitter: Jitter, only_crops: bool = False) -> Lessons:
-        def describe(sight: Sight) -> np.ndarray:
-            regions = sight.flipped(self.refiner.regions(sight.boxes))
-            return self._inputs(sight.pixels, regions, steps.placement(sight.photo_boxes, sight.photo_size))
+    def views(self, step: str, count: int, jitter: Jitter, only_crops: bool = False) -> Samples:
+        def describe(jittered: JitteredBoxes) -> np.ndarray:
+            regions = jittered.flipped(self.refiner.regions(jittered.boxes))
+            return self._inputs(jittered.pixels, regions, steps.placement(jittered.photo_boxes, jittered.photo_size))
 
-        views = sample_views(self.context, step, count, jitter, describe, only_crops)
+        views = sample_positives(self.context, step, count, jitter, describe, only_crops)
         ious = paired_iou(views.boxes, views.objects)
-        return self._lessons(views.features, views.poses, views.boxes, views.objects, ious, views.examples)
+        return self._samples(views.features, views.poses, views.boxes, views.objects, ious, views.examples)
 
-    def candidates(self, step: str, count: int, mirrored: bool, warped: bool) -> Iterator[Lessons]:
+    def candidates(self, step: str, count: int, mirrored: bool, warped: bool) -> Iterator[Samples]:
         """At most `count` candidates of the scan, photo by photo."""
         context, refiner = self.context, self.refiner
         numbers = photo_numbers(context, step)[: max(count // _LEAST_SHARE, 1)]
         query, share = replace(self.model, refiner=refiner).query, count // len(numbers)
 
-        def of_photo(number: int, random: np.random.Generator) -> Lessons:
+        def of_photo(number: int, random: np.random.Generator) -> Samples:
             searched = search_photo(context, self.model, number, self.gate, random, mirrored, warped)
             pixels, example, found, plan = searched
             most = min(refiner.most_candidates(plan) + _SPARE_CANDIDATES, max(3 * share, 128))
@@ -85,9 +85,9 @@ class Teacher:
             boxes = _some_moved_closer(found.boxes, objects, ious[chosen], random)
             objects, ious, _ = self._matched(found._replace(boxes=boxes), example, pixels)
             inputs = self._inputs(pixels, refiner.regions(boxes), steps.placement(boxes, pixels.shape[:2]))
-            return self._lessons(inputs, found.templates, boxes, objects, ious, np.full(len(boxes), number))
+            return self._samples(inputs, found.templates, boxes, objects, ious, np.full(len(boxes), number))
 
-        return context.each(step, numbers, of_photo)
+        return context.map_examples(step, numbers, of_photo)
 
     def _matched(self, found: Candidates, example: Example, pixels: np.ndarray) -> tuple[Boxes, np.ndarray, np.ndarray]:
         """Each one's object and their IoU, and whether it is fit to learn from."""
@@ -113,11 +113,11 @@ class Teacher:
             inputs["blocks"][part], inputs["extras"][part] = self.encoding.encode(features), encode_extras(extras)
         return inputs
 
-    def _lessons(
+    def _samples(
         self, inputs: np.ndarray, poses: np.ndarray, boxes: Boxes, objects: Boxes, ious: np.ndarray, numbers: np.ndarray
-    ) -> Lessons:
+    ) -> Samples:
         offsets = steps.offsets(self.refiner.regions(boxes), boxes, objects).astype(np.float32)
-        return Lessons(inputs["blocks"], inputs["extras"], poses, ious, offsets, numbers)
+        return Samples(inputs["blocks"], inputs["extras"], poses, ious, offsets, numbers)
 
 
 def _some_moved_closer(boxes: Boxes, objects: Boxes, ious: np.ndarray, random: np.random.Generator) -> Boxes:

@@ -9,9 +9,9 @@ import numpy as np
 from gpuhog.backends import Array
 from gpuhog.boxes import Boxes, around, centres, sides
 from gpuhog.geometry import Descriptor
-from gpuhog.training.alterations import altered, mirrored_boxes
 from gpuhog.training.context import TrainingContext
-from gpuhog.training.tables import joined
+from gpuhog.training.sampling.augmentation import altered, mirrored_boxes
+from gpuhog.training.sampling.tables import joined
 
 _ALTERED_SHARE = 0.5
 _VIEWS_OF_AN_OBJECT = 20
@@ -28,7 +28,7 @@ class Jitter(NamedTuple):
     as_scanned: bool = False  # whether the box starts with its template's shape, and not the object's
 
 
-class Sight(NamedTuple):
+class JitteredBoxes(NamedTuple):
     """Boxes near objects of one pose, in a photo or an altered part of one."""
 
     pixels: np.ndarray
@@ -42,7 +42,7 @@ class Sight(NamedTuple):
         return np.where(self.flips[:, None], regions[:, [2, 1, 0, 3]], regions)
 
 
-class Views(NamedTuple):
+class Positives(NamedTuple):
     features: Array
     poses: np.ndarray
     examples: np.ndarray
@@ -50,49 +50,49 @@ class Views(NamedTuple):
     objects: Boxes  # where the box should have been, mirrored as it is
 
 
-def window_views(
+def positive_windows(
     context: TrainingContext, step: str, count: int, jitter: Jitter, other: Descriptor | None = None
-) -> Views:
+) -> Positives:
     """The scan's windows over the objects, as the SVM takes them or by an `other` descriptor."""
 
-    descriptor = other or context.layout.hog.descriptor
+    descriptor = other or context.spec.hog.descriptor
 
-    def describe(sight: Sight) -> Array:
-        regions, _ = context.layout.regions(sight.boxes, sight.pose)
-        return context.describe(descriptor, sight.pixels, sight.flipped(regions), for_svm=other is None)
+    def describe(jittered: JitteredBoxes) -> Array:
+        regions, _ = context.spec.regions(jittered.boxes, jittered.pose)
+        return context.describe(descriptor, jittered.pixels, jittered.flipped(regions), for_svm=other is None)
 
-    return sample_views(context, step, count, jitter, describe)
+    return sample_positives(context, step, count, jitter, describe)
 
 
-def sample_views(
+def sample_positives(
     context: TrainingContext,
     step: str,
     count: int,
     jitter: Jitter,
-    describe: Callable[[Sight], Array],
+    describe: Callable[[JitteredBoxes], Array],
     only_crops: bool = False,
-) -> Views:
+) -> Positives:
     """At most about `count` views. Poses share them equally, and so do crops and annotated photos."""
     wanted = _shared_out(context, count, only_crops, context.random(step))
 
-    def of_example(number: int, random: np.random.Generator) -> Views:
+    def of_example(number: int, random: np.random.Generator) -> Positives:
         photo, parts = context.pixels(number), []
         height, width = photo.shape[:2]
         for pose, pixels, objects, originals in _scenes(context, photo, wanted[number], jitter.sharing, random):
             boxes = _jittered(context, objects, pose, jitter, random)
-            flipped = context.layout.poses[pose].flipped
+            flipped = context.spec.poses[pose].flipped
             flips = random.random(len(boxes)) < (0.5 if flipped is None else flipped)
             enlargement = np.tile(sides(originals) / sides(objects), 2)
             photo_boxes = originals + (boxes - objects) * enlargement
             photo_boxes, originals = (
                 np.where(flips[:, None], mirrored_boxes(each, width), each) for each in (photo_boxes, originals)
             )
-            sight = Sight(pixels, boxes, flips, pose, photo_boxes, (height, width))
+            jittered = JitteredBoxes(pixels, boxes, flips, pose, photo_boxes, (height, width))
             poses, numbers = np.full(len(boxes), pose), np.full(len(boxes), number)
-            parts.append(Views(describe(sight), poses, numbers, photo_boxes, originals))
+            parts.append(Positives(describe(jittered), poses, numbers, photo_boxes, originals))
         return joined(parts)
 
-    return joined(list(context.each(step, sorted(wanted), of_example)))
+    return joined(list(context.map_examples(step, sorted(wanted), of_example)))
 
 
 def _shared_out(
@@ -100,8 +100,8 @@ def _shared_out(
 ) -> dict[int, list[tuple[int, Boxes, int]]]:
     """For each example: the pose and the box of some of its objects, and how many views to take of each."""
     groups, wanted = defaultdict(list), defaultdict(list)
-    for number, example in context.seen:
-        for n, pose in enumerate(context.layout.poses):
+    for number, example in context.training_examples:
+        for n, pose in enumerate(context.spec.poses):
             if example.crop or not only_crops:
                 for box in pose.objects(example):
                     groups[n, example.crop].append((number, n, box))
@@ -130,8 +130,8 @@ def _scenes(
     for pose, box, views in wanted:
         for first in range(0, views, sharing):
             originals = np.tile(box, (min(sharing, views - first), 1))
-            if context.layout.poses[pose].tilt or random.random() < _ALTERED_SHARE:
-                patch, moved = altered(context.layout, photo, box, pose, random)
+            if context.spec.poses[pose].tilt or random.random() < _ALTERED_SHARE:
+                patch, moved = altered(context.spec, photo, box, pose, random)
                 yield pose, patch, np.broadcast_to(moved, originals.shape), originals
             else:
                 plain[pose].append(originals)
@@ -142,8 +142,8 @@ def _scenes(
 def _jittered(
     context: TrainingContext, objects: Boxes, pose: int, jitter: Jitter, random: np.random.Generator
 ) -> Boxes:
-    hog, count = context.layout.hog, len(objects)
-    regions, scanned = context.layout.regions(objects, pose)
+    hog, count = context.spec.hog, len(objects)
+    regions, scanned = context.spec.regions(objects, pose)
     cells = sides(regions) * np.divide(hog.descriptor.cell, hog.window)[::-1]
     shift = cells * jitter.shift * random.uniform(-1, 1, (count, 2))
     stretch = jitter.stretch * random.uniform(-1, 1, (count, 1)) + jitter.reshape * random.uniform(-1, 1, (count, 2))

@@ -40,14 +40,14 @@ class Pose(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class ModelSpec:
     hog: HOG
     poses: list[Pose]
     boxes: Boxes  # of each pose's object in the window
     min_size: float
     size_prior: float
     tight: bool  # whether no object has any surroundings
-    own_colour: bool = False  # whether things of the objects' shape and another colour are background
+    rare_colour: bool = False  # whether things of the objects' shape and another colour are background
 
     @property
     def labels(self) -> list[str]:
@@ -61,9 +61,9 @@ class Layout:
         return around(centres(objects), scales * window), around(centres(objects), scales * box)
 
 
-def choose_layout(
+def choose_spec(
     examples: Sequence[Example], hog: HOG | None, shapes: int | None, tilts: Sequence[float], mirror: bool | str
-) -> Layout:
+) -> ModelSpec:
     labels = np.concatenate([each.labels[~each.ignored] for each in examples])
     extents = np.concatenate([sides(each.boxes[~each.ignored]) for each in examples])
     flips: list[bool | None] = [False, True] if mirror == "separate" else [None if mirror else False]
@@ -91,7 +91,7 @@ def choose_layout(
     in_photos = [sides(each.boxes[~each.ignored])[:, 1] for each in examples if not each.crop]
     heights = np.concatenate([[], *in_photos])
     min_size = _min_size(heights, extents[:, 1], sides(boxes)[:, 1].max())
-    return Layout(hog, poses, boxes, min_size, _size_prior(heights, min_size), tight)
+    return ModelSpec(hog, poses, boxes, min_size, _size_prior(heights, min_size), tight)
 
 
 def _min_size(in_photos: np.ndarray, heights: np.ndarray, template_height: float) -> int:

@@ -9,7 +9,7 @@ from PIL import Image
 from gpuhog.boxes import Boxes, around, centres, sides
 from gpuhog.features.patches import resize
 from gpuhog.io.annotations import Example
-from gpuhog.training.layout import Layout
+from gpuhog.training.spec import ModelSpec
 
 _CHANGES = {"tilt": 0.35, "small": 0.25, "noisy": 0.28, "edge": 0.12}
 """How often each is made."""
@@ -28,20 +28,20 @@ _LEAST_VISIBLE = 0.6
 
 
 def altered(
-    layout: Layout, pixels: np.ndarray, box: Boxes, pose: int, random: np.random.Generator
+    spec: ModelSpec, pixels: np.ndarray, box: Boxes, pose: int, random: np.random.Generator
 ) -> tuple[np.ndarray, Boxes]:
     """The surroundings of an object, changed in one way and turned as its pose asks, and its box in them."""
     change = random.choice(list(_CHANGES), p=list(_CHANGES.values()))
-    [region], _ = layout.regions(box[None], pose)
+    [region], _ = spec.regions(box[None], pose)
     bounds = around(centres(box), 1.6 * np.maximum(sides(region), sides(box)) + 4)  # room to shift and turn
     if change == "edge":
         gap = sides(box).min() * random.uniform(0, 0.05)
         bounds = np.where(random.random(4) < 0.5, around(centres(box), sides(box) + 2 * gap), bounds)
     patch, box = _cut(pixels, box, bounds)
 
-    full_height = sides(layout.boxes[pose])[1]
+    full_height = sides(spec.boxes[pose])[1]
     heights = {
-        "small": (min(layout.min_size, 0.6 * full_height), full_height),
+        "small": (min(spec.min_size, 0.6 * full_height), full_height),
         "noisy": (full_height, 1.5 * full_height),
     }
     # Detail beyond twice the template's is never seen, and would only cost time.
@@ -49,7 +49,7 @@ def altered(
     patch, box = _shrunk(patch, box, height)
 
     # A view that is flipped afterwards starts tilted the other way.
-    angle = layout.poses[pose].tilt * (-1 if layout.poses[pose].flipped else 1)
+    angle = spec.poses[pose].tilt * (-1 if spec.poses[pose].flipped else 1)
     if change == "tilt":
         elongation = sides(box).max() / sides(box).min()  # a long object's ends move further as it turns
         angle += random.uniform(-_TILT, _TILT) / elongation
@@ -59,7 +59,7 @@ def altered(
 
 
 def warp_photo(
-    layout: Layout, pixels: np.ndarray, example: Example, random: np.random.Generator
+    spec: ModelSpec, pixels: np.ndarray, example: Example, random: np.random.Generator
 ) -> tuple[np.ndarray, Example]:
     """A whole photo trimmed, stretched, turned and perhaps blurred. An object that is now much cut off is ignored."""
     extent = np.tile(pixels.shape[1::-1], 2)
@@ -70,10 +70,10 @@ def warp_photo(
     boxes = boxes * np.tile([width / pixels.shape[1], 1], 2)
     if len(boxes) and random.random() < _BLURRED_SHARE:  # until the smallest object has less detail than a template
         smallest = boxes[sides(boxes)[:, 1].argmin()]
-        pixels, _ = _shrunk(pixels, smallest, sides(layout.boxes)[:, 1].max() * random.uniform(0.35, 0.9))
+        pixels, _ = _shrunk(pixels, smallest, sides(spec.boxes)[:, 1].max() * random.uniform(0.35, 0.9))
     pixels = resize(pixels, (height, width))
 
-    pose = layout.poses[random.integers(len(layout.poses))]
+    pose = spec.poses[random.integers(len(spec.poses))]
     elongation = max(pose.aspect, 1 / pose.aspect) ** 0.5
     degrees = pose.tilt * (random.random() < 0.5) + random.uniform(-_TILT, _TILT) / elongation
     middle, cos, sin = np.array([width, height]) / 2, math.cos(math.radians(degrees)), math.sin(math.radians(degrees))

@@ -30,7 +30,7 @@ _FIRST_ODDS = -2.0
 """Most boxes are background."""
 
 
-class Batch(NamedTuple):
+class Minibatch(NamedTuple):
     """A row for each box. The inputs have a mean of about 0 and a spread of about 1."""
 
     blocks: np.ndarray
@@ -73,14 +73,14 @@ class _Activations(NamedTuple):
     outputs: np.ndarray  # [box, label, one of five]
 
 
-class Network(NamedTuple):
+class ConvNet(NamedTuple):
     sweeps: Sequence[Sweep]
     layers: Sequence[Linear]  # one for each sweep, then the hidden units, then the outputs
 
     @classmethod
     def random(
         cls, grid: Grid, sweeps: Sequence[Sweep], extras: int, units: int, labels: int, random: np.random.Generator
-    ) -> "Network":
+    ) -> "ConvNet":
         features = sweeps[-1].target.length if sweeps else grid.length
         filters = [Linear.random(sweep.patch_length, sweep.channels, 1.0, random) for sweep in sweeps]
         hidden, output = (
@@ -90,7 +90,7 @@ class Network(NamedTuple):
         output.biases[4::5] = _FIRST_ODDS
         return cls(sweeps, [*filters, hidden, output])
 
-    def forward(self, batch: Batch) -> _Activations:
+    def forward(self, batch: Minibatch) -> _Activations:
         *filters, hidden, output = self.layers
         grids, convolved = batch.blocks, []
         for sweep, layer in zip(self.sweeps, filters, strict=True):
@@ -100,7 +100,7 @@ class Network(NamedTuple):
         units = np.maximum(hidden(inputs), 0)
         return _Activations(convolved, inputs, units, output(units).reshape(len(units), -1, 5))
 
-    def gradients(self, batch: Batch) -> list[Linear]:
+    def gradients(self, batch: Minibatch) -> list[Linear]:
         """Of the sum, over the boxes, of the cross-entropy and of Huber's loss on the offsets. Targets stay fixed."""
         *filters, hidden, output = self.layers
         convolved, inputs, units, outputs = self.forward(batch)
@@ -117,7 +117,7 @@ class Network(NamedTuple):
                 errors = _source_errors(errors, filters[n], self.sweeps[n])
         return gradients
 
-    def cross_entropy(self, batch: Batch) -> float:
+    def cross_entropy(self, batch: Minibatch) -> float:
         own = self.forward(batch).outputs[np.arange(len(batch.labels)), batch.labels]
         return float(np.mean(np.logaddexp(0, own[:, 4]) - _targets(own, batch) * own[:, 4]))
 
@@ -131,14 +131,14 @@ def _convolve(grids: np.ndarray, sweep: Sweep, filters: Linear) -> _Convolved:
     return _Convolved(patches, results, np.maximum(largest, 0, out=largest))
 
 
-def _targets(own: np.ndarray, batch: Batch) -> np.ndarray:
+def _targets(own: np.ndarray, batch: Minibatch) -> np.ndarray:
     """From 0 for background to 1 for an object, given each box's five outputs."""
     predicted, (low, high) = (own[:, :4] / OFFSET_SCALE).clip(-LARGEST_OFFSET, LARGEST_OFFSET), _TARGET_IOUS
     moved, objects = (around(each[:, :2] * batch.contexts, np.exp(each[:, 2:])) for each in (predicted, batch.offsets))
     return ((paired_iou(moved, objects) - low) / (high - low)).clip(0, 1) * batch.near
 
 
-def _output_errors(outputs: np.ndarray, batch: Batch) -> np.ndarray:
+def _output_errors(outputs: np.ndarray, batch: Minibatch) -> np.ndarray:
     """[box, (label, one of five)]. Only a box's own label has any."""
     from scipy.special import expit
 

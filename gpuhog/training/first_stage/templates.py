@@ -9,9 +9,9 @@ import numpy as np
 from gpuhog.backends import Array, svm
 from gpuhog.detection.model import MARGIN, Model
 from gpuhog.training.context import TrainingContext
-from gpuhog.training.negatives import Negatives, mistakes, random_negatives
-from gpuhog.training.tables import joined, rows
-from gpuhog.training.views import Jitter, Views, window_views
+from gpuhog.training.first_stage.negatives import Negatives, mistakes, random_negatives
+from gpuhog.training.sampling.positives import Jitter, Positives, positive_windows
+from gpuhog.training.sampling.tables import joined, rows
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ _FEW = 0.05
 """Mining has converged when the photos hold fewer mistakes above _HARD than this share of the negatives."""
 
 
-class Mistake(NamedTuple):
+class HardNegative(NamedTuple):
     example: int
     region: np.ndarray
     score: float
@@ -42,31 +42,31 @@ class FirstStage(NamedTuple):
     model: Model
     c: float
     converged: bool
-    hardest: list[Mistake]
+    hardest: list[HardNegative]
 
 
-class _Samples(NamedTuple):
+class _SvmSamples(NamedTuple):
     features: Array
     is_object: np.ndarray
     examples: np.ndarray
 
     def fit(self, c: float, start: svm.Fitted | None = None) -> svm.Fitted:
-        """Views of one object count for less than as many objects."""
+        """Positives of one object count for less than as many objects."""
         return svm.fit(self.features, self.is_object, np.where(self.is_object, 0.5, 1), c, start)
 
 
 def train_templates(context: TrainingContext, c: float | None) -> FirstStage:
     """No negative is dropped while it still bears on a template, so no round can undo what an earlier one taught."""
-    layout = context.layout
-    room = context.memory // (svm.BYTES_PER_VALUE * layout.hog.length)
-    count = min(room * 2 // 5, max(_MOST_VIEWS, _LEAST_VIEWS_OF_A_POSE * len(layout.poses)))
-    views = window_views(context, "objects", count, _SCAN_JITTER)
+    spec = context.spec
+    room = context.memory // (svm.BYTES_PER_VALUE * spec.hog.length)
+    count = min(room * 2 // 5, max(_MOST_VIEWS, _LEAST_VIEWS_OF_A_POSE * len(spec.poses)))
+    views = positive_windows(context, "objects", count, _SCAN_JITTER)
     capacity = min(room - len(views.poses), _MOST_NEGATIVES)
     quota = max(capacity // 4, 1)
     pool = random_negatives(context, min(max(len(views.poses) // 2, 300), quota))
     permanent = len(pool.scores)  # the random ones anchor every fit
 
-    fitted = _fit(context, views, pool, c or _CHOICES_OF_C[1], [None] * len(layout.poses))
+    fitted = _fit(context, views, pool, c or _CHOICES_OF_C[1], [None] * len(spec.poses))
     for number in range(1, _MOST_ROUNDS + 1):
         step, free = f"hard negatives, round {number}", capacity - len(pool.scores)
         found, searched = mistakes(context, step, _model(context, fitted), min(quota, free), mirrored=number % 2 == 0)
@@ -84,25 +84,25 @@ def train_templates(context: TrainingContext, c: float | None) -> FirstStage:
     if not converged:
         log.info("Mining did not converge in %d rounds: the templates alone cannot rule out this background.", number)
     worst_first = np.argsort(-pool.scores)[:200]
-    hardest = [Mistake(int(pool.examples[n]), pool.regions[n], float(pool.scores[n])) for n in worst_first]
+    hardest = [HardNegative(int(pool.examples[n]), pool.regions[n], float(pool.scores[n])) for n in worst_first]
     return FirstStage(_model(context, fitted), c or _CHOICES_OF_C[1], converged, hardest)
 
 
 def _model(context: TrainingContext, fitted: Sequence[svm.Fitted]) -> Model:
-    layout = context.layout
+    spec = context.spec
     weights, biases = zip(*map(svm.weights_and_bias, fitted), strict=True)
-    labels = [pose.label for pose in layout.poses]
-    return Model.checked(layout.hog, np.array(weights), biases, labels, layout.boxes, min_size=layout.min_size)
+    labels = [pose.label for pose in spec.poses]
+    return Model.checked(spec.hog, np.array(weights), biases, labels, spec.boxes, min_size=spec.min_size)
 
 
-def _samples(context: TrainingContext, views: Views, pool: Negatives, pose: int) -> _Samples:
+def _samples(context: TrainingContext, views: Positives, pool: Negatives, pose: int) -> _SvmSamples:
     own, others = np.flatnonzero(views.poses == pose), np.flatnonzero(pool.poses[:, pose])
     if not len(others):
         raise ValueError(
-            f"the photos have no room for background beside the {context.layout.poses[pose].label!r} boxes: "
+            f"the photos have no room for background beside the {context.spec.poses[pose].label!r} boxes: "
             "add photos without the object, as `backgrounds`"
         )
-    return _Samples(
+    return _SvmSamples(
         np.concatenate([views.features[own], pool.features[others]]),
         np.arange(len(own) + len(others)) < len(own),
         np.concatenate([views.examples[own], pool.examples[others]]),
@@ -110,7 +110,7 @@ def _samples(context: TrainingContext, views: Views, pool: Negatives, pose: int)
 
 
 def _fit(
-    context: TrainingContext, views: Views, pool: Negatives, c: float, starts: Sequence[svm.Fitted | None]
+    context: TrainingContext, views: Positives, pool: Negatives, c: float, starts: Sequence[svm.Fitted | None]
 ) -> list[svm.Fitted]:
     fitted = []
     for pose, start in enumerate(starts):
@@ -129,7 +129,7 @@ def _without_easy(pool: Negatives, fitted: Sequence[svm.Fitted], permanent: int)
     return rows(pool._replace(scores=scores.max(axis=1)), np.flatnonzero(needed))
 
 
-def _cross_validated_c(context: TrainingContext, views: Views, pool: Negatives) -> float:
+def _cross_validated_c(context: TrainingContext, views: Positives, pool: Negatives) -> float:
     """The C that ranks the windows of unseen images best, for the commonest pose."""
     context.progress("choosing C", 0, _FOLDS)
     pose = int(np.bincount(views.poses).argmax())
@@ -153,7 +153,7 @@ def _cross_validated_c(context: TrainingContext, views: Views, pool: Negatives) 
         return _CHOICES_OF_C[1]  # all the objects are in one image
     quality = np.array([_average_precision(samples.is_object[tested], each[tested]) for each in scores])
     # Within the noise of so many objects, the smoother template wins.
-    best = int(np.argmax(quality >= quality.max() - 0.15 / np.sqrt(context.objects)))
+    best = int(np.argmax(quality >= quality.max() - 0.15 / np.sqrt(context.positive_count)))
     log.debug("The cross-validated AP of windows is %s for C = %s.", quality.round(3), _CHOICES_OF_C)
     return _CHOICES_OF_C[best]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuhog.backends import Layer
 from gpuhog.geometry import Grid
-from gpuhog.training.network import Linear
+from gpuhog.training.second_stage.network import Linear
 
 _COMPONENTS = 24
 """Of a block. Blocks overlap and their bins are alike: 16 lost accuracy, and more only cost time."""

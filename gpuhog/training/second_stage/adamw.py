@@ -8,8 +8,8 @@ from operator import iadd
 
 import numpy as np
 
-from gpuhog.training.network import Batch, Linear, Network
-from gpuhog.training.tables import rows
+from gpuhog.training.sampling.tables import rows
+from gpuhog.training.second_stage.network import ConvNet, Linear, Minibatch
 
 BATCH = 256
 _PARTS = [slice(first, first + 32) for first in range(0, BATCH, 32)]
@@ -22,8 +22,8 @@ _MOMENTA = (0.9, 0.99)
 
 
 def fit(
-    network: Network,
-    draw: Callable[[int], Batch],
+    network: ConvNet,
+    draw: Callable[[int], Minibatch],
     steps: int,
     threads: int,
     on_step: Callable[[int], object] = lambda _: None,
