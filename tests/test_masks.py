@@ -129,6 +129,23 @@ def test_mask_files(tmp_path):
         masks.read(path)
 
 
+@pytest.mark.parametrize("alpha", [0, 254])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_transparent_pixel_does_not_make_a_masks_black_part_count(tmp_path, alpha, channels):
+    white = np.uint8(255) * LEFT
+    pixels = np.dstack([*[white] * channels, white | 255])
+    pixels[0, -1, -1] = alpha
+    Image.fromarray(pixels).save(tmp_path / "mask.png")
+    assert np.array_equal(masks.read(tmp_path / "mask.png"), LEFT)
+
+
+@pytest.mark.parametrize("ink", [0, 40, 255])
+@pytest.mark.parametrize("hidden", [0, 255])
+def test_a_shape_on_a_transparent_ground_is_the_region(tmp_path, ink, hidden):
+    Image.fromarray(np.uint8(np.dstack([np.where(LEFT, ink, hidden), 255 * LEFT]))).save(tmp_path / "mask.png")
+    assert np.array_equal(masks.read(tmp_path / "mask.png"), LEFT)
+
+
 def test_the_command_and_resuming(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, pixels in {"a.jpg": SCENE, "left.png": LEFT, "right.png": ~LEFT, "odd.png": SCENE[:100]}.items():
