@@ -72,3 +72,21 @@ def test_a_hidden_person_is_not_found():
     Image.fromarray(np.dstack([street(), np.eye(*GREY.shape, dtype=np.uint8) * 255])).save("hidden.png")
     assert json.loads(run_cli("detect", "hidden.png", "--draw", "out").stdout)["boxes"] == []
     assert Path("out/hidden.png").exists()
+
+
+@pytest.mark.parametrize("mode", ["P", "PA", "L", "RGB", "La", "RGBa"])
+def test_a_pillow_image_keeps_its_transparency(mode):
+    art = np.zeros((128, 64, 2), np.uint8)
+    art[30:90, 20:40, 1] = 255
+    Image.fromarray(art).save("art.png")
+    if mode in ("La", "RGBa", "PA"):
+        image = Image.fromarray(art).convert("LA" if mode == "La" else "RGBA").convert(mode)
+    else:  # with a transparent colour, which is all but black
+        Image.fromarray(np.uint8(art[..., 1] == 0)).convert(mode).save(
+            "key.png", transparency=(1, 1, 1) if mode == "RGB" else 1
+        )
+        image = Image.open("key.png")
+    hog = gpuhog.HOG.dalal_triggs()
+    expected = hog.describe([gpuhog.Example("art.png").pixels()])
+    assert expected.any()
+    assert_close(hog.describe([image]), expected, 1e-6)

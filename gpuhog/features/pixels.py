@@ -6,10 +6,12 @@ Arrays may be on a GPU: only functions that NumPy passes on to CuPy are used.
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from gpuhog.backends import HOST, Array, Backend, Device, PixelRule
 from gpuhog.backends.reference.levels import to_bytes
 from gpuhog.errors import real_number
+from gpuhog.io.images import in_a_plain_mode
 
 ValueRange = tuple[float, float]
 
@@ -27,8 +29,8 @@ def checked_range(value_range: Any) -> ValueRange | None:
 
 def one_image(image: Any, device: Device = HOST) -> Array:
     """An array of two or three dimensions."""
-    if getattr(image, "mode", None) in ("P", "PA", "CMYK", "YCbCr", "HSV", "LAB"):
-        image = image.convert("RGB")  # as an array, such a Pillow image would pass for grey or RGB
+    if isinstance(image, Image.Image) and (image.mode != "1" or image.has_transparency_data):  # bits pass as booleans
+        image = in_a_plain_mode(image)
     array = device.adopt(image)
     if array.ndim not in (2, 3):
         given = f"one shaped {array.shape}" if array.ndim else f"a {type(image).__name__}"

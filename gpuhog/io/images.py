@@ -141,16 +141,19 @@ def _pillow_frames(file: BinaryIO, path: str, numbers: Sequence[int] = ()) -> It
 def _pixels(image: Image.Image, path: str, alone: bool) -> np.ndarray:
     pixels = deep.read(image, path) if alone else None
     if pixels is None:
-        pixels = _as_array(_in_a_plain_mode(image))
+        pixels = _as_array(in_a_plain_mode(image))
     # Asked only now, since Pillow turns a TIFF as it loads it and drops the tag.
     return _turn(image).upright(pixels)
 
 
-def _in_a_plain_mode(image: Image.Image) -> Image.Image:
+def in_a_plain_mode(image: Image.Image) -> Image.Image:
+    """One whose array is grey or RGB, with any transparency as a last channel of straight alpha."""
     image.load()
     has_colour_key = "transparency" in image.info and image.mode in ("L", "RGB")
     if image.mode in _PLAIN_MODES and not has_colour_key:
         return image
+    if image.mode == "La":  # premultiplied, which Pillow converts to nothing else
+        return image.convert("LA")
     return image.convert("RGBA" if image.has_transparency_data else "RGB")
 
 
