@@ -13,7 +13,7 @@ from PIL import Image
 
 import gpuhog
 from gpuhog import Detector, Index
-from gpuhog.io import outputs
+from gpuhog.io import claims
 from tests.support import noise, run_cli
 
 IMAGES = [noise((40, 40), seed) for seed in range(30)]
@@ -34,7 +34,7 @@ def elsewhere(call):
 
 def test_commands_that_add_at_once_keep_every_image():
     command = [sys.executable, "-m", "gpuhog", "index", "-o", "i", "--add", "--device", "numpy"]
-    with outputs.claimed(Path("i")):  # until both have started
+    with claims.claimed(Path("i")):  # until both have started
         jobs = [subprocess.Popen([*command, name], stderr=subprocess.PIPE) for name in "ab"]
         assert all(b"Waiting" in job.stderr.readline() for job in jobs)
     for job in jobs:
@@ -76,7 +76,7 @@ def test_an_index_whose_file_has_changed_undoes_nothing():
 )
 def test_a_second_job_is_refused(command):
     path = Path(command.split()[3])
-    with outputs.claimed(path):
+    with claims.claimed(path):
         assert "another job" in elsewhere(lambda: run_cli(*command.split(), status=1)).stderr
     assert not path.exists()
 

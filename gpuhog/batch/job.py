@@ -128,7 +128,7 @@ def detect_files(
 
         threads = usable_threads(detector.threads)
         with where.opened(files, list(protected), note, threads, left.kept if left else None) as sink:
-            for record in summary._tallied(sink.written(summary._counted(outcomes)), len(files), progress or silent):
+            for record in summary._tallied(sink(summary._counted(outcomes)), len(files), progress or silent):
                 if on_record:
                     on_record(record)
     return summary
@@ -196,7 +196,7 @@ def convert(
             raise ValueError(f"{target} is named twice: the data set needs a file of its own")
         dataset = DatasetWriter(target, labels, names, where.overwrite)
     with where.claimed(), where.opened(files, [path], derived, usable_threads(threads)) as sink:
-        written = sink.written(above_threshold())
+        written = sink(above_threshold())
         tallied = summary._tallied(written, len(files), progress or silent)
         if annotations is not None:
             dataset.write(dataset_items(tallied, files, derived["value_range"]))

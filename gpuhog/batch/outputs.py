@@ -2,19 +2,23 @@
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, TextIO
 
+from gpuhog import stopping
 from gpuhog.batch.pictures import Illustrator
-from gpuhog.io import outputs, records, tables
+from gpuhog.io import claims, outputs, records, tables
 from gpuhog.io.inputs import Input
 from gpuhog.io.picture_folder import PictureFolder
 from gpuhog.io.records import Record, Write
 
 JSON_LINES = (".jsonl", ".ndjson")
+
+Sink = Callable[[Iterable[Record]], Iterator[Record]]
+"""Gives each record back once it is written."""
 
 
 @dataclass
@@ -52,11 +56,11 @@ class Outputs:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Another job that wants one of the files is refused."""
-        with ExitStack() as claims:
+        """Another job that wants one of the files is refused. Ctrl-C and SIGTERM leave them whole."""
+        with stopping.on_signals(), ExitStack() as stack:
             for path in self._files:
                 outputs.make_parent(path)
-                claims.enter_context(outputs.claimed(path))
+                stack.enter_context(claims.claimed(path))
             yield
 
     @contextmanager
@@ -67,7 +71,7 @@ class Outputs:
         note: dict[str, Any],
         threads: int,
         kept: Sequence[range] | None = None,
-    ) -> Iterator["Sink"]:
+    ) -> Iterator[Sink]:
         """Everything is checked before any file changes. With `kept`, those bytes of earlier JSON Lines go on."""
         own = [] if kept is None else self._own()
         self._check_files(inputs, protected, own, resuming=kept is not None)
@@ -100,9 +104,8 @@ class Outputs:
                 for record in records.read(self.output) if self.output and kept else []:
                     count(record)
                 writers.append(count)
-            if self.stream:
-                writers.append(records.streaming(self.stream))
-            yield Sink(writers, illustrator)
+            echo = records.streaming(self.stream) if self.stream else None
+            yield lambda results: stack.enter_context(closing(_written(illustrator, writers, echo, results)))
 
     def _check_files(self, inputs: Sequence[Input], protected: Sequence[Path], own: list[str], resuming: bool) -> None:
         others = [Input(str(path), None) for path in [*protected, self.coco_ids] if path]
@@ -126,17 +129,17 @@ class Outputs:
         records.write_note(results, note | {"outputs": sorted(written), "folders": folders})
 
 
-@dataclass(frozen=True)
-class Sink:
-    writers: list[Write]
-    illustrator: Illustrator
-
-    def written(self, results: Iterable[Record]) -> Iterator[Record]:
-        """Each record once it is written. Its pictures come first, so that a resumed job lacks none."""
-        for record in self.illustrator.illustrated(results):
-            for write in self.writers:
+def _written(
+    illustrator: Illustrator, writers: list[Write], echo: Write | None, results: Iterable[Record]
+) -> Generator[Record, None, None]:
+    """A record's pictures come first, so that a resumed job lacks none. It then gets into all the files or none."""
+    for record in illustrator.illustrated(results):
+        with stopping.held():
+            for write in writers:
                 write(record)
-            yield record
+        if echo:  # not held, since a pipe's reader can keep it waiting
+            echo(record)
+        yield record
 
 
 def _name(path: Path) -> str:

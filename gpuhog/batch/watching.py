@@ -1,10 +1,11 @@
 """Detection in a camera's or a stream's frames, which can be read only once and may never end."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from gpuhog import stopping
 from gpuhog.batch import resuming
 from gpuhog.batch.detecting import detected
 from gpuhog.batch.files import Outcome, Reading
@@ -38,7 +39,7 @@ def watch(
     progress: Progress,
     on_record: Callable[[Record], object] | None,
 ) -> Summary:
-    """Ctrl-C is the usual end, and leaves whole files."""
+    """Ctrl-C is the usual end. Whatever ends it, the files are finished, since the frames will not come again."""
     if where.draw or where.crops:
         raise ValueError(
             "`draw` and `crops` read their frames a second time, which a camera or a stream does not allow: "
@@ -46,12 +47,14 @@ def watch(
         )
     device, outcomes = live_outcomes(detector, source, reading, client)
     summary, note = Summary(device), resuming.job_note(detector._model, reading)
-    with (
-        where.claimed(),
-        where.opened([Input(source.name, None)], protected, note, threads=1) as sink,
-        suppress(KeyboardInterrupt),
-    ):
-        for record in summary._tallied(sink.written(summary._counted(outcomes)), 1, progress):
-            if on_record:
-                on_record(record)
+    with suppress(KeyboardInterrupt), where.claimed():
+        files = ExitStack()
+        sink = files.enter_context(where.opened([Input(source.name, None)], protected, note, threads=1))
+        try:
+            for record in summary._tallied(sink(summary._counted(outcomes)), 1, progress):
+                if on_record:
+                    on_record(record)
+        finally:
+            with stopping.held():
+                files.close()
     return summary

@@ -3,6 +3,7 @@
 import copy
 import gc
 import logging
+import sys
 import warnings
 from itertools import pairwise
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import click
 from PIL import Image
 
-from gpuhog import __version__
+from gpuhog import __version__, stopping
 from gpuhog.cli.bench import bench
 from gpuhog.cli.check import check
 from gpuhog.cli.convert import convert
@@ -52,6 +53,20 @@ def _with_plain_errors(command: click.Command) -> click.Command:
 
 
 class _Commands(click.Group):
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """As a program. An uncaught `KeyboardInterrupt` ends it in the way that also stops a shell's loop."""
+        try:
+            return super().__call__(*arguments, **options)
+        except SystemExit as end:
+            if not isinstance(end.__context__, click.Abort):  # click has printed its one line
+                raise
+        sys.excepthook = lambda *_: None
+        raise KeyboardInterrupt
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with stopping.on_signals():
+            return super().invoke(ctx)
+
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         name, command, arguments = super().resolve_command(ctx, _without_stray_secrets(args))
         if command:

@@ -1,15 +1,12 @@
 """What is checked before a result is written: it replaces no input, nothing unasked, and has no other writer."""
 
-import hashlib
-import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from gpuhog.io.claims import claimed
 from gpuhog.io.inputs import Input
-
-_log = logging.getLogger(__name__)
 
 
 def refuse_inputs(outputs: Sequence[Path], inputs: Iterable[Input]) -> None:
@@ -47,39 +44,3 @@ def reserved(paths: Sequence[Path], overwrite: bool) -> Iterator[None]:
             if not overwrite:
                 refuse_existing(path)
         yield
-
-
-@contextmanager
-def claimed(path: Path, wait: bool = False) -> Iterator[None]:
-    """Keeps other threads and processes from claiming a file: they are refused, or `wait` for their turn.
-
-    A thread may claim a file again. The system ends the claim of a process that dies.
-    """
-    import filelock
-
-    target = path.resolve()
-    if target.exists() and not target.is_file():  # a device or a pipe, which holds nothing to lose
-        yield
-        return
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"{path} cannot be written: its folder does not exist")
-    if not os.access(target.parent, os.W_OK | os.X_OK):
-        raise PermissionError(f"{path} cannot be written: choose another folder")
-    digest = hashlib.sha256(os.fsencode(os.path.normcase(target.name))).hexdigest()  # the name itself may be too long
-    marker = target.with_name(f".gpuhog-{digest[:16]}.lock")
-    lock = filelock.FileLock(marker, is_singleton=True)
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        if not wait:
-            raise OSError(f"another job is writing to {path}: let it finish, or choose another name") from None
-        _log.warning("Waiting for another job that is writing to %s.", path)
-        lock.acquire()
-    try:
-        yield
-    finally:
-        if lock.lock_counter == 1:
-            # filelock notices if the file that it has locked is gone. On Windows it removes the file itself.
-            with suppress(OSError):
-                marker.unlink()
-        lock.release()

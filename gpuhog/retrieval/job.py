@@ -5,7 +5,7 @@ from typing import Any
 
 from gpuhog.batch.summary import Summary
 from gpuhog.features.pixels import ValueRange
-from gpuhog.io import outputs
+from gpuhog.io import claims, outputs
 from gpuhog.io.inputs import list_inputs
 from gpuhog.retrieval.index import Index
 from gpuhog.retrieval.signature import DEFAULT_PRESET, PRESETS
@@ -27,7 +27,7 @@ def index_files(
     listing = list_inputs(inputs)
     outputs.refuse_inputs([output], listing.files)
     outputs.make_parent(output)
-    with outputs.claimed(output, wait=add):  # before it is known whether there is a file to add to
+    with claims.claimed(output, wait=add):  # before it is known whether there is a file to add to
         if add and output.exists():
             index = Index.load(output, device, threads, value_range=value_range)
             if preset and index._signature != PRESETS[preset].with_range(index._signature.hog.value_range):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuhog.io import outputs
+from gpuhog.io import claims
 from gpuhog.io.inputs import Stamp, stamp
 from gpuhog.retrieval.collection import Collection, Entry, writing
 
@@ -57,7 +57,7 @@ class Store:
         """Updates of the index's own file wait for one another. Any other file is replaced, unless it is in use."""
         with self._updating:
             is_own = self._origin is not None and self._origin.path == path.resolve()
-            with outputs.claimed(path, wait=is_own):
+            with claims.claimed(path, wait=is_own):
                 if is_own and stamp(path) and _Origin.of(path) != self._origin:
                     self._catch_up(path)
                 with writing(path, self._collection.signature, self._unmapped(path, is_own)) as append:
