@@ -1,5 +1,6 @@
-"""Back ends under test. "cuda" runs on the emulator always, and on a real GPU too wherever there is one."""
+"""Back ends under test. "cuda" runs on the emulator always, and through CuPy too if there is a real or software GPU."""
 
+import gc
 import importlib.util
 import os
 import re
@@ -22,6 +23,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 EMULATOR_BUILD = os.environ.get("GPUHOG_EMULATOR", "fused")
+ON_SOFTWARE_GPU = "tests.softgpu.install" in sys.modules
 
 OPTIONAL = (
     *("av", "cuml", "cv2", "distributed", "dlib", "faiss", "faster_coco_eval", "imagecodecs", "matplotlib", "nvidia"),
@@ -48,7 +50,7 @@ TUNED = ["cpu", "emulator", *([pytest.param("gpu", marks=pytest.mark.gpu)] if ha
 
 def pytest_report_header():
     emulator = f"{EMULATOR_BUILD} build" if COMPILER else "SKIPPED, for want of a C++ compiler"
-    return f"CUDA emulator: {emulator}; real GPU: {'yes' if has_gpu() else 'none'}"
+    return f"CUDA emulator: {emulator}; GPU: {runtime.open_runtime(0).name if has_gpu() else 'none'}"
 
 
 @pytest.hookimpl(wrapper=True)
@@ -112,6 +114,31 @@ def gpu(request):
     """The runtime behind device="cuda", with no earlier test's batches."""
     forget_gpus()
     return choice.choose(_device(request), None).device.runtime
+
+
+@pytest.fixture
+def cupy():
+    """CuPy with a real or software GPU. A test that takes this needs the `gpu` mark."""
+    if not has_gpu():
+        pytest.skip("needs a GPU: see `python -m tests.softgpu` in docs/development.md")
+    return importlib.import_module("cupy")
+
+
+@pytest.fixture
+def softgpu(cupy):
+    """The module `tests.softgpu.machine`, once earlier tests' memory has been freed."""
+    if not ON_SOFTWARE_GPU:
+        pytest.skip("needs the software GPU")
+    from tests.softgpu import machine
+
+    forget_gpus()
+    gc.collect()
+    for number in range(len(machine.gpus)):
+        with cupy.cuda.Device(number):
+            cupy.get_default_memory_pool().free_all_blocks()
+    cupy.get_default_pinned_memory_pool().free_all_blocks()
+    yield machine
+    forget_gpus()
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""Runs PTX, as NVIDIA's ISA manual describes it, by turning it into C++ for this machine."""
