@@ -1,14 +1,15 @@
 """The formats of labelled images."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from gpuhog import Example, read_annotations
+from gpuhog import Example, iter_records, read_annotations
 from tests.labelled import CAT, CSV, CVAT, DLIB, DOG, FILES, LABELME, VOC, coco, rows, write
-from tests.support import assert_close
+from tests.support import assert_close, run_cli, street
 
 
 @pytest.fixture(autouse=True)
@@ -165,6 +166,95 @@ ALL_ROWS = [("images/a.jpg", ["cat", "dog"], [CAT, DOG]), ("images/b.JPG", [], [
 def test_tables_as_people_save_them(text):
     write({"table.csv": text})
     assert rows("table.csv") == ALL_ROWS
+
+
+def table(header, first="cat,20,10,60,60", second="dog,0,0,100,20"):
+    write({"table.csv": f"file,{header}\na.jpg,{first}\na.jpg,{second}\nb.JPG"})
+
+
+@pytest.mark.parametrize("title", ["class_label", "Object Type", "annotation", "class (name)", "Label [text]"])
+def test_other_titles_of_the_label(title):
+    table(f"{title},x1,y1,x2,y2")
+    assert rows("table.csv") == ALL_ROWS
+
+
+def test_a_remark_in_a_title_counts():
+    table("class,x (center),y [centre px],width_px,height (in pixels)", "cat,40,35,40,50", "dog,50,10,100,20")
+    assert rows("table.csv") == ALL_ROWS
+
+
+@pytest.mark.parametrize("title", ["x (%)", "x%", "x [mm]", "x (normalised)", "x (from the right)", "x_norm"])
+def test_a_position_that_is_not_understood_is_refused_by_name(title):
+    table(f"class,{title},y,w,h")
+    with pytest.raises(ValueError, match=f"not understood: '{re.escape(title)}'"):
+        rows("table.csv")
+
+
+def test_a_folders_table_is_refused_by_name_too():
+    write({"set/a.jpg": None, "set/boxes.csv": "file,x (%),y (%),w (%),h (%)\na.jpg,10,10,20,20"})
+    with pytest.raises(ValueError, match=r"boxes\.csv: .*'x \(%\)'"):
+        rows("set")
+
+
+@pytest.mark.parametrize(
+    ("titles", "first", "second"),
+    [
+        ("breed", "cat", "dog"),
+        ("Klasse", "cat", "cat"),
+        ("target", "0", "1"),
+        ("id", "3", "3"),
+        ("class,animal", ",cat", ",dog"),
+        ("type,animal", "rectangle,cat", "rectangle,cat"),
+        ("class,label", "pet,cat", "pet,dog"),
+        ("category,species", "pet,cat", "pet,dog"),
+        ("class,angle", "cat,0", "dog,30"),
+        ("class,rotation (rad)", "cat,0.5", "dog,0"),
+        ("class,unit", "cat,%", "dog,%"),
+        ("class,page", "cat,0", "dog,1"),
+    ],
+)
+def test_a_column_that_may_change_labels_or_boxes_is_refused_by_name(titles, first, second):
+    table(f"{titles},x1,y1,x2,y2", f"{first},20,10,60,60", f"{second},0,0,100,20")
+    with pytest.raises(ValueError, match=re.escape(repr(titles.split(",")[-1]))):
+        rows("table.csv")
+
+
+@pytest.mark.parametrize(
+    ("titles", "first", "second", "labels"),
+    [
+        ("id,score,weight,notes", "1,1,0.5,blurred", "2,1,2,", ["object"] * 2),
+        ("class,category,weather,angle,unit", "cat,pet,rain,0,px", "dog,pet,sun,0.0,px", ["cat", "dog"]),
+        ("name,class_id", "cat,0", "dog,1", ["cat", "dog"]),
+    ],
+)
+def test_columns_that_change_nothing(titles, first, second, labels):
+    table(f"{titles},x1,y1,x2,y2", f"{first},20,10,60,60", f"{second},0,0,100,20")
+    assert rows("table.csv")[0][1:] == (labels, [CAT, DOG])
+
+
+def test_a_source_that_names_no_files():
+    write(
+        {"table.csv": "source,frame,class,x1,y1,x2,y2\nweb,a.jpg,cat,20,10,60,60\nweb,a.jpg,dog,0,0,100,20\nweb,b.JPG"}
+    )
+    assert rows("table.csv") == ALL_ROWS
+
+
+def test_the_table_that_detect_writes():
+    Image.fromarray(street()).save("=street.png")
+    write({"bad.jpg": "no image", "out/deep/=street.png": None})
+    inputs = ["=street.png", "bad.jpg", "images/a.jpg"]
+    run_cli("detect", *inputs, "-o", "out/deep/r.csv", status=3)
+    with pytest.warns(UserWarning, match="with an error: 1, such as bad.jpg"):
+        found, empty = rows("out/deep/r.csv")
+    record = next(iter_records("=street.png"))
+    assert record["boxes"]
+    assert found == ("=street.png", record["labels"], np.round(record["boxes"], 6).tolist())
+    assert empty == ("images/a.jpg", [], [])
+
+    Image.new("L", (200, 100)).save("stack.tif", save_all=True, append_images=[Image.new("L", (200, 100))])
+    run_cli("detect", "stack.tif", "-o", "stack.csv")
+    with pytest.raises(ValueError, match=r"'frame' names frames of stack\.tif.*convert --annotations"):
+        rows("stack.csv")
 
 
 @pytest.mark.parametrize(

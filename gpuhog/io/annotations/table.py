@@ -3,8 +3,10 @@
 import csv
 import io
 import re
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -15,72 +17,49 @@ from gpuhog.io.annotations import shapes
 from gpuhog.io.annotations.catalogue import Part
 from gpuhog.io.annotations.finder import Finder
 from gpuhog.io.annotations.photo import Ignored, Photo, stated_size
+from gpuhog.io.annotations.table_header import CORNER_AND_SIZE, CORNERS, Header, title, without_remarks
 from gpuhog.io.annotations.values import entry, number, trimmed
 
 SUFFIXES = (".csv", ".tsv")
 
-# The titles of each column, without case, spaces or punctuation. Where a table has several, the earlier one counts.
-_TITLES = {
-    "image": "filepath imagepath imgpath path filename imagefilename imagename imgname imagefile fname file image img "
-    "photo imageid imgid frame name",
-    "label": "classname labelname categoryname class label category classes labels objectclass objectname species "
-    "celltype tag type object name classid categoryid labelid cls",
-    "x1": "xmin x0 x1 left xtl minx bboxxmin bboxx1 bboxleft topleftx upperleftx roix1 bboxx boxx x",
-    "y1": "ymin y0 y1 top ytl miny bboxymin bboxy1 bboxtop toplefty upperlefty roiy1 bboxy boxy y",
-    "x2": "xmax x2 right xbr maxx bboxxmax bboxx2 bboxright bottomrightx lowerrightx roix2 x1",
-    "y2": "ymax y2 bottom ybr maxy bboxymax bboxy2 bboxbottom bottomrighty lowerrighty roiy2 y1",
-    "centre_x": "xcenter xcentre centerx centrex cx xc",
-    "centre_y": "ycenter ycentre centery centrey cy yc",
-    "box_width": "bboxwidth boxwidth bboxw boxw w",
-    "box_height": "bboxheight boxheight bboxh boxh h",
-    "image_width": "imagewidth imgwidth imagew imgw",
-    "image_height": "imageheight imgheight imageh imgh",
-    "width": "width",  # the box's if nothing else gives its size, and otherwise the image's
-    "height": "height",
-    "rotation": "rotation",
-    "difficult": "difficult isdifficult",
-    "iscrowd": "iscrowd crowd isgroupof",
-    "ignore": "ignore ignored",
-    "subset": "split subset set",
-}
-_CORNERS = ("x1", "y1", "x2", "y2")
-_CORNER_AND_SIZE = ("x1", "y1", "box_width", "box_height")
-_CENTRE_AND_SIZE = ("centre_x", "centre_y", "box_width", "box_height")
 _SEPARATORS = ",;\t| "
 _TITLE_LINES = 50
 """How far down the header is looked for."""
 
 
-class Header(NamedTuple):
-    line: int  # from 1
-    separator: str
-    titles: list[str]
-    columns: dict[str, int]
-    box_columns: tuple[str, ...]
-
-
 class Row(NamedTuple):
-    line: int
-    cells: dict[str, str]
+    line: int  # from 1
+    cells: list[str]
+
+
+class _Line(NamedTuple):
+    """One way to read a line as the header."""
+
+    number: int  # from 1
+    separator: str
+    header: Header
 
 
 def has_header(path: Path) -> bool:
+    """Also one with remarks that are not understood, so that reading it names them."""
     with entry(path):
-        return _header(_lines(path)) is not None
+        lines = _possible_headers(_lines(path))
+        return any(
+            each.header.box_columns or Header.of([*map(without_remarks, each.header.written)]).box_columns
+            for each in lines
+        )
 
 
 def parts(path: Path, finder: Finder) -> dict[str, Part]:
     """By subset. That of a table with no such column is ""."""
-    by_subset: dict[str, list[Row]] = defaultdict(list)
     with entry(path):
         lines = _lines(path)
-        if (header := _header(lines)) is None:
-            raise ValueError(
-                "no line names the columns of an image and a box: start the table with a header such as "
-                "filename,class,xmin,ymin,xmax,ymax"
-            )
-        for row in _rows(lines, header):
-            by_subset[row.cells.get("subset", "")].append(row)
+        top = _header_line(lines)
+        rows = list(_rows(lines, top))
+        header = top.header.checked([row.cells for row in rows])
+    by_subset: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        by_subset[row.cells[header.columns["subset"]] if "subset" in header.columns else ""].append(row)
     return {subset: partial(_read, path, finder, subset, header, rows) for subset, rows in by_subset.items()}
 
 
@@ -92,85 +71,91 @@ def _cells(lines: list[str], separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
 
 
-def _title(cell: str) -> str:
-    """Also without a unit, as in "X min (px)"."""
-    return re.sub(r"\([^()]*\)|\[[^\[\]]*\]|[\W_]", "", cell.casefold())
-
-
-def _header(lines: list[str]) -> Header | None:
+def _possible_headers(lines: list[str]) -> Iterator[_Line]:
     for line_number, line in enumerate(islice(lines, _TITLE_LINES), 1):
         for separator in _SEPARATORS:
-            try:
-                titles = [_title(cell) for cell in next(_cells([line], separator))]
-            except csv.Error:
-                continue
-            columns = _columns(titles)
-            for box_columns in (_CORNERS, _CORNER_AND_SIZE, _CENTRE_AND_SIZE):
-                if {"image", *box_columns} <= columns.keys():
-                    _refuse_doubtful(titles, columns)
-                    return Header(line_number, separator, titles, columns, box_columns)
-    return None
+            with suppress(csv.Error):
+                yield _Line(line_number, separator, Header.of(next(_cells([line], separator))))
 
 
-def _columns(titles: list[str]) -> dict[str, int]:
-    columns: dict[str, int] = {}
-    for name, spellings in _TITLES.items():
-        found = (titles.index(title) for title in spellings.split() if title in titles)
-        if (column := next((each for each in found if each not in columns.values()), None)) is not None:
-            columns[name] = column
-    for side, far_corner in (("width", "x2"), ("height", "y2")):
-        if side in columns:
-            owner = "image" if far_corner in columns or f"box_{side}" in columns else "box"
-            columns.setdefault(f"{owner}_{side}", columns.pop(side))
-    return columns
+def _header_line(lines: list[str]) -> _Line:
+    likeliest = Header.of([])
+    for line in _possible_headers(lines):
+        if line.header.box_columns:
+            return line
+        if len(line.header.columns) > len(likeliest.columns):
+            likeliest = line.header
+    unknown = f" (not understood: {', '.join(map(repr, likeliest.unknown))})" if likeliest.unknown else ""
+    raise ValueError(
+        f"no line names the columns of an image and a box{unknown}: give positions in pixels, "
+        "under a header such as filename,class,xmin,ymin,xmax,ymax"
+    )
 
 
-def _refuse_doubtful(titles: list[str], columns: dict[str, int]) -> None:
-    for column in columns.values():
-        if titles.count(titles[column]) > 1:
-            raise ValueError(f"two columns are called {titles[column]}: rename or remove one")
-    if {"x3", "y3"} <= set(titles):
-        raise ValueError("it has more than two corners for each box: give the columns xmin, ymin, xmax and ymax")
-
-
-def _rows(lines: list[str], header: Header) -> Iterator[Row]:
-    reader = _cells(lines[header.line :], header.separator)
+def _rows(lines: list[str], top: _Line) -> Iterator[Row]:
+    """Each with a cell for every title."""
+    header, reader = top.header, _cells(lines[top.number :], top.separator)
     box_columns = {header.columns[name] for name in header.box_columns}
-    last_column = max(header.columns.values())
+    last_needed = max(column for name, column in header.columns.items() if name not in ("frame", "error"))
+    width = len(header.titles)
     try:
         for untrimmed in reader:
-            cells, line = [trimmed(cell) for cell in untrimmed], header.line + reader.line_num
+            cells, line = [_as_typed(cell) for cell in untrimmed], top.number + reader.line_num
             filled = [column for column, cell in enumerate(cells) if cell]
             is_comment = filled == [0] and cells[0].startswith("# ")
             if not filled or is_comment or _repeats(header, cells):
                 continue
-            is_short = len(cells) <= last_column and not box_columns.isdisjoint(filled)
-            if is_short or filled[-1] >= len(header.titles):
+            is_short = len(cells) <= last_needed and not box_columns.isdisjoint(filled)
+            if is_short or filled[-1] >= width:
                 raise ValueError(
-                    f"line {line} has {len(cells)} cells, and the header {len(header.titles)}: "
-                    f"complete it, or put quotes round a cell with {header.separator!r} in it"
+                    f"line {line} has {len(cells)} cells, and the header {width}: "
+                    f"complete it, or put quotes round a cell with {top.separator!r} in it"
                 )
-            cells += [""] * (last_column + 1 - len(cells))
-            yield Row(line, {name: cells[column] for name, column in header.columns.items()})
+            yield Row(line, cells[:width] + [""] * (width - len(cells)))
     except csv.Error as error:
-        raise ValueError(f"line {header.line + reader.line_num}: {error}: check its quotes") from error
+        raise ValueError(f"line {top.number + reader.line_num}: {error}: check its quotes") from error
+
+
+def _as_typed(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from taking text for a formula."""
+    cell = trimmed(cell)
+    return cell[1:] if cell.startswith(("'=", "'+", "'-", "'@")) else cell
 
 
 def _repeats(header: Header, cells: list[str]) -> bool:
     """Tables that were joined end to end have a header each."""
-    return _title(cells[0]) == header.titles[0] and [_title(cell) for cell in cells] == header.titles
+    column = header.columns[header.box_columns[0]]
+    is_title = column < len(cells) and cells[column][:1].isalpha()
+    return is_title and [*map(title, cells)] == header.titles
 
 
 def _read(path: Path, finder: Finder, subset: str, header: Header, rows: list[Row]) -> list[Photo]:
-    folders = finder.folders_for_all(path, subset)
+    folders, box_columns = finder.folders_for_all(path, subset), header.box_columns
+    is_results = header.titles[header.columns["image"]] == "source"
+    if is_results and not finder.image_folder:
+        folders.insert(0, Path())  # `gpuhog detect` writes paths as they were given
     photos: dict[tuple[str, tuple[float, float]], Photo] = {}
-    for line, cells in rows:
+    frames: dict[str, str] = {}
+    failed = []
+    for line, row in rows:
+        cells = {name: row[column] for name, column in header.columns.items()}
+        name, frame, has_box = cells["image"], cells.get("frame", ""), any(cells[each] for each in box_columns)
+        if is_results and cells.get("error") and not has_box:
+            failed.append(name)
+            continue
         with entry(f"{path}, line {line}"):
+            if frame and (is_results or frames.setdefault(name, frame) != frame):
+                raise ValueError(
+                    f"the column {header.written[header.columns['frame']]!r} names frames of {name}, and labels need "
+                    "a file for each image: `gpuhog convert --annotations` makes those from a job's .jsonl file"
+                )
             size = stated_size(*(_decimal(cells.get(side, "")) for side in ("image_height", "image_width")))
-            if (key := (cells["image"], size)) not in photos:
-                photos[key] = Photo.open(finder.locate(cells["image"], folders, path), path, *size)
-            if any(cells[name] for name in header.box_columns):  # a row without a box names a background image
-                photos[key].add(_box(cells, header.box_columns), cells.get("label", ""), Ignored.by(cells))
+            if (name, size) not in photos:
+                photos[name, size] = Photo.open(finder.locate(name, folders, path), path, *size)
+            if has_box:  # a row without one names a background image
+                photos[name, size].add(_box(cells, box_columns), cells.get("label", ""), Ignored.by(cells))
+    if failed:
+        warnings.warn(f"{path}: Left out images with an error: {len(failed):,}, such as {failed[0]}.", stacklevel=1)
     return list(photos.values())
 
 
@@ -179,8 +164,8 @@ def _box(cells: dict[str, str], box_columns: tuple[str, ...]) -> shapes.Box:
         raise ValueError(f"the box has no {missing[0].removeprefix('box_')}: fill in all four of its cells, or none")
     first, second, third, fourth = (number(_decimal(cells[name])) for name in box_columns)
     box = first, second, third, fourth
-    if box_columns != _CORNERS:
-        box = shapes.from_corner(*box) if box_columns == _CORNER_AND_SIZE else shapes.from_centre(*box)
+    if box_columns != CORNERS:
+        box = shapes.from_corner(*box) if box_columns == CORNER_AND_SIZE else shapes.from_centre(*box)
     return shapes.round_turned_box(box, number(_decimal(cells.get("rotation") or "0")))
 
 
