@@ -1,15 +1,19 @@
 """Data sets made from results, as gpuhog's readers and supervision's load them."""
 
+import errno
 import json
+import os
 import shutil
+from contextlib import suppress
 from fractions import Fraction
+from itertools import count
 from pathlib import Path
 
 import av
 import numpy as np
 import pytest
 import supervision
-from PIL import Image
+from PIL import ExifTags, Image, PngImagePlugin
 
 import gpuhog
 from tests.support import assert_close, run_cli, write_video
@@ -85,6 +89,89 @@ def test_an_earlier_data_set_is_replaced_only_when_asked_and_only_by_a_whole_one
     gpuhog.convert("r.jsonl", annotations=target, threshold=1.5, overwrite=True)
     [example] = gpuhog.read_annotations(target)
     assert_close(example.boxes, [BOX], 1e-3)
+
+
+@pytest.mark.parametrize("content", ['{"info": {}, "images": [], "annotations": []}', "[]", "notes", None])
+def test_annotations_that_gpuhog_did_not_write_are_never_replaced(content):
+    gpuhog.convert("r.jsonl", annotations="draft.json")
+    Path("mine.json").write_text(content or Path("draft.json").read_text())
+    before = files()
+    said = run_cli("convert", "r.jsonl", "--annotations", "mine.json", "--overwrite", status=1).stderr
+    assert "mine.json exists, and gpuhog did not write it" in said
+    assert files() == before
+
+
+@pytest.mark.parametrize("target", ["out/set.json", "out"])
+@pytest.mark.parametrize("fault", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
+def test_the_earlier_data_set_stays_whole_whichever_step_fails(target, fault, monkeypatch):
+    write_records(*map(json.loads, Path("r.jsonl").read_text().splitlines()[:2]))
+    gpuhog.convert("r.jsonl", annotations=target)
+    before, steps = files(), [0]
+
+    def failing(function):
+        def call(*arguments, **options):
+            steps[0] -= 1
+            if steps[0] == 0:
+                raise fault
+            return function(*arguments, **options)
+
+        return call
+
+    for owner, name in [
+        (shutil, "move"),
+        (os, "fsync"),
+        (Path, "replace"),
+        (Path, "write_bytes"),
+        (Path, "write_text"),
+    ]:
+        monkeypatch.setattr(owner, name, failing(getattr(owner, name)))
+    for failing_step in count(1):
+        steps[0] = failing_step
+        with suppress(type(fault)):
+            gpuhog.convert("r.jsonl", annotations=target, threshold=1.5, overwrite=True)
+            break
+        assert files() == before, f"step {failing_step} changed the data set"
+    assert failing_step > 8
+    assert [len(each.boxes) for each in gpuhog.read_annotations(target)] == [1, 1]
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+@pytest.mark.parametrize("name", ["a.jpg", "progressive.jpg", "a.png", "a.webp", "a.tif"])
+def test_no_copy_says_where_a_photo_was_taken(name, orientation):
+    exif, texts = Image.Exif(), PngImagePlugin.PngInfo()
+    exif[ExifTags.Base.Orientation] = orientation
+    exif[ExifTags.IFD.GPSInfo] = {ExifTags.GPS.GPSLatitude: (48.0, 51.0, 30.0), ExifTags.GPS.GPSMapDatum: "WHERE"}
+    texts.add_itxt("XML:com.adobe.xmp", "<exif:GPSLatitude>WHERE</exif:GPSLatitude>")
+    tags = {"exif": exif.tobytes(), "xmp": b"<a>WHERE</a>", "comment": "WHERE", "pnginfo": texts}
+    ramps = np.dstack([*np.indices((96, 96), np.uint8) * 2, np.zeros((96, 96), np.uint8)])
+    Image.fromarray(ramps).save(name, progressive="progressive" in name, restart_marker_rows=1, **tags)
+    with Path(name).open("ab") as file:
+        file.write(b"a phone's appended video, with WHERE in it")
+    write_records({"source": name, "width": 96, "height": 96, "boxes": [BOX], "scores": [1], "labels": ["a"]})
+    gpuhog.convert("r.jsonl", annotations="out/set.json", draw="out/drawn", crops="out/crops")
+    gpuhog.convert("r.jsonl", annotations="out/yolo")
+    written = {path: content for path, content in files().items() if path.parts[0] == "out"}
+    assert [path for path, content in written.items() if b"WHERE" in content] == []
+    is_encoded_again = name.endswith(".jpg") and orientation != 1
+    for target in ("out/set.json", "out/yolo"):
+        [example] = gpuhog.read_annotations(target)
+        assert not Image.open(example.image).getexif()
+        assert_close(example.pixels(), gpuhog.Example(name).pixels().astype(int), 8 if is_encoded_again else 0)
+
+
+def test_a_drawn_video_does_not_say_where_it_was_taken():
+    with av.open("phone.mov", "w") as container:
+        container.metadata["location"] = container.metadata["comment"] = "+48.8583+002.2945/"
+        stream = container.add_stream("mpeg4", 10, width=200, height=96)
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(np.zeros((96, 200, 3), np.uint8), format="rgb24")))
+        container.mux(stream.encode())
+    write_records(
+        {"source": "phone.mov", "frame": 0, "width": 200, "height": 96, "boxes": [], "scores": [], "labels": []}
+    )
+    gpuhog.convert("r.jsonl", draw="drawn")
+    with av.open("phone.mov") as original, av.open("drawn/phone.mov.mp4") as drawn:
+        assert "48.858" in str(original.metadata)
+        assert "48.858" not in str(drawn.metadata)
 
 
 def test_photos_may_lie_in_the_folder_already_but_other_files_may_not():

@@ -6,7 +6,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from PIL import ExifTags, Image
 
 from gpuhog.boxes import Boxes, centres, sides
 from gpuhog.errors import Size
-from gpuhog.io import atomic, documents, images
+from gpuhog.io import atomic, documents, images, metadata
 from gpuhog.io.annotations.example import UNLABELLED
 from gpuhog.io.annotations.finder import folded, walk, written_path
 from gpuhog.io.annotations.values import clean_label, entry
@@ -70,6 +70,8 @@ class DatasetWriter:
         self._numbers: dict[str, Iterator[int]] = {}
         if not self.is_coco and (path.is_file() or path.suffix.lower() in (".yaml", ".yml", ".xml", ".csv", ".txt")):
             raise ValueError(f"{path} must be a .json file, for COCO, or a folder, for YOLO")
+        if self.is_coco and path.exists() and not _is_our_coco(path):
+            raise FileExistsError(f"{path} exists, and gpuhog did not write it: choose another name")
         if self.is_coco and path.exists() and not overwrite:
             raise FileExistsError(f"{path} exists: choose another name, or add overwrite=True")
         self._in_place: dict[Path, Path] = {}
@@ -83,7 +85,7 @@ class DatasetWriter:
             present.append(self.root / "data.yaml")
         with entry(self.manifest):
             written = set(documents.parse_json(self.manifest.read_bytes())) if self.manifest.exists() else set()
-        earlier = []
+        earlier = [self.manifest] if self.manifest.exists() else []
         for file in present:
             if file.resolve() in sources:
                 if file.parent != folders[0] or not is_plain(file) or folded(file.stem) in self._taken:
@@ -102,23 +104,27 @@ class DatasetWriter:
         """An earlier data set, which someone may have corrected, stays until the new one is whole."""
         self.root.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".gpuhog-", dir=self.root) as name:
-            stage = Path(name)
-            (stage / self.image_folder).mkdir()
+            stage, aside = Path(name, "new"), Path(name, "old")
+            (stage / self.image_folder).mkdir(parents=True)
             placed = [self._place(item, stage) for item in items]
             if not placed:
                 raise ValueError("the results have no image that could be read, so there is no data set to write")
-            if not self.is_coco:
+            if self.is_coco:
+                with atomic.writing(self.path, renaming=self._exchanged(stage, aside)) as file:
+                    file.write(
+                        json.dumps({"info": _coco_info(self.path)} | _coco(placed, self.classes)).encode() + b"\n"
+                    )
+            else:
                 _write_yolo(stage, placed, self.classes)
-            self._move_in(stage)
-        if self.is_coco:
-            atomic.write_bytes(self.path, json.dumps(_coco(placed, self.classes)).encode() + b"\n")
+                with self._exchanged(stage, aside):
+                    pass
 
     def _place(self, item: Item, stage: Path) -> _Placed:
         file = self._where_it_lies(item.content) if isinstance(item.content, Path) else None
         if file is None:
             file = self.image_folder / f"{self._free_stem(item.name.stem)}{item.name.suffix}"
             if isinstance(item.content, Path):
-                shutil.copyfile(item.content, stage / file)
+                (stage / file).write_bytes(metadata.stripped(item.content.read_bytes()))
             else:
                 images.write(stage / file, item.content)
         # Trainers refuse a box that reaches past its image.
@@ -145,20 +151,44 @@ class DatasetWriter:
         self._taken.add(folded(stem))
         return stem
 
-    def _move_in(self, stage: Path) -> None:
+    @contextmanager
+    def _exchanged(self, stage: Path, aside: Path) -> Iterator[None]:
+        """Moves the earlier files aside and the staged ones in. If that or the block fails, all are moved back."""
         names = [file.relative_to(stage).as_posix() for file in walk(stage)]
-        for file in self._earlier:
-            file.unlink()
         if names:
-            self.manifest.parent.mkdir(exist_ok=True)
-            atomic.write_bytes(self.manifest, json.dumps(names).encode())
-        for name in names:
-            (self.root / name).parent.mkdir(exist_ok=True)
-            shutil.move(stage / name, self.root / name)
+            manifest = self.manifest.relative_to(self.root).as_posix()
+            (stage / manifest).write_text(json.dumps(names), encoding="utf-8")
+            names.insert(0, manifest)
+        moves = [(file, aside / file.relative_to(self.root)) for file in self._earlier]
+        moves += [(stage / name, self.root / name) for name in names]
+        with ExitStack() as undo:
+            for source, target in moves:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                undo.callback(_move_back, source, target)  # first, so that no Ctrl-C can come between the two
+                shutil.move(source, target)
+            yield
+            undo.pop_all()
+
+
+def _move_back(source: Path, target: Path) -> None:
+    if not os.path.lexists(source):
+        shutil.move(target, source)
 
 
 def _class_name(label: str) -> str:
     return clean_label(label) or UNLABELLED
+
+
+def _coco_info(path: Path) -> dict[str, str]:
+    """It names the file, since a copy under another name is the user's own."""
+    return {"description": f"{path.name}, written by gpuhog convert"}
+
+
+def _is_our_coco(path: Path) -> bool:
+    with suppress(ValueError):
+        data = documents.parse_json(path.read_bytes())
+        return isinstance(data, dict) and data.get("info") == _coco_info(path)
+    return False
 
 
 def _coco(placed: Sequence[_Placed], classes: Sequence[str]) -> dict[str, Any]:
@@ -170,7 +200,7 @@ def _coco(placed: Sequence[_Placed], classes: Sequence[str]) -> dict[str, Any]:
             ids = {"id": len(objects) + 1, "image_id": image_id, "category_id": kind + 1}
             objects.append(ids | {"bbox": bbox, "area": round(bbox[2] * bbox[3], 3), "iscrowd": 0, "segmentation": []})
     categories = [{"id": n, "name": name, "supercategory": ""} for n, name in enumerate(classes, 1)]
-    return {"info": {}, "licenses": [], "categories": categories, "images": photos, "annotations": objects}
+    return {"licenses": [], "categories": categories, "images": photos, "annotations": objects}
 
 
 def _write_yolo(root: Path, placed: Sequence[_Placed], classes: list[str]) -> None:
