@@ -231,6 +231,36 @@ def test_the_stated_name_tells_a_photo_from_its_mask(tool, stated, present, righ
             rows("set")
 
 
+@pytest.mark.parametrize(
+    ("stated", "photo", "mask"),
+    [
+        ("../photos/q.jpg", "photos/q.jpg", "q.png"),
+        ("..\\photos\\q.png", "photos/q.png", "q.png"),
+        ("../photos/shot.png", "photos/shot.png", "q.png"),
+        ("../photos/renamed.jpg", "photos/q.jpg", "q.jpg"),
+        ("C:/old/photos/q.jpg", "photos/q.jpg", "q.png"),
+        ("q.jpg", "q.jpg", "q.png"),
+    ],
+)
+@pytest.mark.parametrize("tool", ["xml", "json"])
+def test_a_photo_in_another_folder_comes_before_a_mask_beside_the_labels(tool, stated, photo, mask):
+    labels = voc(stated) if tool == "xml" else LABELME | {"imagePath": stated}
+    write({photo: None, f"out/{mask}": None, f"out/q.{tool}": labels})
+    assert rows("out")[0][0] == rows(f"out/q.{tool}")[0][0] == photo
+
+
+def test_labelimgs_path_leads_to_the_photo():
+    labels = voc("q.jpg").replace("<size>", "<path>C:\\old\\photos\\q.jpg</path><size>")
+    write({"photos/q.jpg": None, "out/q.png": None, "out/q.xml": labels})
+    assert rows("out")[0][0] == "photos/q.jpg"
+
+
+def test_a_mask_does_not_stand_in_for_a_photo_that_is_gone():
+    write({"out/q.png": None, "out/q.json": LABELME | {"imagePath": "../photos/q.jpg"}})
+    with pytest.raises(ValueError, match=r"photos/q\.jpg is not in"):
+        rows("out")
+
+
 def test_one_photo_never_stands_for_two():
     write_set({"images/0001.jpg": None, "a.json": coco({"cam1/0001.jpg": [BOX], "cam2/0001.jpg": [BOX]})})
     write_set({"a.csv": TABLE + "cam1/0001.jpg,cat,20,10,60,60,\ncam2/0001.jpg,cat,20,10,60,60,"})

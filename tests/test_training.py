@@ -197,9 +197,7 @@ def test_figures_are_stored_and_are_those_of_evaluate(rings, tmp_path):
 
 def test_kept_out_images_are_not_learned_from(monkeypatch):
     pools, views, original = watch_pools(monkeypatch), [], templates.positive_windows
-    monkeypatch.setattr(
-        templates, "positive_windows", lambda *given: views.append(original(*given)) or views[-1]
-    )
+    monkeypatch.setattr(templates, "positive_windows", lambda *given: views.append(original(*given)) or views[-1])
     gpuhog.train(RINGS, hog=SMALL, regression=False)
     first_trial, second_trial, final = (set(each.examples.tolist()) for each in views)
     assert (len(first_trial), len(second_trial), len(first_trial | second_trial), len(final)) == (4, 4, 6, 6)

@@ -8,6 +8,7 @@ from pathlib import Path
 from gpuhog.io.annotations.example import Example
 from gpuhog.io.annotations.photo import NO_AREA, OUTSIDE, Ignored, Omission, Photo
 from gpuhog.io.annotations.values import label_key
+from gpuhog.io.inputs import absolute
 
 # A few such boxes are slips of the hand: COCO's train2017 has two with no area. More mean that the numbers are misread.
 _TOLERATED_SHARE = {NO_AREA: 0.1, OUTSIDE: 0.01}
@@ -42,9 +43,9 @@ class Dataset:
 
 def as_one_each(photos: Iterable[Photo]) -> list[Photo]:
     """An image that is entered twice would otherwise be background wherever only one entry has a box."""
-    by_file: dict[Path, Photo] = {}
+    by_file: dict[str, Photo] = {}
     for photo in photos:
-        first = by_file.setdefault(photo.file.absolute(), photo)
+        first = by_file.setdefault(absolute(str(photo.file)), photo)
         if first is photo:
             continue
         known = set(first.marks)

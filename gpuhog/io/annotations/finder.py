@@ -124,10 +124,14 @@ class Finder:
         """The image of a file that labels only one, and calls it `stated`.
 
         That name goes stale when a pair of files is renamed. So an image with the file's own name comes first, and the
-        stated name tells it from others of that name, such as its mask.
+        stated folder and name tell it from others of that name, such as its mask.
         """
         path = written_path(stated)
         own_stem = Path(document.stem).stem if images.has_suffix(document.stem) else document.stem  # a.jpg.xml
+        states_folder = len(path.parts) > 1 and not is_absolute(path) and not self.image_folder
+        for home in self._folders(document.parent, [str(path.parent)]) if states_folder else []:
+            if self.find(home, path.name) or self.images_called(home, own_stem):
+                folders, path = [home], PurePosixPath(path.name)
         namesakes = [image for folder in folders for image in self.images_called(folder, own_stem)]
         for image in namesakes:
             if folded(image.name) == folded(path.name):
@@ -137,11 +141,17 @@ class Finder:
             return of_stated_type[0]
         elsewhere = [] if self.image_folder else [parent(document.parent)]
         named = self._search(path, [*folders, *elsewhere]) if path.name else None
-        if named and not (namesakes and self.find(document.parent, named.stem + document.suffix)):
+        if named and not (namesakes and self._has_other_document(named, document)):
             return named
+        if states_folder:  # what lies beside the file, and is of another type, may well be the mask
+            namesakes = [image for image in namesakes if image.parent != document.parent]
         if not namesakes:
             raise ValueError(f"the image {stated or own_stem} is not in {folders[0]}: {NAME_THE_FOLDER}")
         return _only([image for image in namesakes if image.parent == namesakes[0].parent])
+
+    def _has_other_document(self, image: Path, document: Path) -> bool:
+        is_namesake = folded(document.stem) in (folded(image.stem), folded(image.name))
+        return not is_namesake and self.find(document.parent, image.stem + document.suffix) is not None
 
     def _search(self, path: PurePosixPath, folders: Sequence[Path]) -> Path | None:
         """The path as it is written, or else as much of its end as can be found."""

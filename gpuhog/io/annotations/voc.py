@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 from gpuhog.io import documents
 from gpuhog.io.annotations import shapes
 from gpuhog.io.annotations.catalogue import Catalogue, Part, failing, role
-from gpuhog.io.annotations.finder import Finder, folded, parent, written_path
+from gpuhog.io.annotations.finder import Finder, folded, is_absolute, parent, written_path
 from gpuhog.io.annotations.photo import Ignored, Photo
 from gpuhog.io.annotations.values import entry, lines, number, trimmed
 
@@ -22,7 +22,7 @@ def read(path: Path, finder: Finder, folders: Sequence[Path]) -> list[Photo]:
         tree = documents.parse_xml(path.read_bytes())
         if tree.tag != "annotation":
             raise ValueError(f"Pascal VOC's files start with <annotation>, not <{tree.tag}>: move this one away")
-        file = finder.image_for(path, tree.findtext("filename", ""), folders)
+        file = finder.image_for(path, _stated_image(tree), folders)
         photo = Photo.open(file, path, tree.findtext("size/height"), tree.findtext("size/width"))
         for n, item in enumerate([*tree.findall("object"), *tree.findall("objects/object")], 1):
             with entry(f"object {n}"):
@@ -32,6 +32,12 @@ def read(path: Path, finder: Finder, folders: Sequence[Path]) -> list[Photo]:
                 fields |= {each.tag: each.text for each in item}
                 photo.add(box, item.findtext("name", ""), Ignored.by(fields))
     return [photo]
+
+
+def _stated_image(tree: Element) -> str:
+    """labelImg adds the whole path, which other tools leave as it was when they rename the image."""
+    name, path = trimmed(tree.findtext("filename", "")), written_path(tree.findtext("path", ""))
+    return str(path) if is_absolute(path) and path.name == name else name
 
 
 def _box(item: Element) -> shapes.Box:
