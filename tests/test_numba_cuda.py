@@ -63,6 +63,9 @@ def simulate():
     from numba.cuda import libdevice
     from numba.cuda.simulator.cudadrv.devicearray import FakeCUDAArray
 
+    from gpuhog.backends.numba_cuda import backend
+
+    backend._FEWEST_BLOCKS = 1  # each of the simulator's threads is one of Python's
     emulated = EmulatedRuntime()
     runtime.open_runtime = lambda number: emulated
     cuda.as_cuda_array = lambda array, sync: (emulated.drain(), FakeCUDAArray(array._memory))[1]
@@ -114,6 +117,7 @@ def test_every_launch_compiles(numba_cuda, emulator, monkeypatch):
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not (USABLE and has_gpu()), reason="needs numba-cuda and a GPU")
+@pytest.mark.filterwarnings("error:.*under-utilization")
 def test_on_a_gpu():
     compare_with_reference()
     assert_edges_fall_as_rounded(24, "numba-cuda")

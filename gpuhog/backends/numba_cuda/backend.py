@@ -25,6 +25,9 @@ from gpuhog.backends.numba_cuda import dalal_triggs, felzenszwalb, skimage
 from gpuhog.geometry.felzenszwalb import DIRECTIONS
 from gpuhog.geometry.skimage import NORMS
 
+_FEWEST_BLOCKS = 128
+"""Numba warns of a launch with fewer. The threads past the last image return at once."""
+
 
 class Part(NamedTuple):
     """Some of a buffer's values as an array, once the buffer has its memory."""
@@ -43,7 +46,8 @@ def launch(runtime: Runtime, kernel: Any, items: int, *arguments: Any) -> None:
     """Run a thread for each item, on the runtime's stream."""
     with cuda.gpus[runtime.number]:
         shared = [cuda.as_cuda_array(a, sync=False) if isinstance(a, runtime.array_type) else a for a in arguments]
-        kernel[groups(items, THREADS), THREADS, cuda.external_stream(runtime.stream())](*shared)
+        blocks = max(groups(items, THREADS), _FEWEST_BLOCKS)
+        kernel[blocks, THREADS, cuda.external_stream(runtime.stream())](*shared)
 
 
 def _write(commands: Commands, kernel: Any, grid: tuple[int, ...], *arguments: Any) -> None:
