@@ -1,8 +1,7 @@
 """A GPU whose kernels and copies cost nothing, but whose results are real. It needs the tests' emulator."""
 
 import contextlib
-import weakref
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 from unittest.mock import patch
@@ -23,7 +22,6 @@ class ReplayRuntime(EmulatedRuntime):
         self.is_replaying, self.counts = False, Counter[str]()
         self._emulated: list[np.ndarray] = []  # what came back for the last single frame
         self._downloads: dict[int, np.ndarray] = {}  # by the identity of their targets
-        self._unpinned: defaultdict[int, list[bytearray]] = defaultdict(list)
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
@@ -67,20 +65,12 @@ class ReplayRuntime(EmulatedRuntime):
     def empty(self, shape: tuple[int, ...], dtype: type) -> DeviceArray:
         return DeviceArray(np.empty(shape, dtype), self) if self.is_replaying else super().empty(shape, dtype)
 
-    def pinned(self, size: int) -> np.ndarray:
-        """Used again, as CuPy's is. Fresh memory would cost page faults."""
-        pool = self._unpinned[size]
-        try:
-            storage = pool.pop()
-        except IndexError:
-            storage = bytearray(size)
-        memory = np.frombuffer(storage, np.uint8)
-        weakref.finalize(memory, pool.append, storage)
-        return memory
+    def mark(self) -> object:
+        return object() if self.is_replaying else super().mark()
 
-    def follow(self, stream: int) -> None:
+    def follow(self, mark: object) -> None:
         if not self.is_replaying:
-            super().follow(stream)
+            super().follow(mark)
 
     def copy_in(self, target: DeviceArray, source: np.ndarray) -> None:
         self.counts["uploads"] += 1

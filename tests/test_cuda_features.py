@@ -5,7 +5,7 @@ import pytest
 
 from gpuhog import HOG
 from gpuhog.backends import choose
-from gpuhog.backends.cuda import describing, transfers
+from gpuhog.backends.cuda import describing, device, pinned, transfers
 from gpuhog.backends.cuda.skimage import byte_edges
 from gpuhog.backends.reference.skimage import orientation_bins
 from tests.support import assert_close, assert_same_detections, noise, photo, random_detector, upload
@@ -22,7 +22,8 @@ LAYOUTS = {
 def small_chunks(monkeypatch):
     for module in (transfers, describing):
         monkeypatch.setattr(module, "CHUNK_BYTES", 20_000)
-    monkeypatch.setattr(transfers, "FEW_BYTES", 1000)
+    for module in (transfers, device):
+        monkeypatch.setattr(module, "FEW_BYTES", 1000)
 
 
 @pytest.mark.parametrize(
@@ -132,4 +133,4 @@ def test_a_generators_frames_are_copied_once(gpu, small_chunks, layout):
         assert len(found)
     assert_same_detections(detector.detect(buffer), detector.detect(frames[-1]))
     copy = choose("cuda", 1).device.copy(buffer)
-    assert transfers.home_of(detector._search().prepare(copy[::-1, :, 0]).image) == "pinned"
+    assert pinned.home_of(detector._search().prepare(copy[::-1, :, 0]).image) == "pinned"

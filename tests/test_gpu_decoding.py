@@ -10,7 +10,7 @@ from PIL import Image
 import gpuhog
 import gpuhog.backends.nvdec
 from gpuhog.backends import choose, lending
-from gpuhog.backends.cuda import CudaBackend, transfers
+from gpuhog.backends.cuda import CudaBackend, device, pinned
 from gpuhog.io import video_parts
 from gpuhog.io.frames import open_frames
 from gpuhog.io.plain import PlainFile
@@ -77,14 +77,14 @@ def test_batches_of_jpegs_stay_on_the_emulator(photos, emulator, monkeypatch, ho
 
 @pytest.mark.parametrize("name", ["turned.jpg", "grey.jpg", "clear.png"])
 def test_the_cpu_decodes_into_the_emulators_pinned_memory(emulator, monkeypatch, name):
-    monkeypatch.setattr(transfers, "FEW_BYTES", 0)
+    monkeypatch.setattr(device, "FEW_BYTES", 0)
     picture = Image.fromarray(SCENE).convert({"grey.jpg": "L", "clear.png": "RGBA"}.get(name, "RGB"))
     picture.getexif()[274] = 6
     picture.save(name, exif=picture.getexif() if name == "turned.jpg" else b"")
     homes, search = [], CudaBackend.search
 
     def noting(backend, jobs, query):
-        homes.extend(transfers.home_of(job.image) for job in jobs)
+        homes.extend(pinned.home_of(job.image) for job in jobs)
         return search(backend, jobs, query)
 
     monkeypatch.setattr(CudaBackend, "search", noting)
@@ -96,6 +96,24 @@ def test_the_cpu_decodes_into_the_emulators_pinned_memory(emulator, monkeypatch,
 def test_a_batch_that_the_emulator_refuses_goes_to_the_cpu(photos, emulator, monkeypatch):
     monkeypatch.setitem(sys.modules, "nvidia.nvimgcodec", nvidia.ImageCodec(emulator, fails=True))
     assert records("photos", "cuda", gpu_decode=True) == records("photos", "cuda")
+
+
+def test_the_cpu_takes_over_from_a_jpeg_decoder_that_cannot_start(photos, emulator, monkeypatch):
+    monkeypatch.setitem(sys.modules, "nvidia.nvimgcodec", codec := nvidia.ImageCodec(emulator, fails="to start"))
+    expected = records("photos", "cuda")
+    with pytest.warns(RuntimeWarning, match="JPEG files are decoded on the CPU: no nvJPEG$"):
+        assert records("photos", "cuda", gpu_decode=True) == expected
+    assert records("photos", "cuda", gpu_decode=True) == expected
+    assert codec.decoders == 1, "it was tried again"
+
+
+def test_pyav_takes_over_from_a_video_decoder_that_cannot_start(nvdec):
+    def refuse(**options):
+        raise RuntimeError("this GPU has no decoder")
+
+    nvdec.CreateDecoder = refuse
+    with pytest.warns(RuntimeWarning, match="video is decoded on the CPU: this GPU has no decoder"):
+        assert frames_on_the_device(write_film("a.mp4")) == 0
 
 
 @pytest.fixture

@@ -26,13 +26,13 @@ def gpu_of(array: Any) -> int | None:
     return int(number) if kind in (_DLPACK_CUDA, _DLPACK_CUDA_MANAGED) else None
 
 
-def _is_tensor(array: Any) -> bool:
+def is_tensor(array: Any) -> bool:
     return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
 
 
 def shareable(array: Any) -> Any:
     """The array in a form that NumPy or CuPy can take over."""
-    if not _is_tensor(array):
+    if not is_tensor(array):
         return array
     if array.requires_grad:
         raise ValueError("the tensor requires gradients, and gpuhog cannot pass them on: give it `tensor.detach()`")
@@ -44,13 +44,6 @@ def host_array(array: Any) -> np.ndarray:
     if (gpu := gpu_of(array)) is not None:
         raise DeviceError(f'the image is on a GPU: use device="cuda:{gpu}", or copy it to main memory first')
     return np.asarray(shareable(array))
-
-
-def stream_of(array: Any) -> int | None:
-    """The address of PyTorch's current stream for one of its CUDA tensors. Other callers' stream is CuPy's."""
-    if _is_tensor(array) and gpu_of(array) is not None:
-        return int(sys.modules["torch"].cuda.current_stream(array.device).cuda_stream)
-    return None
 
 
 def outside_graphs(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
@@ -67,7 +60,7 @@ def outside_graphs(function: Callable[Parameters, Result]) -> Callable[Parameter
 
 def like(source: Any, result: Any) -> Any:
     """A result as a tensor, sharing its memory, if its source was one."""
-    return sys.modules["torch"].from_dlpack(result) if _is_tensor(source) else result
+    return sys.modules["torch"].from_dlpack(result) if is_tensor(source) else result
 
 
 def to_numpy(array: Any) -> np.ndarray:

@@ -54,7 +54,7 @@ def choose(device: str, threads: int | None, array: Any = None, pixels: float = 
     if device != "auto" or gpu is not None:
         numbers = _gpu_numbers(device) or [gpu or 0]
         return _cuda(gpu if gpu in numbers else numbers[0], os.getpid())
-    if pixels >= SMALL_JOB and not _in_worker() and (backend := _trusted_gpu(os.getpid())):
+    if pixels >= SMALL_JOB and not _in_worker() and (backend := _trusted_gpu(0, os.getpid())):
         return backend
     try:
         return _cpu(usable_threads(threads))
@@ -78,10 +78,19 @@ def shared(backend: Backend, callers: int) -> Backend:
 
 def worker_device(device: str, rank: int) -> str:
     """The one device of a cluster's worker, given its rank among those that see the same GPUs in the same order."""
-    if device == "auto" and not _trusted_gpu(os.getpid()):
-        return "cpu"
-    numbers = _gpu_numbers("cuda:all" if device in ("auto", "cuda") else device)
+    if device == "auto":  # a worker tries only its own GPU, since trying one opens it
+        number = rank % _gpu_count()
+        return f"cuda:{number}" if _trusted_gpu(number, os.getpid()) else "cpu"
+    numbers = _gpu_numbers("cuda:all" if device == "cuda" else device)
     return f"cuda:{numbers[rank % len(numbers)]}" if numbers else device
+
+
+def _gpu_count() -> int:
+    """1 if CUDA cannot be used, so that trying the first GPU tells why."""
+    try:
+        return _cuda(0, os.getpid()).device.runtime.count
+    except DeviceError:
+        return 1
 
 
 def _gpu_numbers(device: str) -> list[int]:
@@ -132,9 +141,9 @@ def _numba_cuda(number: int, process: int) -> Backend:
 
 
 @cache
-def _trusted_gpu(process: int) -> Backend | None:
+def _trusted_gpu(number: int, process: int) -> Backend | None:
     try:
-        backend = _cuda(0, process)
+        backend = _cuda(number, process)
         compare_with_reference(backend)
     except Exception as error:  # a driver, NVRTC or CuPy can fail in many ways, and the CPU still works
         hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")

@@ -1,5 +1,6 @@
 """Where arrays live while a back end works on them, and how much work keeps it busy."""
 
+from collections.abc import Hashable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -26,11 +27,14 @@ class Device(Protocol):
     def concurrency(self) -> int:
         """How many threads must feed it at least."""
 
-    def serving(self, array: Any, stream: int | None = None) -> AbstractContextManager[Any]:
-        """The context for work on a caller's array or None: this GPU is current, with `stream` or the array's."""
+    def serving(self, array: Any) -> AbstractContextManager[Any]:
+        """The context for work on a caller's array or None: this GPU is current, with the array's stream."""
 
-    def stream(self) -> int | None:
-        """Inside `serving`, the address of the current stream."""
+    def mark(self, array: Array) -> Hashable | None:
+        """Inside `serving`, the end of the work that fills an array, for any thread. None if it is in main memory."""
+
+    def follow(self, mark: Hashable | None) -> None:
+        """Inside `serving`, let later work start only after that of a `mark`."""
 
     def adopt(self, array: Any) -> Array:
         """Inside `serving`, a caller's array as one that the back end reads, sharing its memory."""
@@ -60,11 +64,14 @@ class Host:
     batch_pixels = 1 << 18  # about 10 ms of searching, against 0.1 ms to hand a batch to a thread
     batch_images = concurrency = 1
 
-    def serving(self, array: Any, stream: int | None = None) -> AbstractContextManager[Any]:
+    def serving(self, array: Any) -> AbstractContextManager[Any]:
         return nullcontext()
 
-    def stream(self) -> None:
+    def mark(self, array: np.ndarray) -> None:
         return None
+
+    def follow(self, mark: Hashable | None) -> None:
+        pass
 
     def adopt(self, array: Any) -> np.ndarray:
         return host_array(array)

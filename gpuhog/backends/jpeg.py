@@ -1,5 +1,6 @@
 """Batches of JPEG files through nvImageCodec, on a back end's GPU or else in its CPU mode."""
 
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -33,12 +34,22 @@ def decode(files: Sequence[bytes], backend: Backend) -> list[Array | None]:
     if not whole:
         return [None] * len(files)
     gpu = backend.device.runtime if isinstance(backend, CudaBackend) else None
-    with borrowed((_Decoder, gpu), partial(_Decoder, gpu)) as decoder:
+    with borrowed((_Decoder, gpu), partial(_new_decoder, gpu)) as decoder:
         try:
-            decoded = dict(zip(whole, decoder.decode([*whole.values()]), strict=True))
+            decoded = dict(zip(whole, decoder.decode([*whole.values()]), strict=True)) if decoder else {}
         except (RuntimeError, MemoryError):  # no room on the GPU, or a header that nvImageCodec cannot parse
             decoded = {}
     return [decoded.get(n) for n in range(len(files))]
+
+
+def _new_decoder(gpu: Runtime | None) -> "_Decoder | None":
+    """None is kept and lent as a decoder is, so that a failure is not repeated for every batch."""
+    try:
+        return _Decoder(gpu)
+    except (RuntimeError, MemoryError) as error:
+        cause = str(error).partition("\n")[0]
+        warnings.warn(f"JPEG files are decoded on the CPU: {cause}", RuntimeWarning, stacklevel=1)
+        return None
 
 
 class _Decoder:

@@ -1,6 +1,6 @@
 """What a back end does, and the images and windows that it takes and gives."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
@@ -33,7 +33,7 @@ class Job(NamedTuple):
     image: Array
     plan: Plan
     rule: PixelRule = DEFAULT_RULE
-    stream: int | None = None  # for an image on a GPU: where the work that fills it was queued
+    ready: Hashable | None = None  # its `Device.mark`; with None, a GPU follows the stream of the thread that searches
 
     def area(self) -> int:
         height, width = self.plan.image_size

@@ -77,7 +77,8 @@ class Estimator:
         return Templates.checked(weights, bias, length)
 
     def scan(self, job: Job, hog: HOG, backend: Backend, threshold: float) -> Hits:
-        with backend.device.serving(job.image, job.stream):
+        with backend.device.serving(job.image):
+            backend.device.follow(job.ready)
             if self.crops:
                 batches = self.crops.batches(backend.device.to_host(job.image), job.plan)
             else:

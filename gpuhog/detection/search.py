@@ -40,7 +40,8 @@ class Search:
             if self.model.mask:
                 self.model.mask.check_fits(stored_size or size, size)
             plan = self.model.plan(size, shrunk)
-            return Job(device.copy(pixels) if copy else pixels, plan, hog._pixel_rule, device.stream())
+            pixels = device.copy(pixels) if copy else pixels
+            return Job(pixels, plan, hog._pixel_rule, device.mark(pixels))
 
     def decoded(self, frame: Frame) -> Job:
         """`prepare` for a frame of a file."""

@@ -29,6 +29,8 @@ class ImageCodec:
     def Decoder(self, device_id, max_num_cpu_threads):
         assert device_id == self.gpu.number
         self.decoders += 1
+        if self.fails == "to start":
+            raise RuntimeError("no nvJPEG\nand more")
         return SimpleNamespace(decode=self._decode)
 
     def _decode(self, files, *, params, cuda_stream):

@@ -2,15 +2,17 @@
 
 import contextlib
 import ctypes
+import itertools
 import threading
 import time
 import weakref
-from collections import deque
+from collections import defaultdict, deque
 from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 
+from gpuhog.backends.cuda.runtime import PER_THREAD_STREAM
 from tests.emulator.compiler import library
 
 
@@ -59,6 +61,13 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def astype(self, dtype, copy=True):
         return self if dtype == self.dtype and not copy else self._apply(np.astype, (self, dtype), {})
+
+    def item(self):
+        return self.tolist()
+
+    def tolist(self):
+        with self._runtime.active():
+            return self._runtime.download(self).tolist()
 
     def min(self, **options):
         return np.min(self, **options)
@@ -114,7 +123,9 @@ class EmulatedRuntime:
         self.build, self.order, self.capacity = build, order, capacity
         self.used = self.peak = 0
         self.launches, self.uploads, self.downloads, self.waits = [], [], 0, 0
-        self._streams = [deque()]
+        self._streams = defaultdict(deque, {0: deque()})
+        self._addresses = itertools.count(PER_THREAD_STREAM + 1)
+        self.pinned_bytes = 0
 
     @contextlib.contextmanager
     def active(self, stream=None):
@@ -140,26 +151,35 @@ class EmulatedRuntime:
     def new_stream(self):
         """Each has a queue of its own, which runs only when that stream is waited for."""
         self._check_active()
-        with self._lock:
-            self._streams.append(deque())
-            return len(self._streams) - 1
+        return next(self._addresses)
 
-    def follow(self, stream):
-        other, reached = self._streams[stream], []
-        other.append(lambda: reached.append(True))
+    def mark(self):
+        self._check_active()
+        queue, reached = self._stream, []
+        queue.append(lambda: reached.append(True))
 
         def catch_up():
             while not reached:
-                other.popleft()()
+                queue.popleft()()
 
-        self._stream.append(catch_up)
+        return catch_up
+
+    def follow(self, mark):
+        self._stream.append(mark)
 
     @property
     def _stream(self):
-        return self._streams[self.stream()]
+        return self._streams[threading.current_thread() if self.stream() == PER_THREAD_STREAM else self.stream()]
 
     def pinned(self, size):
-        return np.empty(size, np.uint8)
+        self._check_active()
+        memory = np.empty(size, np.uint8)
+        self.pinned_bytes += size
+        weakref.finalize(memory, lambda: setattr(self, "pinned_bytes", self.pinned_bytes - size))
+        return memory
+
+    def return_memory(self):
+        self._check_active()
 
     def free_bytes(self):
         return self.capacity - self.used

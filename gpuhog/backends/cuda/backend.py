@@ -20,9 +20,9 @@ from gpuhog.backends.cuda.felzenszwalb import FelzenszwalbEngine
 from gpuhog.backends.cuda.images import device_bytes
 from gpuhog.backends.cuda.kinds import Kind
 from gpuhog.backends.cuda.library import Library
+from gpuhog.backends.cuda.pinned import home_of
 from gpuhog.backends.cuda.runtime import Runtime
 from gpuhog.backends.cuda.skimage import SkimageEngine
-from gpuhog.backends.cuda.transfers import home_of
 from gpuhog.backends.protocol import DEFAULT_RULE, NO_HITS, Hits, Job, PixelRule
 from gpuhog.backends.query import Found, Layer, Query
 from gpuhog.backends.reference import levels
@@ -88,8 +88,8 @@ class CudaBackend:
     def _as_one_batch(self, jobs: list[Job], kind: Kind, batch_type: Any, goal: Any, room: Room) -> list[Any] | None:
         """None if the pixels, which all stay until the end, need more than half of the budget. Blocks get the rest."""
         key = goal, kind, [(job.plan, job.image.shape[2], home_of(job.image)) for job in jobs]
-        streams = {job.stream for job in jobs if not isinstance(job.image, np.ndarray)}
-        with self.device.lane(key, streams) as lane:
+        marks = {job.ready for job in jobs if not isinstance(job.image, np.ndarray)}
+        with self.device.lane(key, marks) as lane:
             while lane.batch is None or not lane.batch.run(jobs):
                 lane.forget()
                 budget = self.device.budget()

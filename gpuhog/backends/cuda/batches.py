@@ -18,10 +18,11 @@ from gpuhog.backends.cuda.images import Images, Stack
 from gpuhog.backends.cuda.kinds import Kind
 from gpuhog.backends.cuda.launch import THREADS
 from gpuhog.backends.cuda.library import Library
+from gpuhog.backends.cuda.pinned import home_of
 from gpuhog.backends.cuda.runtime import DeviceArray
 from gpuhog.backends.cuda.second_stage import SecondStage
 from gpuhog.backends.cuda.tables import groups, starts
-from gpuhog.backends.cuda.transfers import home_of, in_memory_order
+from gpuhog.backends.cuda.transfers import in_memory_order
 from gpuhog.backends.protocol import Hits, Job, float32_ceiling
 from gpuhog.backends.query import DISTINCT, Found, Layer, Query, Refiner
 from gpuhog.geometry import Lattice, Plan

@@ -4,6 +4,7 @@ The launches are written down once for the stack's shape and layout, and then ru
 run nothing is uploaded, and the host waits only if the pixels' type can hold values that are at fault.
 """
 
+import threading
 from functools import partial
 
 import numpy as np
@@ -13,7 +14,7 @@ from gpuhog.backends.cuda.device import Gpu
 from gpuhog.backends.cuda.images import Checks, Images, InPlace, Stack, device_bytes
 from gpuhog.backends.cuda.kinds import Kind
 from gpuhog.backends.cuda.library import Library
-from gpuhog.backends.cuda.runtime import DeviceArray
+from gpuhog.backends.cuda.runtime import PER_THREAD_STREAM, DeviceArray
 from gpuhog.backends.cuda.transfers import CHUNK_BYTES, Channel, in_memory_order
 from gpuhog.backends.protocol import PixelRule
 from gpuhog.geometry import Plan
@@ -99,7 +100,9 @@ class Describer:
 
     def _fill(self, features: DeviceArray, images: DeviceArray, plan: Plan, rule: PixelRule) -> None:
         # A run may still be under way when the next is queued, so only those on one stream can share their memory.
-        key = plan, rule, images.shape, images.strides, images.dtype, self.runtime.stream()
+        stream = self.runtime.stream()
+        queue = threading.current_thread() if stream == PER_THREAD_STREAM else stream
+        key = plan, rule, images.shape, images.strides, images.dtype, queue
         description = self.device.shelf.take(key) or Description(self.library, images, plan, rule, self._limit())
         step, count = description.count, len(images)
         if step == count:

@@ -1,5 +1,7 @@
 """One GPU's memory and streams: callers' arrays, the room that a job may take, and batches kept for the next images."""
 
+import math
+import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -8,8 +10,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpuhog.backends.arrays import Array, gpu_of, shareable, stream_of
-from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
+from gpuhog.backends.arrays import Array, gpu_of, is_tensor, shareable
+from gpuhog.backends.cuda import pinned
+from gpuhog.backends.cuda.runtime import DeviceArray, Mark, Runtime
 from gpuhog.backends.cuda.transfers import FEW_BYTES, Channel, Ring, in_memory_order
 from gpuhog.errors import DeviceError, DeviceMemoryError
 
@@ -80,11 +83,23 @@ class Gpu:
         """Eight 1080p frames, unless memory has run out of late."""
         return self._most_bytes // _BYTES_PER_PIXEL
 
-    def serving(self, array: Any, stream: int | None = None) -> AbstractContextManager[Any]:
-        return self.runtime.active(stream_of(array) if stream is None else stream)
+    def serving(self, array: Any) -> AbstractContextManager[Any]:
+        is_torchs = is_tensor(array) and gpu_of(array) == self.runtime.number
+        return self._serving_torch() if is_torchs else self.runtime.active()
 
-    def stream(self) -> int:
-        return self.runtime.stream()
+    @contextmanager
+    def _serving_torch(self) -> Iterator[None]:
+        """PyTorch has a current stream and a current GPU of its own, and shares only the tensors of that GPU."""
+        cuda = sys.modules["torch"].cuda
+        with cuda.device(self.runtime.number), self.runtime.active(cuda.current_stream().cuda_stream):
+            yield
+
+    def mark(self, array: Array) -> Mark | None:
+        return None if isinstance(array, np.ndarray) else self.runtime.mark()
+
+    def follow(self, mark: Mark | None) -> None:
+        if mark is not None:
+            self.runtime.follow(mark)
 
     def adopt(self, array: Any) -> Array:
         if (gpu := gpu_of(array)) is None:
@@ -111,8 +126,10 @@ class Gpu:
             return self.runtime.free_bytes() // 2
 
     def empty_image(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        if (size := math.prod(shape) * dtype.itemsize) < FEW_BYTES:
+            return np.empty(shape, dtype)
         with self.runtime.active():
-            return self.ring.pinned_like(shape, dtype)
+            return pinned.POOL.take(self.runtime, size).view(dtype).reshape(shape)
 
     def copy(self, image: Array) -> Array:
         if not isinstance(image, np.ndarray):
@@ -125,29 +142,37 @@ class Gpu:
     def budget(self) -> int:
         """The bytes that a new batch may take. Other threads need theirs too, and idle batches yield to it."""
         if (room := self.runtime.free_bytes() // 3) < self._most_bytes:
-            self.release_memory()
+            self._forget_batches()
             room = self.runtime.free_bytes() // 3
         return min(room, self._most_bytes)
 
     def release_memory(self) -> None:
+        """Give all that lies idle back to the driver, so that other libraries can have it."""
+        with self.runtime.active():
+            self._forget_batches()
+            pinned.POOL.release()
+            self.runtime.return_memory()
+
+    def _forget_batches(self) -> None:
         self.shelf.clear()
         with self._lock:
             for lane in self._idle:
                 lane.forget()
 
     @contextmanager
-    def lane(self, key: object, streams: set[int | None]) -> Iterator[Lane]:
-        """A lane as the current stream, behind what those streams have queued. None stands for the caller's.
+    def lane(self, key: object, marks: set[Mark | None]) -> Iterator[Lane]:
+        """A lane as the current stream, behind those marks. None stands for all that the caller's stream has queued.
 
         It has the batch for `key` if an idle one does, and otherwise none.
         """
         runtime = self.runtime
         with runtime.active():
-            lane, own = self._take(key), runtime.stream()
+            awaited = [runtime.mark() if mark is None else mark for mark in marks]
+            lane = self._take(key)
             with runtime.active(lane.stream):
                 try:
-                    for stream in streams:
-                        runtime.follow(own if stream is None else stream)
+                    for mark in awaited:
+                        runtime.follow(mark)
                     yield lane
                 except BaseException:
                     runtime.wait()  # queued work may still read the lane's pinned memory

@@ -15,6 +15,16 @@ DeviceArray = Any
 Function = Callable[[tuple[int], tuple[int], Sequence[Any]], None]
 """A compiled kernel, called with its grid, its block and its arguments."""
 
+Mark = Hashable
+"""A point in a stream's work. Unlike the stream's address, it means the same in any thread, and outlasts the stream."""
+
+PER_THREAD_STREAM = 2
+"""The address that stands for another stream in each thread."""
+
+_OLDEST_CUPY = 14
+_OLDEST_GPU = 50
+"""The least compute capability that CUDA 12 compiles for."""
+
 
 class Runtime(Hashable, Protocol):
     """One GPU. Work is queued in order on the calling thread's stream; only `wait` and `download` wait for it."""
@@ -33,13 +43,22 @@ class Runtime(Hashable, Protocol):
     def new_stream(self) -> int:
         """The address of a stream that waits for no other."""
 
-    def follow(self, stream: int) -> None:
-        """Let later work start only after all that another stream has queued by now. The host does not wait."""
+    def mark(self) -> Mark:
+        """The end of all that the stream in use has queued by now."""
+
+    def follow(self, mark: Mark) -> None:
+        """Let later work start only after a mark has been reached. The host does not wait."""
 
     def pinned(self, size: int) -> np.ndarray:
-        """Bytes of main memory that the GPU copies from while the host goes on."""
+        """Bytes of main memory that the GPU copies from while the host goes on, or ordinary ones if none are left.
+
+        Making and freeing them is slow.
+        """
 
     def free_bytes(self) -> int: ...
+
+    def return_memory(self) -> None:
+        """Hand the memory of freed arrays to the driver, for other libraries. This waits for the whole GPU."""
 
     def empty(self, shape: tuple[int, ...], dtype: type) -> DeviceArray: ...
 
@@ -69,6 +88,16 @@ class NoGpuError(DeviceError):
     """CuPy, the driver or the GPU is absent, as opposed to present and failing."""
 
 
+class _Event:
+    """A mark. Its event is used again, since making and destroying one for each frame would cost more than its use."""
+
+    def __init__(self, event: Any, spare: list[Any]) -> None:
+        self.event, self._spare = event, spare
+
+    def __del__(self) -> None:
+        self._spare.append(self.event)
+
+
 class CupyRuntime:
     def __init__(self, number: int) -> None:
         try:
@@ -76,7 +105,7 @@ class CupyRuntime:
         except ImportError as error:
             raise NoGpuError(
                 f"CuPy cannot be imported ({error}). With an NVIDIA GPU, {install_command('cu13')}, "
-                "or take [cu12] if nvidia-smi shows CUDA 12"
+                "or take [cu12] if nvidia-smi shows CUDA 12 or the GPU is older than a T4"
             ) from error
         try:
             count = cupy.cuda.runtime.getDeviceCount()
@@ -92,23 +121,56 @@ class CupyRuntime:
         self._pool = cupy.get_default_memory_pool()
         self.name = f"cuda:{number} ({cupy.cuda.runtime.getDeviceProperties(number)['name'].decode()})"
         self.array_type: type = cupy.ndarray
+        self._spare_events: list[Any] = []
+        self._check_versions()
+
+    def _check_versions(self) -> None:
+        cupy = self._cupy
+        if int(cupy.__version__.split(".")[0]) < _OLDEST_CUPY:
+            raise DeviceError(
+                f"CuPy {cupy.__version__} is installed, and gpuhog needs CuPy {_OLDEST_CUPY} or later: "
+                f"{install_command('cu13')}"
+            )
+        try:
+            oldest = min(cupy.cuda.nvrtc.getSupportedArchs())
+        except RuntimeError as error:
+            raise DeviceError(f"CUDA's compiler cannot be loaded ({error}): {install_command('cu13')}") from error
+        if (capability := int(cupy.cuda.Device(self.number).compute_capability)) < oldest:
+            remedy = f"uninstall cupy-cuda13x, and {install_command('cu12')}"
+            raise DeviceError(
+                f"{self.name} has compute capability {capability / 10}, and the installed CUDA compiles only for "
+                f"{oldest / 10} and later: {remedy if capability >= _OLDEST_GPU else 'use the CPU'}"
+            )
 
     @contextmanager
     def active(self, stream: int | None = None) -> Iterator[None]:
         cuda = self._cupy.cuda
-        # Importing cuML makes CuPy call cudaMalloc for every array, in the whole process. We keep to its pool.
-        with cuda.Device(self.number), cuda.using_allocator(self._pool.malloc):
-            if stream is None or stream == self.stream():
+        context, before = cuda.driver.ctxGetCurrent(), None
+        cuda.runtime.setDevice(self.number)
+        try:
+            if stream is not None and stream != self.stream():
+                # Leaving `with stream:` would forget a stream that the caller chose with `use()`.
+                before = cuda.get_current_stream()
+                self._stream_at(stream).use()
+            # Importing cuML makes CuPy call cudaMalloc for every array, in the whole process. We keep to its pool.
+            with cuda.using_allocator(self._pool.malloc):
                 yield
-                return
-            foreign = SimpleNamespace(__cuda_stream__=lambda: (0, stream))
-            # Leaving `with stream:` would forget a stream that the caller chose with `use()`.
-            before = cuda.get_current_stream()
-            (self._streams[stream] if stream in self._streams else cuda.Stream.from_external(foreign)).use()
-            try:
-                yield
-            finally:
+        finally:
+            if before is not None:
                 before.use()
+            self._restore(context)
+
+    def _stream_at(self, address: int) -> Any:
+        if address in self._streams:
+            return self._streams[address]
+        return self._cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, address)))
+
+    def _restore(self, context: int) -> None:
+        """Going back by the GPU's number would open GPU 0, with hundreds of MB, for a thread that had no context."""
+        cuda = self._cupy.cuda
+        cuda.driver.ctxSetCurrent(context)
+        if not context and cuda.runtime.getDevice() == self.number:
+            cuda.runtime.setDevice(self.number)  # CuPy gives a thread the context of its current GPU only once
 
     def stream(self) -> int:
         return self._cupy.cuda.get_current_stream().ptr
@@ -118,17 +180,30 @@ class CupyRuntime:
         self._streams[stream.ptr] = stream
         return stream.ptr
 
-    def follow(self, stream: int) -> None:
-        cuda = self._cupy.cuda
-        event = cuda.Event(disable_timing=True)
-        cuda.runtime.eventRecord(event.ptr, stream)
-        cuda.runtime.streamWaitEvent(self.stream(), event.ptr)
+    def mark(self) -> Mark:
+        try:
+            event = self._spare_events.pop()
+        except IndexError:
+            event = self._cupy.cuda.Event(disable_timing=True)
+        event.record()
+        return _Event(event, self._spare_events)
+
+    def follow(self, mark: Any) -> None:
+        self._cupy.cuda.get_current_stream().wait_event(mark.event)
 
     def pinned(self, size: int) -> np.ndarray:
-        return np.frombuffer(self._cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
+        cuda = self._cupy.cuda
+        try:  # CuPy's pool would never give it back
+            memory = cuda.PinnedMemory(size, cuda.runtime.hostAllocPortable)
+        except cuda.runtime.CUDARuntimeError:
+            return np.empty(size, np.uint8)
+        return np.frombuffer(cuda.PinnedMemoryPointer(memory, 0), np.uint8, size)
 
     def free_bytes(self) -> int:
         return self._cupy.cuda.runtime.memGetInfo()[0] + self._pool.free_bytes()
+
+    def return_memory(self) -> None:
+        self._pool.free_all_blocks()
 
     def empty(self, shape: tuple[int, ...], dtype: type) -> DeviceArray:
         return self._cupy.empty(shape, dtype)

@@ -5,18 +5,16 @@ chunks, each on a thread, a stream and a buffer of its own: while one chunk is b
 in the kernels.
 """
 
-import math
 import os
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from queue import LifoQueue
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
+from gpuhog.backends.cuda.runtime import DeviceArray, Mark, Runtime
 
 CHUNK_BYTES = 8 << 20
 """A core copies this much in a millisecond or so, against a tenth of that for the Python round it."""
@@ -27,11 +25,8 @@ FEW_BYTES = 1 << 18
 _MOST_CHANNELS = 8
 """So many cores copy about as fast as PCIe 5 does."""
 
-_MOST_STAGED, _MOST_HELD = 1 << 28, 1 << 30
-"""Pinned memory is taken from the whole machine. These bound one channel's, and that of all the frames that wait."""
-
-_held: dict[int, int] = {}
-"""The size of each block of pinned memory that an image has, by the identity of its array. Any GPU can read them."""
+_MOST_STAGED = 1 << 28
+"""Pinned memory is taken from the whole machine. This bounds one channel's."""
 
 
 @dataclass(eq=False)
@@ -77,7 +72,7 @@ class Ring:
 
     def in_chunks(self, work: Callable[[Channel, slice], object], items: int, step: int) -> None:
         """`work` on each run of `step` items, on its channel's stream, behind what the current stream has queued."""
-        caller, runs = self.runtime.stream(), [slice(first, first + step) for first in range(0, items, step)]
+        caller, runs = self.runtime.mark(), [slice(first, first + step) for first in range(0, items, step)]
         if len(runs) == 1:
             self._on_a_channel(work, runs[0], caller)
             return
@@ -104,17 +99,7 @@ class Ring:
         source, target = array.reshape(-1), out.reshape(-1)
         self.in_chunks(lambda channel, run: channel.fetch(target[run], source[run]), len(target), _rows_a_chunk(target))
 
-    def pinned_like(self, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
-        """An empty array, which is pinned unless it is small or too much memory is pinned already."""
-        size = math.prod(shape) * dtype.itemsize
-        if size < FEW_BYTES or sum(_held.values()) + size > _MOST_HELD:
-            return np.empty(shape, dtype)
-        memory = self.runtime.pinned(size)
-        _held[id(memory)] = size
-        weakref.finalize(memory, _held.pop, id(memory))
-        return memory.view(dtype).reshape(shape)
-
-    def _on_a_channel(self, work: Callable[[Channel, slice], object], run: slice, caller: int) -> None:
+    def _on_a_channel(self, work: Callable[[Channel, slice], object], run: slice, caller: Mark) -> None:
         runtime, channel = self.runtime, self._idle.get()
         try:
             if channel is None:
@@ -128,13 +113,6 @@ class Ring:
                     runtime.wait()  # queued work may still read the channel's pinned memory
         finally:
             self._idle.put(channel)
-
-
-def home_of(image: Any) -> Literal["device", "pinned", "pageable"]:
-    """Every view of an array from `pinned_like` has that array's memory as its base."""
-    if not isinstance(image, np.ndarray):
-        return "device"
-    return "pinned" if id(image.base) in _held else "pageable"
 
 
 def in_memory_order(array: np.ndarray) -> tuple[np.ndarray, Callable[[Any], Any]]:
