@@ -10,6 +10,8 @@ import numpy as np
 Size = tuple[int, int]
 """(height, width), or (y, x)."""
 
+_FOR_CUDA_12 = {"cu13": "cu12", "gpu-jpeg": "gpu-jpeg-cu12", "gpu-video": "gpu-video-cu12"}
+
 
 class DeviceError(RuntimeError):
     """A device that was asked for cannot be used. The message gives the cause and the remedy."""
@@ -24,7 +26,11 @@ class MissingDependencyError(ImportError):
 
 
 def install_command(extra: str) -> str:
-    """How to add an optional part of gpuhog."""
+    """How to add an optional part of gpuhog, in the form that suits the installed CuPy."""
+    if extra in _FOR_CUDA_12:
+        from importlib.metadata import distributions  # slow to import
+
+        extra = _FOR_CUDA_12[extra] if any(distributions(name="cupy-cuda12x")) else extra
     return f'run `pip install ".[{extra}]"` in the gpuhog checkout'
 
 
@@ -38,7 +44,20 @@ def optional(module: str, extra: str) -> Any:
         ) from error
 
 
+def plain_numbers(value: Any) -> Any:
+    """CuPy's and PyTorch's arrays as Python's numbers and lists, also inside a pair."""
+    if isinstance(value, tuple | list) and len(value) == 2:
+        return [plain_numbers(each) for each in value]
+    return value.tolist() if hasattr(value, "tolist") and not isinstance(value, np.ndarray | np.generic) else value
+
+
+def _scalar(value: Any) -> Any:
+    """In CuPy and PyTorch, even `max()` gives an array."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
 def whole_number(name: str, value: Any, minimum: int = 1) -> int:
+    value = _scalar(value)
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < minimum:
         raise ValueError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
     return int(value)
@@ -46,7 +65,8 @@ def whole_number(name: str, value: Any, minimum: int = 1) -> int:
 
 def whole_pair(name: str, value: Any, minimum: int = 1) -> Size:
     """Two whole numbers; a single one stands for both."""
-    pair = list(value) if isinstance(value, tuple | list | np.ndarray) and np.ndim(value) == 1 else [value, value]
+    given = plain_numbers(value)
+    pair = list(given) if isinstance(given, tuple | list | np.ndarray) and np.ndim(given) == 1 else [given, given]
     try:
         first, second = (whole_number(name, side, minimum) for side in pair)
     except ValueError:
@@ -56,6 +76,7 @@ def whole_pair(name: str, value: Any, minimum: int = 1) -> Size:
 
 def real_number(name: str, value: Any, above: float | None = None) -> float:
     """Any number but NaN or, given `above`, a finite number greater than that."""
+    value = _scalar(value)
     if not isinstance(value, numbers.Real) or math.isnan(value):
         raise ValueError(f"{name} must be a number, not {value!r}")
     if above is not None and not above < float(value) < math.inf:

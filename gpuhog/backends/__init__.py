@@ -1,6 +1,6 @@
 """The arithmetic, on one of several devices. Numba and CuPy are imported only when their back end is chosen."""
 
-from gpuhog.backends.arrays import Array, gpu_of, host_array, like, outside_graphs, to_numpy
+from gpuhog.backends.arrays import Array, gpu_of, like, outside_graphs, to_numpy
 from gpuhog.backends.choice import (
     DEVICES,
     SMALL_JOB,
@@ -12,6 +12,7 @@ from gpuhog.backends.choice import (
     worker_device,
 )
 from gpuhog.backends.device import HOST, Device
+from gpuhog.backends.fetching import fetched
 from gpuhog.backends.protocol import Backend, Hits, Job, PixelRule
 from gpuhog.backends.query import Candidates, Convolution, Found, Layer, Query, Refiner, Templates
 
@@ -35,8 +36,8 @@ __all__ = [
     "check_device",
     "choose",
     "choose_all",
+    "fetched",
     "gpu_of",
-    "host_array",
     "like",
     "outside_graphs",
     "shared",

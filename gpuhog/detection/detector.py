@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from gpuhog import plots
-from gpuhog.backends import Array, check_device, choose, host_array, outside_graphs
+from gpuhog.backends import Array, check_device, choose, fetched, outside_graphs
 from gpuhog.boxes import sides
 from gpuhog.detection import dlib_models, model_file, streams
 from gpuhog.detection.estimators import Estimator
@@ -373,4 +373,4 @@ class Detector:
 
 
 def _checked_mask(mask: Any) -> Mask:
-    return Mask.of(masks.read(mask) if isinstance(mask, str | os.PathLike) else host_array(mask))
+    return Mask.of(masks.read(mask) if isinstance(mask, str | os.PathLike) else fetched(mask))

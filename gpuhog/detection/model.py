@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuhog.backends import Query, Refiner, Templates
+from gpuhog.backends import Query, Refiner, Templates, fetched
 from gpuhog.boxes import Boxes, sides
 from gpuhog.caches import cached_per_owner
 from gpuhog.detection.estimators import Estimator
@@ -61,7 +61,8 @@ class Model:
     def checked(cls, hog: HOG, weights: Any, bias: Any, label: Any, box: Any, **settings: Any) -> "Model":
         if not isinstance(hog, HOG):
             raise TypeError(f"hog must be the gpuhog.HOG that made the training features, not a {type(hog).__name__}")
-        scorer = weights if isinstance(weights, Estimator) else Templates.checked(weights, bias, hog.length)
+        is_estimator = isinstance(weights, Estimator)
+        scorer = weights if is_estimator else Templates.checked(fetched(weights), fetched(bias), hog.length)
         count = len(scorer) if isinstance(scorer, Templates) else 1
         boxes = checked_boxes(box, count, hog.window)
         min_size = max(float(sides(boxes)[:, 1].max()), 2)

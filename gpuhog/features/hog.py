@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from gpuhog import plots
-from gpuhog.backends import Array, Backend, PixelRule, choose, gpu_of, like, outside_graphs
+from gpuhog.backends import Array, Backend, PixelRule, choose, fetched, gpu_of, like, outside_graphs
 from gpuhog.backends.reference import ReferenceBackend
 from gpuhog.backends.reference.levels import to_bytes
 from gpuhog.errors import whole_number, whole_pair
@@ -449,7 +449,7 @@ class HOG:
             stride = self.descriptor.cell if stride is None else whole_pair("stride", stride)
             grid = window_grid(self.descriptor, size, stride, padding)
             return plan_pyramid(self.descriptor, size, stride, padding), grid
-        corners = np.asarray(positions) if len(positions) else np.empty((0, 2), int)
+        corners = fetched(positions) if len(positions) else np.empty((0, 2), int)
         if stride is not None or corners.dtype.kind not in "iu" or corners.shape[1:] != (2,):
             raise ValueError("positions must be (y, x) pairs of whole numbers, shaped (N, 2), and given with no stride")
         return plan_positions(self.descriptor, size, corners.astype(np.int64), padding, bgr=False), (len(corners),)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from gpuhog.backends import HOST, Array, Backend, Device, PixelRule
+from gpuhog.backends import Array, Backend, Device, PixelRule, fetched
 from gpuhog.backends.reference.levels import to_bytes
-from gpuhog.errors import real_number
+from gpuhog.errors import plain_numbers, real_number
 from gpuhog.io.images import in_a_plain_mode
 
 ValueRange = tuple[float, float]
@@ -21,17 +21,18 @@ _LUMINANCE = (0.2125, 0.7154, 0.0721)
 def checked_range(value_range: Any) -> ValueRange | None:
     if value_range is None:
         return None
-    if np.shape(value_range) != (2,):
+    ends = plain_numbers(value_range)
+    if np.shape(ends) != (2,):
         raise ValueError(f"value_range must be the values of black and white, such as (0, 4095), not {value_range!r}")
-    black = real_number("value_range's first value", value_range[0], above=-np.inf)
-    return black, real_number("value_range's second value", value_range[1], above=black)
+    black = real_number("value_range's first value", ends[0], above=-np.inf)
+    return black, real_number("value_range's second value", ends[1], above=black)
 
 
-def one_image(image: Any, device: Device = HOST) -> Array:
-    """An array of two or three dimensions."""
+def one_image(image: Any, device: Device | None = None) -> Array:
+    """An array of two or three dimensions, for a device to read. Without one, it is brought to main memory."""
     if isinstance(image, Image.Image) and (image.mode != "1" or image.has_transparency_data):  # bits pass as booleans
         image = in_a_plain_mode(image)
-    array = device.adopt(image)
+    array = device.adopt(image) if device else fetched(image)
     if array.ndim not in (2, 3):
         given = f"one shaped {array.shape}" if array.ndim else f"a {type(image).__name__}"
         raise ValueError(

@@ -118,7 +118,8 @@ def heatmap(
     """Cut an image into tiles and score each, to show where an object is.
 
     Args:
-        image: An array shaped (height, width[, channels]), or the path of an image file.
+        image: An array shaped (height, width[, channels]), or the path of an image file. One on a GPU is copied to
+            main memory.
         scorer: A `Detector`, or a name or a file for `Detector.load`, which gives each tile the best score of the
             windows that are centred in it. Or an `ImageNetScorer`. Or a function that takes tiles shaped (N, height,
             width[, channels]) and returns N scores.

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuhog.backends import Job, Templates, check_device, choose
+from gpuhog.backends import Job, Templates, check_device, choose, fetched
 from gpuhog.backends.reference.dalal_triggs import pixel_votes
 from gpuhog.errors import MissingDependencyError, real_number, whole_pair
 from gpuhog.geometry import MAX_LEVELS, Plan, Size, inside, level_size, plan_positions, plan_pyramid, window_grid
@@ -129,7 +129,8 @@ class HOGDescriptor:
         if svm.is_svm(svmdetector):
             svmdetector = svm.weights_and_bias(svmdetector)
         with np.errstate(over="ignore"):
-            self._parameters = replace(self._parameters, svm_detector=np.array(svmdetector, np.float32).ravel())
+            weights = np.array(fetched(svmdetector), np.float32).ravel()
+        self._parameters = replace(self._parameters, svm_detector=weights)
 
     def save(self, filename: str | os.PathLike[str], objname: str = "") -> None:
         """Write the parameters and any weights, in a file that OpenCV can load too.
@@ -288,7 +289,7 @@ class HOGDescriptor:
         stride, pad = self._steps(win_stride, padding, self.cellSize)
         if locations is None or not len(locations):
             return plan_pyramid(descriptor, size, stride, pad, bgr=True), None
-        points = np.asarray(locations)
+        points = fetched(locations)
         if points.dtype.kind not in "iu" or points.shape[-1] != 2:
             raise ValueError("locations must be (x, y) pairs of whole numbers")
         corners = points.reshape(-1, 2)[:, ::-1].astype(np.int64)
@@ -328,7 +329,7 @@ def _template(parameters: Parameters) -> Templates:
 def _image(img: Any) -> np.ndarray:
     if img is None:
         raise ValueError("the image is None, which cv2.imread gives for a file that it cannot read")
-    image = np.asarray(img)
+    image = fetched(img)
     if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,)) or not image.size:
         raise ValueError(
             f"the image must be uint8, grey or BGR, and not empty; this is {image.dtype} shaped {image.shape}. "

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuhog.backends import SMALL_JOB, Backend, check_device, choose, distances
+from gpuhog.backends import SMALL_JOB, Backend, check_device, choose, distances, fetched
 from gpuhog.batch.files import Outcome, Reading, Source, all_frames
 from gpuhog.batch.spreading import FileWork
 from gpuhog.batch.summary import Summary
@@ -284,7 +284,7 @@ class Index:
         Raises:
             ValueError: The rows have another length than the index's, or are not finite.
         """
-        collection, vectors = self._collection, np.asarray(vectors, np.float32)
+        collection, vectors = self._collection, np.asarray(fetched(vectors), np.float32)
         if vectors.shape[1:] != (self._signature.length,) or not np.isfinite(vectors).all():
             raise ValueError(f"queries must be rows of {self._signature.length} finite values, not {vectors.shape}")
         radius = _radius(max_distance)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuhog.errors import plain_numbers
 from gpuhog.io import images
 from gpuhog.io.annotations.values import clean_label
 
@@ -41,7 +42,7 @@ class Example:
     ignored_as_difficult: bool = False
 
     def __post_init__(self) -> None:
-        boxes = np.array(self.boxes, np.float64)
+        boxes = np.array(plain_numbers(self.boxes), np.float64)
         if boxes.size and (boxes.ndim > 2 or boxes.shape[-1:] != (4,)):
             raise ValueError(f"boxes must be rows of (x1, y1, x2, y2), not an array shaped {boxes.shape}")
         object.__setattr__(self, "boxes", boxes.reshape(-1, 4))
