@@ -5,14 +5,13 @@ import io
 import os
 import ssl
 import sys
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any, BinaryIO
 
+from gpuhog import stopping
 from gpuhog.errors import real_number
 from gpuhog.io import video
 from gpuhog.io.addresses import is_address, without_secrets
@@ -37,9 +36,6 @@ class Live(ABC):
     name: str  # for records and messages
 
     def _frames(self) -> Iterator[video.VideoFrame]:
-        return self._decoded()
-
-    def _decoded(self) -> Generator[video.VideoFrame, None, None]:
         """Damaged frames are passed over without a word, since a stream is often joined between two key frames."""
         av, count, origin = video.require(), 0, 0
         try:
@@ -141,7 +137,9 @@ class Stream(Live):
             self._address = f"{scheme.lower()}://{rest}"
 
     def _frames(self) -> Iterator[video.VideoFrame]:
-        return _on_another_thread(self._decoded()) if self._address else self._decoded()
+        """FFmpeg waits for a server without heeding Ctrl-C, and PyAV loses one that arrives in a callback."""
+        frames = super()._frames()
+        return iter(lambda: stopping.aside(lambda: next(frames, None)), None) if self._address else frames
 
     def _cause(self, error: OSError) -> str | None:
         """FFmpeg reports a certificate that it refuses as it does any failed handshake."""
@@ -189,30 +187,6 @@ class Stream(Live):
             finally:
                 if pipe.interrupted:
                     raise KeyboardInterrupt
-
-
-def _on_another_thread(frames: Generator[video.VideoFrame, None, None]) -> Iterator[video.VideoFrame]:
-    """FFmpeg waits for a server without heeding Ctrl-C, and PyAV loses one that arrives in a callback."""
-    wanted, answers = SimpleQueue[bool](), SimpleQueue[video.VideoFrame | Exception | None]()
-
-    def serve() -> None:
-        with closing(frames):
-            while wanted.get():
-                try:
-                    answers.put(next(frames, None))
-                except Exception as error:
-                    answers.put(error)
-
-    threading.Thread(target=serve, daemon=True).start()
-    try:
-        wanted.put(True)
-        while (answer := answers.get()) is not None:
-            if isinstance(answer, Exception):
-                raise answer
-            yield answer
-            wanted.put(True)
-    finally:
-        wanted.put(False)
 
 
 class _Pipe:
