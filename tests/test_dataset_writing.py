@@ -135,6 +135,18 @@ def test_the_earlier_data_set_stays_whole_whichever_step_fails(target, fault, mo
     assert [len(each.boxes) for each in gpuhog.read_annotations(target)] == [1, 1]
 
 
+@pytest.mark.parametrize("target", ["out/set.json", "out"])
+def test_the_next_run_removes_what_a_killed_one_left(target, monkeypatch):
+    Path("one/empty.png").rename("moved.png")
+    with monkeypatch.context() as killed, pytest.raises(ValueError, match=r"empty\.png"):
+        killed.setattr(shutil, "rmtree", lambda *_, **__: None)
+        gpuhog.convert("r.jsonl", annotations=target)
+    assert list(Path("out").glob(".gpuhog-*/*"))
+    Path("moved.png").rename("one/empty.png")
+    gpuhog.convert("r.jsonl", annotations=target)
+    assert not list(Path("out").glob(".gpuhog-*/*"))
+
+
 @pytest.mark.parametrize("orientation", [1, 6])
 @pytest.mark.parametrize("name", ["a.jpg", "progressive.jpg", "a.png", "a.webp", "a.tif"])
 def test_no_copy_says_where_a_photo_was_taken(name, orientation):

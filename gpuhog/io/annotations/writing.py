@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
@@ -15,9 +14,10 @@ import numpy as np
 import yaml
 from PIL import ExifTags, Image
 
+from gpuhog import stopping
 from gpuhog.boxes import Boxes, centres, sides
 from gpuhog.errors import Size
-from gpuhog.io import atomic, documents, images, metadata
+from gpuhog.io import atomic, claims, documents, images, metadata
 from gpuhog.io.annotations.example import UNLABELLED
 from gpuhog.io.annotations.finder import folded, walk, written_path
 from gpuhog.io.annotations.values import clean_label, entry
@@ -103,21 +103,20 @@ class DatasetWriter:
     def write(self, items: Iterable[Item]) -> None:
         """An earlier data set, which someone may have corrected, stays until the new one is whole."""
         self.root.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".gpuhog-", dir=self.root) as name:
-            stage, aside = Path(name, "new"), Path(name, "old")
+        main_file = self.path if self.is_coco else self.root / "data.yaml"
+        with claims.claimed(main_file), _work_folder(self.root, main_file) as folder:
+            stage = folder / "new"
             (stage / self.image_folder).mkdir(parents=True)
             placed = [self._place(item, stage) for item in items]
             if not placed:
                 raise ValueError("the results have no image that could be read, so there is no data set to write")
             if self.is_coco:
-                with atomic.writing(self.path, renaming=self._exchanged(stage, aside)) as file:
-                    file.write(
-                        json.dumps({"info": _coco_info(self.path)} | _coco(placed, self.classes)).encode() + b"\n"
-                    )
+                text = json.dumps({"info": _coco_info(self.path)} | _coco(placed, self.classes)) + "\n"
             else:
-                _write_yolo(stage, placed, self.classes)
-                with self._exchanged(stage, aside):
-                    pass
+                _write_yolo_labels(stage, placed, self.classes)
+                text = _yolo_settings(self.classes)
+            with atomic.writing(main_file, renaming=self._exchanged(stage, folder / "old")) as file:
+                file.write(text.encode())
 
     def _place(self, item: Item, stage: Path) -> _Placed:
         file = self._where_it_lies(item.content) if isinstance(item.content, Path) else None
@@ -157,17 +156,30 @@ class DatasetWriter:
         names = [file.relative_to(stage).as_posix() for file in walk(stage)]
         if names:
             manifest = self.manifest.relative_to(self.root).as_posix()
-            (stage / manifest).write_text(json.dumps(names), encoding="utf-8")
+            (stage / manifest).write_text(
+                json.dumps(names if self.is_coco else [*names, "data.yaml"]), encoding="utf-8"
+            )
             names.insert(0, manifest)
         moves = [(file, aside / file.relative_to(self.root)) for file in self._earlier]
         moves += [(stage / name, self.root / name) for name in names]
-        with ExitStack() as undo:
+        with stopping.held(), ExitStack() as undo:
             for source, target in moves:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 undo.callback(_move_back, source, target)  # first, so that no Ctrl-C can come between the two
                 shutil.move(source, target)
             yield
             undo.pop_all()
+
+
+@contextmanager
+def _work_folder(root: Path, main_file: Path) -> Iterator[Path]:
+    """Its name is the same in every run, so that the next one removes what a killed run has left."""
+    folder = root / claims.unfinished(main_file).stem
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _move_back(source: Path, target: Path) -> None:
@@ -203,7 +215,7 @@ def _coco(placed: Sequence[_Placed], classes: Sequence[str]) -> dict[str, Any]:
     return {"licenses": [], "categories": categories, "images": photos, "annotations": objects}
 
 
-def _write_yolo(root: Path, placed: Sequence[_Placed], classes: list[str]) -> None:
+def _write_yolo_labels(root: Path, placed: Sequence[_Placed], classes: list[str]) -> None:
     labels = root / "labels"
     labels.mkdir()
     for file, size, boxes, kinds in placed:
@@ -211,6 +223,9 @@ def _write_yolo(root: Path, placed: Sequence[_Placed], classes: list[str]) -> No
         lines = [f"{kind} {x:.7f} {y:.7f} {w:.7f} {h:.7f}\n" for kind, (x, y, w, h) in zip(kinds, shares, strict=True)]
         (labels / f"{file.stem}.txt").write_text("".join(lines), encoding="utf-8")
     (labels / "classes.txt").write_text("".join(f"{name}\n" for name in classes), encoding="utf-8")  # for labelImg
-    # Ultralytics needs a val, although these images are not split yet.
+
+
+def _yolo_settings(classes: list[str]) -> str:
+    """Ultralytics needs a val, although these images are not split yet."""
     settings = {"train": "images", "val": "images", "nc": len(classes), "names": classes}
-    (root / "data.yaml").write_text(yaml.safe_dump(settings, allow_unicode=True, sort_keys=False), encoding="utf-8")
+    return yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)
