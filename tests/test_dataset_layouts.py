@@ -148,7 +148,8 @@ def test_val_and_test_alone_are_not_learned():
 
 def test_evaluating_on_training_images_is_said():
     write_set(layouts(["train"])["ultralytics"] | {"data.yaml": "train: images/train\nval: images/train\nnames: [a]"})
-    assert "include training images" in read_dataset("set", purpose="evaluate").summary()
+    with pytest.warns(UserWarning, match="include training images"):
+        read_dataset("set", purpose="evaluate")
     assert stems() == ["train"]
 
 

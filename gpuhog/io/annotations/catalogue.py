@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -84,7 +85,9 @@ class Catalogue:
         if unused:
             notes.append(f"Not used, since they are in no subset: {unused:,} of the annotations' files or images.")
         if purpose == "evaluate" and any(part in parts for each in self._with_role("train").values() for part in each):
-            notes.append("These images include training images, so a model that learned them scores too well.")
+            warnings.warn(
+                "these images include training images: a model that learned them scores too well", stacklevel=1
+            )
         return Choice(list(parts), [name for name in chosen if name], notes)
 
     def _named(self, split: str) -> dict[str, list[Part]] | None:
