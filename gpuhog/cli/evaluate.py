@@ -12,7 +12,7 @@ from gpuhog.cli.datasets import read_and_report
 from gpuhog.cli.progress import Bars
 from gpuhog.detection import Detector
 from gpuhog.evaluation.backgrounds import WANTED_RATE
-from gpuhog.io.annotations import as_images
+from gpuhog.io.annotations import as_images, labels_of
 from gpuhog.io.inputs import Input
 from gpuhog.io.outputs import refuse_inputs
 
@@ -61,7 +61,7 @@ def evaluate(
     with Bars() as bars:
         result = evaluation.evaluate(examples, detector, label=label, backgrounds=backgrounds, progress=bars)
     click.echo(json.dumps(result.to_dict()) if as_json else _table(result))
-    others = {name for each in examples for name in each.labels[~each.ignored].tolist()} - set(result.labels)
+    others = set(labels_of(examples)) - set(result.labels)
     if others and not label:
         click.echo(f"Not evaluated, since the model does not find them: {', '.join(sorted(others))}.", err=True)
     if plot:

@@ -14,7 +14,7 @@ from gpuhog.evaluation.backgrounds import FalseBoxes, detect_all, false_boxes
 from gpuhog.evaluation.metrics import Curve, Scene, coco_ap, without_difficult
 from gpuhog.features.pixels import ValueRange
 from gpuhog.io import images
-from gpuhog.io.annotations import Example, as_examples, as_images, find_label
+from gpuhog.io.annotations import Example, as_examples, as_images, find_label, labels_of, pair_labels
 from gpuhog.streaming import Progress, silent
 
 
@@ -136,7 +136,7 @@ def evaluate(
     detector = detector.replace(value_range=value_range, device=device, threads=threads, **settings)
     progress = progress or silent
     examples, photos = as_examples(annotations, "evaluate"), as_images(backgrounds)
-    pairs = _paired_labels(examples, detector.labels, label)
+    pairs = _scored_labels(examples, detector.labels, label)
     found = [each for _, each in detect_all(detector, examples, "scenes", progress)]
     empty = false_boxes(detector, photos, progress) if photos else None
     return summarise(examples, found, pairs, detector.settings.threshold, empty)
@@ -175,17 +175,15 @@ def summarise(
     )
 
 
-def _paired_labels(examples: Sequence[Example], ours: list[str], wanted: str | None) -> dict[str, str]:
-    """Labels pair by name. Where each side has one, or one is chosen, its name does not matter."""
-    present = list(dict.fromkeys(label for each in examples for label in each.labels[~each.ignored].tolist()))
+def _scored_labels(examples: Sequence[Example], ours: list[str], wanted: str | None) -> dict[str, str]:
+    """The detector's label for each label of the boxes that is to be scored."""
+    present = labels_of(examples)
     if not present:
         raise ValueError("the annotations have no boxes that are not ignored")
     chosen = present if wanted is None else [label for label in present if find_label(label, [wanted])]
     if not chosen:
         raise ValueError(f"no box has the label {wanted!r}; there are {', '.join(sorted(present))}")
-    if len(chosen) == len(ours) == 1:
-        return {chosen[0]: ours[0]}
-    if not (pairs := {label: match for label in chosen if (match := find_label(label, ours))}):
+    if not (pairs := pair_labels(chosen, ours)):
         raise ValueError(
             f"the model finds {', '.join(ours)}, and the boxes are {', '.join(sorted(chosen))}: choose one with label="
         )

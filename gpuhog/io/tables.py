@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuhog.io import atomic, video
-from gpuhog.io.annotations import coco, find_label
+from gpuhog.io.annotations import coco, pair_labels
 from gpuhog.io.records import Record, Write
 
 _PLACE = ["source", "frame", "time"]
@@ -82,13 +82,10 @@ class CocoIds:
             if len(matches) != 1:
                 raise ValueError(f"{source} matches {len(matches)} images of {annotations}, and needs exactly one")
             [self.images[source]] = matches
-        for label in self.labels:
-            match = (
-                next(iter(categories)) if len(categories) == len(self.labels) == 1 else find_label(label, categories)
-            )
-            if match is None:
-                raise ValueError(f"{annotations} has no category {label!r}, only {', '.join(categories)}")
-            self.labels[label] = categories[match]
+        pairs = pair_labels(self.labels, categories)
+        if missing := [label for label in self.labels if label not in pairs]:
+            raise ValueError(f"{annotations} has no category {missing[0]!r}, only {', '.join(categories)}")
+        self.labels = {label: categories[name] for label, name in pairs.items()}
 
 
 def _endings(name: str) -> list[tuple[str, ...]]:

@@ -41,7 +41,12 @@ class Dataset:
         return "\n".join([*lines, *self.unused, *self.left_out])
 
 
-def as_one_each(photos: Iterable[Photo]) -> list[Photo]:
+def labels_of(examples: Iterable[Example]) -> list[str]:
+    """Of the boxes that are not ignored, in the order in which they first occur."""
+    return list(dict.fromkeys(label for each in examples for label in each.labels[~each.ignored].tolist()))
+
+
+def merged_by_file(photos: Iterable[Photo]) -> list[Photo]:
     """An image that is entered twice would otherwise be background wherever only one entry has a box."""
     by_file: dict[str, Photo] = {}
     for photo in photos:

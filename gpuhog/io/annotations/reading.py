@@ -1,4 +1,4 @@
-"""Labelled images, from the files of labelling tools. Every entry and every image's size is checked on reading."""
+"""Reading a data set: find its format, choose a subset, read that, and report what was left out."""
 
 import logging
 import os
@@ -9,7 +9,7 @@ from typing import Any
 from gpuhog.io import images as image_files
 from gpuhog.io.annotations import formats
 from gpuhog.io.annotations.catalogue import Purpose
-from gpuhog.io.annotations.dataset import Dataset, as_one_each, examples_of, omissions_in_words
+from gpuhog.io.annotations.dataset import Dataset, examples_of, merged_by_file, omissions_in_words
 from gpuhog.io.annotations.example import Example
 from gpuhog.io.annotations.finder import Finder, folded, parent
 from gpuhog.io.annotations.values import entry
@@ -53,7 +53,7 @@ def read_dataset(
     catalogue = formats.catalogue(path, Finder(None if images is None else Path(images)), split)
     with entry(path):
         choice = catalogue.choose(split, purpose)
-    photos = as_one_each(photo for part in choice.parts for photo in part())
+    photos = merged_by_file(photo for part in choice.parts for photo in part())
     if not photos:
         raise ValueError(f"{path} names no images" + (f" in the split {split!r}" if split else ""))
     left_out = [*catalogue.notes, *omissions_in_words(photos)]

@@ -3,7 +3,7 @@
 import re
 import reprlib
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -68,3 +68,10 @@ def label_key(label: str) -> str:
 
 def find_label(wanted: str, labels: Iterable[str]) -> str | None:
     return next((label for label in labels if label_key(label) == label_key(wanted)), None)
+
+
+def pair_labels(labels: Collection[str], others: Collection[str]) -> dict[str, str]:
+    """For each label, the one of the same name among the others, if any. One label pairs with one, whatever its name."""
+    if len(labels) == len(others) == 1:
+        return dict(zip(labels, others, strict=True))
+    return {label: match for label in labels if (match := find_label(label, others)) is not None}
