@@ -36,14 +36,14 @@ class FalseBoxes:
     """
 
     megapixels: float
-    per_megapixel: float  # at the detector's threshold
-    suggested_threshold: float  # for WANTED_RATE
+    per_megapixel: float
+    suggested_threshold: float
 
 
 def detect_all(
     detector: Detector, examples: Sequence[Example], step: str, progress: Progress
 ) -> Iterator[tuple[int, Detections]]:
-    """Each image's area, and its hits down to the margin."""
+    """Each image's area, and its boxes down to the SVM's margin of -1, so that a curve can go below the threshold."""
     model = detector.replace(threshold=min(MARGIN, detector.settings.threshold))._model
 
     def work(some: list[Example], backend: Backend) -> list[tuple[int, Detections]]:
@@ -73,7 +73,10 @@ def false_boxes(detector: Detector, photos: Sequence[Any], progress: Progress) -
 
 
 def _score_passed_by(count: float, scores: np.ndarray) -> float:
-    """A few photos hold less than one such box, so the highest scores are extended as an exponential tail."""
+    """The threshold that `count` of these scores pass. They come best first.
+
+    With few photos `count` is small, often below 1, so an exponential tail is fitted to the best scores.
+    """
     if count >= _TAIL:
         return float(scores[int(count)]) + 1e-6 if count < len(scores) else MARGIN
     if not len(scores):
@@ -81,7 +84,7 @@ def _score_passed_by(count: float, scores: np.ndarray) -> float:
     tail, base = scores[:_TAIL], float(scores[_TAIL]) if len(scores) > _TAIL else MARGIN
     decay = float(np.mean(tail - base))
     from_base = base + decay * math.log(len(tail) / count)
-    # Real tails fall faster than that, so the best score is a second starting point.
+    # Real tails fall faster than an exponential. So it is also extended from the best score, and the lower end counts.
     from_best = float(tail[0]) - decay * math.log(count)
     return max(min(from_base, from_best), MARGIN)
 

@@ -11,7 +11,7 @@ _MATCH = 0.5
 """The IoU at which a hit finds an object, in Pascal VOC and in COCO's AP50."""
 
 
-class Scene(NamedTuple):
+class ImageResult(NamedTuple):
     """One image's true boxes and hits of one label. Hits come best first."""
 
     truth: Boxes
@@ -20,14 +20,14 @@ class Scene(NamedTuple):
     scores: np.ndarray
 
 
-def without_difficult(scene: Scene) -> Scene:
+def without_difficult(result: ImageResult) -> ImageResult:
     """Pascal VOC's rule for ignored boxes: a hit does not count if its best match is one, at an IoU above 0.5."""
-    if not scene.ignored.any():
-        return scene
-    ious = iou(scene.boxes, scene.truth)
-    forgiven = scene.ignored[ious.argmax(axis=1)] & (ious.max(axis=1) > _MATCH)
-    wanted = ~scene.ignored
-    return Scene(scene.truth[wanted], scene.ignored[wanted], scene.boxes[~forgiven], scene.scores[~forgiven])
+    if not result.ignored.any():
+        return result
+    ious = iou(result.boxes, result.truth)
+    forgiven = result.ignored[ious.argmax(axis=1)] & (ious.max(axis=1) > _MATCH)
+    wanted = ~result.ignored
+    return ImageResult(result.truth[wanted], result.ignored[wanted], result.boxes[~forgiven], result.scores[~forgiven])
 
 
 class Curve(NamedTuple):
@@ -39,10 +39,10 @@ class Curve(NamedTuple):
     images: int
 
     @classmethod
-    def of(cls, scenes: Sequence[Scene]) -> "Curve":
-        scores, ious = map(np.concatenate, zip(*map(_matched, scenes), strict=True))
+    def of(cls, results: Sequence[ImageResult]) -> "Curve":
+        scores, ious = map(np.concatenate, zip(*map(_matched, results), strict=True))
         order = np.argsort(-scores, kind="stable")
-        return cls(scores[order], ious[order], sum(int((~each.ignored).sum()) for each in scenes), len(scenes))
+        return cls(scores[order], ious[order], sum(int((~each.ignored).sum()) for each in results), len(results))
 
     @property
     def recall(self) -> np.ndarray:
@@ -60,19 +60,19 @@ class Curve(NamedTuple):
         return float(np.exp(np.log(np.maximum(miss_rates, 1e-10)).mean()))  # the floor keeps the logarithm finite
 
 
-def _matched(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
+def _matched(result: ImageResult) -> tuple[np.ndarray, np.ndarray]:
     """COCO's rule: a hit takes the best free object, or else does not count if it lies in an ignored box."""
-    free, ious = iou(scene.boxes, scene.truth[~scene.ignored]), np.zeros(len(scene.scores))
+    free, ious = iou(result.boxes, result.truth[~result.ignored]), np.zeros(len(result.scores))
     for n in np.flatnonzero((free >= _MATCH).any(axis=1)):
         if free[n].max() >= _MATCH:
             ious[n] = free[n].max()
             free[:, free[n].argmax()] = 0
-    in_ignored_box = (coverage(scene.boxes, scene.truth[scene.ignored]) >= _MATCH).any(axis=1)
+    in_ignored_box = (coverage(result.boxes, result.truth[result.ignored]) >= _MATCH).any(axis=1)
     counts = (ious > 0) | ~in_ignored_box
-    return scene.scores[counts], ious[counts]
+    return result.scores[counts], ious[counts]
 
 
-def coco_ap(scenes: Sequence[Scene]) -> tuple[float, float, float]:
+def coco_ap(results: Sequence[ImageResult]) -> tuple[float, float, float]:
     """AP, AP50 and AP75. An image's best 100 hits count, or more if an image has more objects than that."""
     from faster_coco_eval import COCO, COCOeval_faster
 
@@ -83,19 +83,19 @@ def coco_ap(scenes: Sequence[Scene]) -> tuple[float, float, float]:
             for box, value in rows
         ]
 
-    objects = [row for n, each in enumerate(scenes, 1) for row in entries(n, each.truth, "iscrowd", each.ignored * 1)]
-    hits = [row for n, each in enumerate(scenes, 1) for row in entries(n, each.boxes, "score", each.scores)]
+    objects = [row for n, each in enumerate(results, 1) for row in entries(n, each.truth, "iscrowd", each.ignored * 1)]
+    hits = [row for n, each in enumerate(results, 1) for row in entries(n, each.boxes, "score", each.scores)]
     if not hits:
         return 0.0, 0.0, 0.0
     truth = COCO(
         {
-            "images": [{"id": n + 1} for n in range(len(scenes))],
+            "images": [{"id": n + 1} for n in range(len(results))],
             "categories": [{"id": 1, "name": "object"}],
             "annotations": [row | {"id": n} for n, row in enumerate(objects, 1)],
         }
     )
     evaluation = COCOeval_faster(truth, truth.loadRes(hits), "bbox", print_function=lambda *_: None)
-    most = max(len(each.truth) for each in scenes)
+    most = max(len(each.truth) for each in results)
     evaluation.params.maxDets = [100 if most <= 100 else 2 * most]
     evaluation.evaluate()
     evaluation.accumulate()

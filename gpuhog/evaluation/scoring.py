@@ -11,7 +11,7 @@ import numpy as np
 from gpuhog import charts
 from gpuhog.detection import Detections, Detector
 from gpuhog.evaluation.backgrounds import FalseBoxes, detect_all, false_boxes
-from gpuhog.evaluation.metrics import Curve, Scene, coco_ap, without_difficult
+from gpuhog.evaluation.metrics import Curve, ImageResult, coco_ap, without_difficult
 from gpuhog.features.pixels import ValueRange
 from gpuhog.io import images
 from gpuhog.io.annotations import Example, as_examples, as_images, find_label, labels_of, pair_labels
@@ -152,19 +152,19 @@ def summarise(
     """`pairs` gives the detector's label for each of the annotations' that is evaluated."""
     labels, curves = {}, {}
     for label, ours in pairs.items():
-        scenes = []
+        results = []
         for example, hits in zip(examples, found, strict=True):
             true, chosen = example._concerns(label), np.array(hits.labels, str) == ours
             boxes, scores = hits.xyxy[chosen].astype(np.float64), hits.scores[chosen].astype(np.float64)
-            scene = Scene(example.boxes[true], example.ignored[true], boxes, scores)
-            scenes.append(without_difficult(scene) if example.ignored_as_difficult else scene)
-        curve = curves[label] = Curve.of(scenes)
+            result = ImageResult(example.boxes[true], example.ignored[true], boxes, scores)
+            results.append(without_difficult(result) if example.ignored_as_difficult else result)
+        curve = curves[label] = Curve.of(results)
         reported = curve.ious[curve.scores >= threshold]
         right = int(np.count_nonzero(reported))
         precision, recall = right / max(len(reported), 1), right / curve.objects
         mean_iou = float(reported.sum()) / max(right, 1)
         miss_rate = curve.log_average_miss_rate()
-        labels[label] = Figures(*coco_ap(scenes), miss_rate, precision, recall, mean_iou, curve.objects)
+        labels[label] = Figures(*coco_ap(results), miss_rate, precision, recall, mean_iou, curve.objects)
     means: dict[str, Any] = {
         each.name: float(np.mean([getattr(figures, each.name) for figures in labels.values()]))
         for each in fields(Figures)

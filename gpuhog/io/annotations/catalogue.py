@@ -49,13 +49,16 @@ class Choice(NamedTuple):
 class Catalogue:
     format: str
     parts: list[Part]
-    subsets: dict[str, list[Part]] = field(default_factory=dict)  # those with a role
+    subsets: dict[str, list[Part]] = field(default_factory=dict)  # those named as train, val or test
     groups: dict[str, list[Part]] = field(default_factory=dict)  # whatever else can be chosen by name
     notes: list[str] = field(default_factory=list)  # on what is left out
 
     @classmethod
     def by_names(cls, format: str, names: Mapping[Part, Sequence[str]]) -> "Catalogue":
-        """Each part's subset is among its names: those of its folders, outermost first, and perhaps its own."""
+        """Sorts parts into subsets by their `names`: those of their folders, outermost first, and perhaps of the file.
+
+        The first name with a role, such as "valid", is the part's subset. Its other names become groups.
+        """
         catalogue = cls(format, list(names))
         # A folder that holds everything may be called "test" for other reasons, so the names below it come first.
         shared = len(os.path.commonprefix([tuple(each) for each in names.values()]))  # noqa: RUF071

@@ -14,7 +14,7 @@ from gpuhog.io.annotations.values import entry, is_set, number
 
 
 def parts(path: Path, finder: Finder) -> dict[str, Part]:
-    """By subset. That of a file with none is ""."""
+    """A part for each subset that the file states. Images in no subset come under ""."""
     with entry(path):
         root = documents.parse_xml(path.read_bytes())
     by_subset: dict[str, list[Element]] = defaultdict(list)

@@ -22,8 +22,8 @@ class Dataset:
     format: str
     subsets: list[str]
     examples: list[Example]
-    unused: list[str]  # a sentence on each thing that was not asked for
-    left_out: list[str]  # and on each that could not be used
+    unused: list[str]  # sentences on subsets and files that were not asked for
+    left_out: list[str]  # sentences on images and boxes that could not be used
 
     def summary(self) -> str:
         boxes = Counter(label for each in self.examples for label in each.labels[~each.ignored].tolist())

@@ -43,7 +43,7 @@ def walk(folder: Path) -> Iterator[Path]:
 
 
 def parent(folder: Path) -> Path:
-    """Also of "." and of ".."."""
+    """The folder above. `Path.parent` is wrong for "." and for a path that ends in ".."."""
     return folder.resolve().parent if folder.name in ("", "..") else folder.parent
 
 
@@ -70,7 +70,7 @@ class Finder:
         return folder if folder.exists() else None
 
     def images_called(self, folder: Path, stem: str) -> list[Path]:
-        """With any suffix. Letter case counts only where it tells images apart."""
+        """The images with this base name and any suffix. Letter case counts only where it tells images apart."""
         if folder not in self._images:
             self._images[folder] = defaultdict(list)
             for spellings in self._listing(folder).values():
@@ -80,7 +80,7 @@ class Finder:
         return [image for image in found if image.stem == stem] or found
 
     def locate(self, name: str, folders: Sequence[Path], document: Path) -> Path:
-        """The image that a `document` of many images calls `name`. No image answers to two of its names."""
+        """The image that a `document` of many images calls `name`. Two of its names may not lead to one image."""
         if not isinstance(name, str) or not trimmed(name):
             raise ValueError("the image has no file name")
         path = written_path(name)

@@ -61,7 +61,7 @@ def _of_folder(root: Path, finder: Finder, split: str | None) -> Catalogue:
     if found := _of_documents(tables, lambda path: CSV if table.has_header(path) else None, root, finder):
         return found
     if any(not folded(path.name).startswith(("readme", "licen")) for path in texts):
-        return yolo_layout.catalogue(root, finder, split)  # they are empty, or its reader says what is wrong
+        return yolo_layout.catalogue(root, finder, split)  # text files with no boxes, or with faults to name
     raise ValueError(f"{root} is not annotations: {_ACCEPTED}")
 
 
@@ -99,7 +99,7 @@ def _of_files_for_one(
 
 
 def _unlabelled_images(paths: Sequence[Path], root: Path, finder: Finder) -> list[str]:
-    """These tools write a file once an image is labelled, so an image without one may well show objects."""
+    """A note on images without a VOC or LabelMe file. They may just not be labelled yet, so are no backgrounds."""
     label_folders = dict.fromkeys(path.parent for path in paths)
     folders = {each.absolute() for folder in label_folders for each in finder.folders_for_one(folder, root)}
     stems = {folded(path.stem) for folder in folders for path in folder.glob("[!.]*") if images.has_suffix(path.name)}
@@ -118,7 +118,7 @@ def _of_files_for_many(format: str, paths: Sequence[Path], root: Path, finder: F
 
 
 def _parts(format: str, path: Path, finder: Finder) -> dict[str, Part]:
-    """By the subset that the file states for them, or ""."""
+    """A part for each subset that the file states. Images in no subset come under ""."""
     if format in (CVAT, CSV):
         return (cvat if format == CVAT else table).parts(path, finder)
     return {"": partial(coco.read if format == COCO else dlib.read, path, finder)}
@@ -130,7 +130,10 @@ def _xml_format(path: Path) -> str | None:
 
 
 def _json_format(path: Path) -> str | None:
-    """By the keys that occur, which spares parsing half a gigabyte twice. A file with neither's must be sound."""
+    """LabelMe or COCO, by the keys in the text, which spares parsing half a gigabyte twice.
+
+    Any other file is parsed, so that damaged annotations are an error and are not passed over.
+    """
     with entry(path):
         content = path.read_bytes()
         text = documents.text(content)

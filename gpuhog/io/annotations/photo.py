@@ -18,7 +18,7 @@ OUTSIDE = "boxes outside their image"
 NOT_A_BOX = "points, lines and tags"
 
 _LARGEST_SHARE = 1.5
-"""The far corner of a box in shares, even if its centre was taken for its near corner."""
+"""No normalised box ends beyond this, even if its centre (at most 1) was misread as its top left corner."""
 
 
 class Ignored(Enum):
@@ -42,7 +42,7 @@ class Mark(NamedTuple):
 
 class Omission(NamedTuple):
     kind: str
-    fault: str = ""  # the message, should there be too many of the kind
+    fault: str = ""  # what is wrong with the box, and where; empty for shapes that are simply not used
 
 
 @dataclass

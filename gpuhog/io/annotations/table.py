@@ -41,7 +41,7 @@ class _Line(NamedTuple):
 
 
 def has_header(path: Path) -> bool:
-    """Also one with remarks that are not understood, so that reading it names them."""
+    """A header with a title such as "x (%)" counts too, so that the table is refused by name and not passed over."""
     with entry(path):
         lines = _possible_headers(_lines(path))
         return any(
@@ -51,7 +51,7 @@ def has_header(path: Path) -> bool:
 
 
 def parts(path: Path, finder: Finder) -> dict[str, Part]:
-    """By subset. That of a table with no such column is ""."""
+    """A part for each subset that the table states. Rows in no subset come under ""."""
     with entry(path):
         lines = _lines(path)
         top = _header_line(lines)
@@ -97,13 +97,13 @@ def _rows(lines: list[str], top: _Line) -> Iterator[Row]:
     header, reader = top.header, _cells(lines[top.number :], top.separator)
     box_columns = {header.columns[name] for name in header.box_columns}
     last_needed = max(column for name, column in header.columns.items() if name not in ("frame", "error"))
-    width = len(header.titles)
+    width, first_box_column = len(header.titles), min(box_columns)
     try:
         for untrimmed in reader:
             cells, line = [_as_typed(cell) for cell in untrimmed], top.number + reader.line_num
             filled = [column for column, cell in enumerate(cells) if cell]
             is_comment = filled == [0] and cells[0].startswith("# ")
-            if not filled or is_comment or _repeats(header, cells):
+            if not filled or is_comment or _repeats(header, cells, first_box_column):
                 continue
             is_short = len(cells) <= last_needed and not box_columns.isdisjoint(filled)
             if is_short or filled[-1] >= width:
@@ -122,10 +122,9 @@ def _as_typed(cell: str) -> str:
     return cell[1:] if cell.startswith(("'=", "'+", "'-", "'@")) else cell
 
 
-def _repeats(header: Header, cells: list[str]) -> bool:
+def _repeats(header: Header, cells: list[str], box_column: int) -> bool:
     """Tables that were joined end to end have a header each."""
-    column = header.columns[header.box_columns[0]]
-    is_title = column < len(cells) and cells[column][:1].isalpha()
+    is_title = box_column < len(cells) and not cells[box_column][:1].isdecimal()
     return is_title and [*map(title, cells)] == header.titles
 
 

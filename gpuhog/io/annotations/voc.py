@@ -68,7 +68,7 @@ def add_image_sets(catalogue: Catalogue, parts: Mapping[Path, Part], root: Path,
             is_of_class = "_" in listing.stem and all(_CLASS_FLAG.search(name) for name in names)
             sets = catalogue.groups if not role(listing.stem) else class_sets if is_of_class else catalogue.subsets
             sets.setdefault(listing.stem, []).extend(_listed_part(name, by_name, listing, folder) for name in names)
-    # They stand in only where there are no others, since "train" is also a class: train_test.txt holds test images.
+    # A class's lists are subsets only if there are no others. "train" is also a class: train_test.txt has test images.
     (catalogue.groups if catalogue.subsets else catalogue.subsets).update(class_sets)
 
 

@@ -76,7 +76,7 @@ def _is_unused_stock_line(subset: str, file: Path, settings: Settings, finder: F
 
 
 def _own_name(place: PurePosixPath) -> str:
-    """valid for ../valid/images, and for valid.txt."""
+    """The name by which `split` can choose a place: "valid" for ../valid/images, and for valid.txt."""
     names = [name.removesuffix(".txt") for name in place.parts if folded(name) != "images"]
     return names[-1] if names else str(place)
 

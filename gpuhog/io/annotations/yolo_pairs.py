@@ -18,7 +18,7 @@ _LINE_OF_NUMBERS = re.compile(rb"(?m)^\W{0,8}\d[\d.]*[ \t,;]+-?[\d.][\d.e+-]*[ \
 
 
 def holds_boxes(text: Path) -> bool:
-    """And is no list of names or images, nor a licence."""
+    """Whether a text file has lines of numbers, unlike a list of classes or images, or a licence."""
     with text.open("rb") as file:
         return bool(_LINE_OF_NUMBERS.search(file.read(4096).replace(b"\0", b"")))  # UTF-16 has a zero in each digit
 
@@ -45,7 +45,7 @@ def image_folder(label_folder: Path, finder: Finder) -> Path | None:
 
 
 def _counterpart(folder: Path, old: Iterable[str], new: Iterable[str], finder: Finder) -> Path | None:
-    """The folder that has a new name where this one has the last old one."""
+    """The folder whose path has a `new` name in place of the last `old` one, as labels/val has for images/val."""
     parts = folder.absolute().parts
     if not (places := [n for n, name in enumerate(parts) if folded(name) in old]):
         return None
@@ -80,13 +80,13 @@ def pair(photos: Mapping[Path, Key], texts: Mapping[Path, Key], folder: Path) ->
 
 
 def pairs_in(folder: Path, finder: Finder) -> Pairs:
-    """For a folder of images."""
+    """The images in a folder, with their text files from beside them or from under labels/."""
     labels = label_folder(folder, finder)
     return pair(images_in(folder), (texts_in(labels) if labels else {}) | texts_in(folder), folder)
 
 
 def text_for(photo: Path, finder: Finder) -> Path | None:
-    """For one image of a list."""
+    """The text file of an image that a list names: under labels/, or else beside it."""
     folders = filter(None, [label_folder(photo.parent, finder), photo.parent])
     found = (finder.find(folder, f"{name}.txt") for folder in folders for name in (photo.stem, photo.name))
     return next(filter(None, found), None)
