@@ -183,7 +183,7 @@ def test_a_remark_in_a_title_counts():
     assert rows("table.csv") == ALL_ROWS
 
 
-@pytest.mark.parametrize("title", ["x (%)", "x%", "x [mm]", "x (normalised)", "x (from the right)", "x_norm"])
+@pytest.mark.parametrize("title", ["x (%)", "x%", "x [mm]", "x (in)", "x (normalised)", "x (from the right)", "x_norm"])
 def test_a_position_that_is_not_understood_is_refused_by_name(title):
     table(f"class,{title},y,w,h")
     with pytest.raises(ValueError, match=f"not understood: '{re.escape(title)}'"):
@@ -207,6 +207,7 @@ def test_a_folders_table_is_refused_by_name_too():
         ("type,animal", "rectangle,cat", "rectangle,cat"),
         ("class,label", "pet,cat", "pet,dog"),
         ("category,species", "pet,cat", "pet,dog"),
+        ("label,object_type", "1,cat", "1,dog"),
         ("class,angle", "cat,0", "dog,30"),
         ("class,rotation (rad)", "cat,0.5", "dog,0"),
         ("class,unit", "cat,%", "dog,%"),

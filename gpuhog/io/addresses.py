@@ -11,7 +11,8 @@ _START = re.compile(
     | [^:/\\]++ : (?![/\\]) [^@]*+ @ [^/\\]*      # user:password@host
     | \d+ (\.\d+){3} (?=[/?])                     # 192.0.2.7/
     | [\w.-]++ : \d+ (?=[/?])                     # host:554/
-    | [\w-]++ \. [\w.-]++ (?=[/?].*=)             # camera.local/video?token=
+    | [\w.-]+ \. (com|io|lan|local|net|org) (?=/) # camera.local/
+    | [\w-]++ \. [\w.-]++ (?=[/?].*=)             # camera.example/video?token=
     """,
     re.VERBOSE,
 )

@@ -38,7 +38,9 @@ _FIELDS = {
 _FIELD_TITLES = {title for titles in _FIELDS.values() for title in titles.split()}
 _KNOWN_TITLES = _FIELD_TITLES | {title for titles in _GEOMETRY.values() for title in titles.split()}
 
-_SURELY_LABELS = re.compile(r"(object|obj|sub)?(class(es)?|cls|labels?|category|species)+(name|id|\d)?")
+_SURELY_LABELS = re.compile(
+    r"(object|obj|sub)?(class(es)?|cls|labels?|category|species)+(name|id|\d)?|(object|cell)type"
+)
 _ROW_NUMBERS = re.compile(r"|unnamed0|id|index|row|no|number")
 _NEVER_LABELS = re.compile(
     r"(annotation|ann|box|bbox|object|track|instance)id|score|conf(idence)?|area|depth|time(stamp)?|date|url"
@@ -140,7 +142,7 @@ def without_remarks(cell: str) -> str:
 
 def _letters(cell: str) -> str:
     words = re.findall(r"[^\W_]+|[%‰]", cell.casefold())
-    return "".join(word for word in words if word not in ("in", "px", "pixel", "pixels"))
+    return "".join(re.sub(r"\b(in )?(px|pixels?)\b", "", " ".join(words)).split())
 
 
 def _columns(titles: list[str]) -> dict[str, int]:

@@ -71,7 +71,7 @@ def find_label(wanted: str, labels: Iterable[str]) -> str | None:
 
 
 def pair_labels(labels: Collection[str], others: Collection[str]) -> dict[str, str]:
-    """For each label, the one of the same name among the others, if any. One label pairs with one, whatever its name."""
+    """For each label, the one of the same name among the others, if any. A lone label pairs with a lone other."""
     if len(labels) == len(others) == 1:
         return dict(zip(labels, others, strict=True))
     return {label: match for label in labels if (match := find_label(label, others)) is not None}
