@@ -119,12 +119,13 @@ class CupyRuntime:
         self._cupy, self.number, self.count = cupy, number, count
         self._streams: dict[int, Any] = {0: cupy.cuda.Stream.null}
         self._pool = cupy.get_default_memory_pool()
-        self.name = f"cuda:{number} ({cupy.cuda.runtime.getDeviceProperties(number)['name'].decode()})"
+        properties = cupy.cuda.runtime.getDeviceProperties(number)  # `Device.compute_capability` would open the GPU
+        self.name = f"cuda:{number} ({properties['name'].decode()})"
         self.array_type: type = cupy.ndarray
         self._spare_events: list[Any] = []
-        self._check_versions()
+        self._check_versions(10 * properties["major"] + properties["minor"])
 
-    def _check_versions(self) -> None:
+    def _check_versions(self, capability: int) -> None:
         cupy = self._cupy
         if int(cupy.__version__.split(".")[0]) < _OLDEST_CUPY:
             raise DeviceError(
@@ -135,7 +136,7 @@ class CupyRuntime:
             oldest = min(cupy.cuda.nvrtc.getSupportedArchs())
         except RuntimeError as error:
             raise DeviceError(f"CUDA's compiler cannot be loaded ({error}): {install_command('cu13')}") from error
-        if (capability := int(cupy.cuda.Device(self.number).compute_capability)) < oldest:
+        if capability < oldest:
             remedy = f"uninstall cupy-cuda13x, and {install_command('cu12')}"
             raise DeviceError(
                 f"{self.name} has compute capability {capability / 10}, and the installed CUDA compiles only for "
