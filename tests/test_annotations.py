@@ -254,7 +254,7 @@ def test_the_table_that_detect_writes():
 
     Image.new("L", (200, 100)).save("stack.tif", save_all=True, append_images=[Image.new("L", (200, 100))])
     run_cli("detect", "stack.tif", "-o", "stack.csv")
-    with pytest.raises(ValueError, match=r"'frame' names frames of stack\.tif.*convert --annotations"):
+    with pytest.raises(ValueError, match=r"'frame' names frames of stack\.tif.*`convert` makes"):
         rows("stack.csv")
 
 

@@ -146,7 +146,7 @@ def _read(path: Path, finder: Finder, subset: str, header: Header, rows: list[Ro
             if frame and (is_results or frames.setdefault(name, frame) != frame):
                 raise ValueError(
                     f"the column {header.written[header.columns['frame']]!r} names frames of {name}, and labels need "
-                    "a file for each image: `gpuhog convert --annotations` makes those from a job's .jsonl file"
+                    "a file for each image: `convert` makes those from a job's .jsonl file, as a data set"
                 )
             size = stated_size(*(_decimal(cells.get(side, "")) for side in ("image_height", "image_width")))
             if (name, size) not in photos:
