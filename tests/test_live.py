@@ -123,13 +123,15 @@ def test_a_misplaced_address_is_in_no_traceback(address, kind):
     detector = gpuhog.Detector.load("pedestrian", device="numpy")
     for call in (
         Camera,
+        gpuhog.Detector.load,
+        gpuhog.read_annotations,
         detector.detect,
         detector.detect_many,
         lambda source: detector.replace(mask=source),
         lambda source: next(gpuhog.read_frames(source)),
         lambda source: next(gpuhog.read_frames(Stream(Path(source)))),
     ):
-        with pytest.raises(ValueError) as caught:
+        with pytest.raises((ValueError, FileNotFoundError)) as caught:
             call(kind(address))
         assert "hush" not in "".join(traceback.format_exception(caught.value))
 

@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from gpuhog.io.addresses import without_secrets
+
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.safetensors"))}
 
 
@@ -12,5 +14,8 @@ def find(source: str | os.PathLike[str]) -> Path:
         return BUILT_IN[source]
     if not Path(source).is_file():
         names = ", ".join(BUILT_IN)
-        raise FileNotFoundError(f"{source} is neither a model file nor a built-in model ({names}, or dlib for dlib's)")
+        raise FileNotFoundError(
+            f"{without_secrets(os.fspath(source))} is neither a model file "
+            f"nor a built-in model ({names}, or dlib for dlib's)"
+        )
     return Path(source)

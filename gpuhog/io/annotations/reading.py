@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuhog.io import images as image_files
+from gpuhog.io.addresses import without_secrets
 from gpuhog.io.annotations import formats
 from gpuhog.io.annotations.catalogue import Purpose
 from gpuhog.io.annotations.dataset import Dataset, examples_of, merged_by_file, omissions_in_words
@@ -43,7 +44,7 @@ def read_dataset(
     path: PathLike, images: PathLike | None = None, split: str | None = None, purpose: Purpose | None = None
 ) -> Dataset:
     """Without a `split`, the subset that suits the `purpose` is read."""
-    path = Path(path)
+    path = Path(without_secrets(os.fspath(path)))
     if not path.exists():
         raise FileNotFoundError(f"there is no file or folder {path}")
     if images is not None and not Path(images).is_dir():

@@ -32,7 +32,7 @@ def lines(path: Path) -> list[str]:
 
 
 def trimmed(text: str) -> str:
-    return _INVISIBLE.sub("", text).strip()
+    return (text if text.isascii() else _INVISIBLE.sub("", text)).strip()
 
 
 def number(value: Any) -> float:
