@@ -5,7 +5,7 @@ subpackages and modules are internal.
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpuhog import opencv
 from gpuhog.batch import convert, detect_files, iter_records
@@ -22,7 +22,10 @@ from gpuhog.io.annotations import Example, read_annotations
 from gpuhog.io.frames import read_frames
 from gpuhog.io.live import Camera, Stream
 from gpuhog.retrieval import Duplicates, Index, find_duplicates
-from gpuhog.training import BoxRegressor, train
+from gpuhog.training import train
+
+if TYPE_CHECKING:
+    from gpuhog.training.regression import BoxRegressor
 
 __version__ = "0.1.0"
 __all__ = [
@@ -58,4 +61,6 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name in ("dlib", "sklearn"):  # imported only when used, since they load those libraries
         return importlib.import_module(f"gpuhog.{name}")
+    if name == "BoxRegressor":  # likewise, since it derives from scikit-learn's classes
+        return importlib.import_module("gpuhog.training.regression").BoxRegressor
     raise AttributeError(f"module 'gpuhog' has no attribute {name!r}")

@@ -337,8 +337,9 @@ def test_a_box_regressor_is_an_estimator():
     boxes = images.reshape(60, 4) * 5 + (0, 0, 10, 10)
     assert clone(BoxRegressor(hog=SMALL)).hog == SMALL
     search = GridSearchCV(BoxRegressor(Ridge()), {"regressor__alpha": [100, 1e-3]}).fit(images, boxes)
-    assert (search.best_params_, search.best_score_ > 0.99) == ({"regressor__alpha": 1e-3}, True)
-    with pytest.raises(ValueError, match="no parameter 'alpha'"):
+    assert search.best_params_ == {"regressor__alpha": 1e-3}
+    assert search.best_score_ > 0.99
+    with pytest.raises(ValueError, match="parameter 'alpha'"):
         BoxRegressor().set_params(alpha=1)
 
 

@@ -1,6 +1,5 @@
-"""From labelled images to a detector. docs/training.md describes the steps."""
+"""From labelled images to a detector. Start at `trainer.py`; docs/development.md has a map of this folder."""
 
-from gpuhog.training.regression import BoxRegressor
 from gpuhog.training.trainer import train
 
-__all__ = ["BoxRegressor", "train"]
+__all__ = ["train"]

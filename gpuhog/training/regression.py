@@ -1,14 +1,18 @@
-"""`BoxRegressor`."""
+"""`BoxRegressor`, an estimator that stands alone: `train` does not use it. Importing this loads scikit-learn."""
 
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, clone
+from sklearn.linear_model import Ridge
+from sklearn.multioutput import MultiOutputRegressor
+from sklearn.utils import get_tags
 
 from gpuhog.boxes import iou
 from gpuhog.features import HOG
 
 
-class BoxRegressor:
+class BoxRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """Predicts one box for each image, with any scikit-learn regressor. It works with `clone` and `GridSearchCV`.
 
     Args:
@@ -24,46 +28,6 @@ class BoxRegressor:
     def __init__(self, regressor: Any = None, hog: HOG | None = None, device: str = "auto") -> None:
         self.regressor, self.hog, self.device = regressor, hog, device
 
-    # scikit-learn's protocol, by hand: deriving from its base class would import it along with gpuhog.
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Give the parameters, as scikit-learn's estimators do.
-
-        Args:
-            deep: Include the regressor's own, under names such as "regressor__alpha".
-
-        Returns:
-            A dictionary from names to values.
-        """
-        own = {"regressor": self.regressor, "hog": self.hog, "device": self.device}
-        inner = self.regressor.get_params() if deep and self.regressor is not None else {}
-        return own | {f"regressor__{name}": value for name, value in inner.items()}
-
-    def set_params(self, **parameters: Any) -> "BoxRegressor":
-        """Change parameters, as scikit-learn's estimators do.
-
-        Args:
-            **parameters: New values, under the names that `get_params` gives.
-
-        Returns:
-            The `BoxRegressor` itself.
-
-        Raises:
-            ValueError: There is no parameter of a given name.
-        """
-        for name in sorted(parameters):  # a new regressor comes before its own parameters
-            if name not in (known := self.get_params()):
-                raise ValueError(f"a BoxRegressor has no parameter {name!r}: it has {', '.join(known)}")
-            if name.startswith("regressor__"):
-                self.regressor.set_params(**{name.removeprefix("regressor__"): parameters[name]})
-            else:
-                setattr(self, name, parameters[name])
-        return self
-
-    def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import RegressorTags, Tags, TargetTags
-
-        return Tags("regressor", TargetTags(required=True, multi_output=True), regressor_tags=RegressorTags())
-
     def fit(self, images: Any, boxes: Any) -> "BoxRegressor":
         """Fit the regressor.
 
@@ -77,16 +41,11 @@ class BoxRegressor:
         Raises:
             ValueError: The boxes have another shape, or the images do not fit the descriptor.
         """
-        from sklearn.base import clone
-        from sklearn.linear_model import Ridge
-        from sklearn.multioutput import MultiOutputRegressor
-        from sklearn.utils import get_tags
-
         features, targets = self._features(images), np.asarray(boxes, np.float32)
         if targets.shape != (len(features), 4):
             raise ValueError(f"boxes must be shaped ({len(features)}, 4), a row for each image, not {targets.shape}")
         regressor = Ridge() if self.regressor is None else clone(self.regressor)
-        # A network takes several targets, though its tags may not say so.
+        # `MLPRegressor` takes several targets, though its tags may not say so.
         several = get_tags(regressor).target_tags.multi_output or hasattr(regressor, "hidden_layer_sizes")
         self.regressor_ = (regressor if several else MultiOutputRegressor(regressor)).fit(features, targets)
         return self
