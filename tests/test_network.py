@@ -10,7 +10,7 @@ from gpuhog.backends import Candidates, Layer, Refiner, choose
 from gpuhog.backends.reference import search as steps
 from gpuhog.boxes import centres, sides
 from gpuhog.geometry import Grid, Sweep, plan_regions
-from gpuhog.training.sampling.augmentation import warp_photo
+from gpuhog.training.sampling.augmentation import augment_photo
 from gpuhog.training.sampling.tables import collected
 from gpuhog.training.second_stage import adamw, network, rescoring
 from gpuhog.training.second_stage.encoding import COLOUR, COLOUR_GRID, EXTRAS, PLACE, Encoding, encode_extras
@@ -32,7 +32,7 @@ def loss(model, batch):
     own = model.forward(batch).outputs[np.arange(len(batch.labels)), batch.labels]
     misses, width = np.abs(own[:, :4] - network.OFFSET_SCALE * batch.offsets), network._HUBER_WIDTH
     huber = np.where(misses < width, misses**2 / (2 * width), misses - width / 2)
-    return len(own) * model.cross_entropy(batch) + network._OFFSET_WEIGHT * huber[batch.near].sum()
+    return len(own) * model.cross_entropy(batch) + network._OFFSET_WEIGHT * huber[batch.on_object].sum()
 
 
 @pytest.mark.parametrize("name", SHAPES)
@@ -61,7 +61,7 @@ def test_a_box_counts_as_an_object_if_it_fits_once_moved():
 def test_fitting_learns_and_repeats_whatever_the_threads():
     def draw(random, size):
         batch = random_batch(random, size)
-        return batch._replace(near=batch.extras[:, 0] > 0, offsets=0 * batch.offsets)
+        return batch._replace(on_object=batch.extras[:, 0] > 0, offsets=0 * batch.offsets)
 
     fitted = []
     for threads in (1, 3):
@@ -84,7 +84,7 @@ def test_a_refiner_computes_what_its_network_does(shapes):
 
     blank = Layer.checked(np.zeros((12, descriptor.length)), 0, descriptor.length)
     unfitted = Refiner(descriptor, -1, blank, sees_place=True, colour_grid=COLOUR_GRID)
-    spec = SimpleNamespace(labels=["a", "b"], poses=[SimpleNamespace(label=label) for label in "bab"])
+    spec = SimpleNamespace(label_numbers=np.array([1, 0, 1]))
     encoding = Encoding.fitted(features, Grid.of(descriptor))
     sampler = SimpleNamespace(context=SimpleNamespace(spec=spec), refiner=unfitted, encoding=encoding)
     model = ConvNet.random(encoding.grid, Sweep.chain(encoding.grid, shapes), EXTRAS, 20, 2, random)
@@ -105,7 +105,7 @@ def test_boxes_follow_a_warped_photo(dtype):
     example = Example(image, [(190, 60, 210, 80), (0, 0, 12, 12)])
     spec, ignored = choose_spec([example], None, None, [0, 30], True), []
     for seed in range(20):
-        pixels, warped = warp_photo(spec, image, example, np.random.default_rng(seed))
+        pixels, warped = augment_photo(spec, image, example, np.random.default_rng(seed))
         x1, y1, x2, y2 = (warped.boxes[0] + (-15, -15, 15, 15)).clip(0).astype(int)
         rows, columns = np.nonzero(pixels[y1:y2, x1:x2, 0] > 100)
         if (warped.boxes[0, :2] > 15).all():  # further in than any mirror image of it

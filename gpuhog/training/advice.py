@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 _POOR_AP50 = 0.6
 _FEW_OBJECTS = 30
-"""With fewer kept out, AP50 is uncertain by more than about 0.15."""
+"""With fewer objects in the kept-out images, AP50 is uncertain by more than about 0.15."""
 
 
 def report(context: TrainingContext, model: Model, converged: bool, ap50_by_label: dict[str, float]) -> None:

@@ -1,4 +1,4 @@
-"""What every step of training works with."""
+"""What every step of training works with: the examples, the model's specification, the hardware and the seed."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,8 +15,8 @@ from gpuhog.training.spec import ModelSpec
 
 Result = TypeVar("Result")
 
-_FEW_VALUES = 1 << 25
-"""Decoded images are kept while they add up to this, which spares a small set from being read a dozen times."""
+_CACHED_VALUES = 1 << 25
+"""A data set with no more pixel values than this stays decoded, which spares it from being read a dozen times."""
 
 
 @dataclass(frozen=True)
@@ -34,16 +34,17 @@ class TrainingContext:
 
     @property
     def training_examples(self) -> list[tuple[int, Example]]:
+        """Those that are not kept out, each with its number."""
         return [(number, each) for number, each in enumerate(self.examples) if number not in self.kept_out]
 
     @property
     def is_crop(self) -> np.ndarray:
-        """[example]."""
+        """For each example, whether it is a crop and not a photo."""
         return np.array([each.crop for each in self.examples])
 
     @property
-    def positive_count(self) -> int:
-        """One counts for each pose that it serves."""
+    def object_count(self) -> int:
+        """The number of training objects. An object is counted once for each pose that it is a positive of."""
         return sum(len(pose.objects(each)) for _, each in self.training_examples for pose in self.spec.poses)
 
     def pixels(self, number: int) -> np.ndarray:
@@ -52,16 +53,19 @@ class TrainingContext:
             image = example.pixels()
             with entry(example.image if example._is_file else f"image {number}"):
                 pixels = self.spec.hog._prepare(image)
-            if pixels.size * len(self.examples) <= _FEW_VALUES:
+            if pixels.size * len(self.examples) <= _CACHED_VALUES:
                 self._decoded[number] = pixels
         return pixels
 
     def random(self, step: str, *numbers: int) -> np.random.Generator:
-        """Its own stream for each step and image, so that the order of threads does not matter."""
+        """A generator for one step and example, so that the order of threads does not matter.
+
+        The step's name is part of the seed, so rewording it changes the trained model.
+        """
         return np.random.default_rng([self.seed, *step.encode(), *numbers])
 
     def map_examples(self, step: str, numbers: Sequence[int], work: Callable[[int, Any], Result]) -> Iterator[Result]:
-        """`work(number, random)` for some of the examples, in order."""
+        """Run `work(number, random)` for these examples on several threads, and give the results in order."""
 
         def on_our_gpu(number: int) -> Result:
             with self.backend.device.serving(None):
@@ -74,8 +78,9 @@ class TrainingContext:
             self.progress(step, done, len(numbers))
 
     def describe(self, descriptor: Descriptor, pixels: np.ndarray, regions: Boxes, for_svm: bool = False) -> Array:
+        """[region, feature]. Features `for_svm` stay on the GPU, if that is where the SVM is fitted."""
         source = self.backend.device.to_device(pixels) if for_svm and self.on_device else pixels
-        # In order of size, the regions make fewer and longer runs for the kernels.
+        # Consecutive regions of a like size are computed together, so they are sorted by size.
         order = np.argsort((np.abs(sides(regions)) / descriptor.window[::-1]).min(axis=1), kind="stable")
         features = self.backend.describe(source[None], plan_regions(descriptor, pixels.shape[:2], regions[order]))[0]
         return features[np.argsort(order)]

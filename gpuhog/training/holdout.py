@@ -1,4 +1,4 @@
-"""Images that training does not see: which they are, and what a model makes of them."""
+"""Hold-out validation: choosing the images to keep out of training, and measuring a model on them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,43 +13,47 @@ from gpuhog.evaluation.metrics import Curve
 from gpuhog.evaluation.scoring import summarise
 from gpuhog.io.annotations import Example
 from gpuhog.training.context import TrainingContext
-from gpuhog.training.sampling.augmentation import altered
+from gpuhog.training.sampling.augmentation import augment_object
 
 _PLENTY = 1000
-"""With so many objects, a tenth of the images can be spared for good. With fewer, a quarter is lent to a trial."""
+"""With so many objects, a tenth of the images is never trained on. With fewer, a quarter is kept out of a trial run,
+and the final model is trained on all of them."""
 
-_MOST_IMAGES = 300
+_MOST_IMAGES = 300  # of each kind: photos with objects, backgrounds and crops
 _ENOUGH_OBJECTS = 15
-"""A first trial that keeps out fewer is followed by a second, with other images."""
+"""If the first fold has fewer objects than this, a second trial is run on another fold."""
 
 _FEW_IN_PHOTOS = 10
 """Crops are kept out only if annotated photos, which are the truer test, hold fewer objects than this."""
 
-_CROP_VIEWS = 4
-_HARDER_SCENES = 0.15
+_TESTS_OF_A_CROP = 4
+_CROP_THRESHOLD_RISE = 0.15
 """Real scenes hold more things like the object than unrelated backgrounds do. For crops of faces, their best
 threshold was 0.14 to 0.37 higher."""
 
-_LEAST_FOR_A_NETWORK = -0.1
-"""A network is so sure of unrelated backgrounds that they leave its threshold too low. At 0 it gives even odds."""
+_LEAST_NETWORK_THRESHOLD = -0.1
+"""A network rejects unrelated backgrounds so surely that a threshold set on them is too low. Its 0 means even odds."""
 
 _SCORE_NOISE = 0.12
 """About how much a score changes when a photo is taken again, or a model trained again."""
 
 
 class Prediction(NamedTuple):
-    number: int  # of the example that it shows
-    example: Example
+    """What a model found in one kept-out image."""
+
+    number: int  # of the example
+    example: Example  # as it was searched, which for a crop is after augmentation
     found: Detections
 
 
-def has_plenty(context: TrainingContext) -> bool:
+def has_plenty_of_objects(context: TrainingContext) -> bool:
     return sum(int(np.count_nonzero(~each.ignored)) for each in context.examples) >= _PLENTY
 
 
 def choose_folds(context: TrainingContext) -> list[frozenset[int]]:
-    """The images to keep out of each trial. There is none if a pose's only objects, or the only photo, would go."""
-    examples, parts = context.examples, 10 if has_plenty(context) else 4
+    """The examples to keep out of each trial, if any can go. A photo must stay, and so must an object of each pose."""
+    examples, has_plenty = context.examples, has_plenty_of_objects(context)
+    parts, trials = (10, 1) if has_plenty else (4, 2)
     counts = np.array([[len(pose.objects(each)) for pose in context.spec.poses] for each in examples])
     objects = np.array([np.count_nonzero(~each.ignored) for each in examples])
     is_crop = context.is_crop
@@ -59,7 +63,7 @@ def choose_folds(context: TrainingContext) -> list[frozenset[int]]:
     shuffled = [context.random("kept out").permutation(np.flatnonzero(group)) for group in groups]
 
     folds = []
-    for trial in range(1 if has_plenty(context) else 2):
+    for trial in range(trials):
         fold, left, photos_left = [], counts.sum(axis=0), np.count_nonzero(~is_crop)
         for number in np.concatenate([group[trial::parts][:_MOST_IMAGES] for group in shuffled]).tolist():
             if np.all(left > counts[number]) and (is_crop[number] or photos_left > 1):
@@ -72,34 +76,30 @@ def choose_folds(context: TrainingContext) -> list[frozenset[int]]:
     return folds
 
 
-def search_kept_out(context: TrainingContext, model: Model) -> list[Prediction]:
+def predict(context: TrainingContext, model: Model) -> list[Prediction]:
     model = replace(model, settings=model.settings._updated(threshold=MARGIN))
 
     def of_example(number: int, random: np.random.Generator) -> list[Prediction]:
         example = context.examples[number]
         if example.crop:
-            return [_crop_scene(context, model, number, random) for _ in range(_CROP_VIEWS)]
+            return [_predict_crop(context, model, number, random) for _ in range(_TESTS_OF_A_CROP)]
         return [Prediction(number, example, _detect(context, model, context.pixels(number)))]
 
-    return [
-        scene
-        for scenes in context.map_examples("kept-out images", sorted(context.kept_out), of_example)
-        for scene in scenes
-    ]
+    by_example = context.map_examples("kept-out images", sorted(context.kept_out), of_example)
+    return [prediction for predictions in by_example for prediction in predictions]
 
 
-def measure(
-    context: TrainingContext, scenes: Sequence[Prediction], has_network: bool
-) -> tuple[KeptOut, dict[str, float]]:
+def measure(context: TrainingContext, tests: list[Prediction], has_network: bool) -> tuple[KeptOut, dict[str, float]]:
     """The figures at the best threshold, and each label's AP50."""
-    examples, found = [scene.example for scene in scenes], [scene.found for scene in scenes]
+    examples, found = [test.example for test in tests], [test.found for test in tests]
     present = {label for each in examples for label in each.labels[~each.ignored].tolist()}
     labels = {label: label for label in context.spec.labels if label in present}
     threshold = _best_threshold(list(summarise(examples, found, labels, 0).curves.values()))
-    originals = [context.examples[number] for number in {scene.number for scene in scenes}]
+    originals = [context.examples[number] for number in {test.number for test in tests}]
     crops = any(each.crop for each in originals)
     if crops:
-        threshold = round(max(threshold + _HARDER_SCENES, _LEAST_FOR_A_NETWORK if has_network else MARGIN), 2)
+        least = _LEAST_NETWORK_THRESHOLD if has_network else MARGIN
+        threshold = round(max(threshold + _CROP_THRESHOLD_RISE, least), 2)
     result = summarise(examples, found, labels, threshold)
     figures = KeptOut(
         images=len(originals),
@@ -118,12 +118,12 @@ def _detect(context: TrainingContext, model: Model, pixels: np.ndarray) -> Detec
     return search.run([search.planned(pixels)])[0]
 
 
-def _crop_scene(context: TrainingContext, model: Model, number: int, random: np.random.Generator) -> Prediction:
-    """One object of a crop, a little altered and on a plain ground. Only the hits on it count."""
+def _predict_crop(context: TrainingContext, model: Model, number: int, random: np.random.Generator) -> Prediction:
+    """Search a crop that is augmented and padded. Only the best box on its object counts, and no false ones."""
     example, poses = context.examples[number], context.spec.poses
     choices = [(n, box) for n, pose in enumerate(poses) for box in pose.objects(example)]
     pose, box = choices[random.integers(len(choices))]
-    pixels, box = altered(context.spec, context.pixels(number), box, pose, random)
+    pixels, box = augment_object(context.spec, context.pixels(number), box, pose, random)
     height = sides(box)[1]
     border = int(sides(box).max() * random.uniform(0.3, 0.5)) + 1
     pixels, box = np.pad(pixels, [(border, border), (border, border), (0, 0)], mode="edge"), box + border
@@ -131,13 +131,12 @@ def _crop_scene(context: TrainingContext, model: Model, number: int, random: np.
     found = _detect(context, replace(model, settings=model.settings._updated(**sizes)), pixels)
     label = poses[pose].label
     best = np.flatnonzero((iou(found.xyxy, box)[:, 0] >= 0.5) & (np.array(found.labels, str) == label))[:1]
-    return Prediction(
-        number, Example(pixels, box, label), Detections(found.xyxy[best], found.scores[best], [label] * len(best))
-    )
+    on_object = Detections(found.xyxy[best], found.scores[best], [label] * len(best))
+    return Prediction(number, Example(pixels, box, label), on_object)
 
 
 def _best_threshold(curves: Sequence[Curve]) -> float:
-    """The best for F1 if every score were a little uncertain. In a gap between objects and the rest, it is mid-way."""
+    """The threshold with the best F1 if scores are taken as noisy. It lies mid-way in any gap below the objects."""
     from scipy.special import expit
 
     scores = np.concatenate([curve.scores for curve in curves])
@@ -146,7 +145,8 @@ def _best_threshold(curves: Sequence[Curve]) -> float:
 
     def f1(threshold: float) -> float:
         passing = expit((scores - threshold) / _SCORE_NOISE)
-        unseen_background = objects * expit((MARGIN - threshold) / _SCORE_NOISE)  # no hit below the margin is listed
+        # Windows that score below the margin are not listed, but noise would lift some of them over the threshold.
+        unseen_background = objects * expit((MARGIN - threshold) / _SCORE_NOISE)
         return 2 * passing[is_right].sum() / (objects + passing.sum() + unseen_background)
 
     return float(max(np.arange(-90, 151) / 100, key=f1))

@@ -1,4 +1,4 @@
-"""What to train: the window, and the templates that share it."""
+"""What to train, as chosen from the labelled boxes: the window, and a pose for each template that shares it."""
 
 import math
 from collections.abc import Sequence
@@ -12,11 +12,11 @@ from gpuhog.features import HOG
 from gpuhog.io.annotations import Example
 
 _OBJECT_CELLS = 60
-"""The area of an object in its window."""
+"""The area of an object in its window, in cells."""
 
 _CELL_SIDES = (4, 6, 8)
-_MOST_ELONGATED = 12
-_MOST_ENLARGING = 3
+_MOST_ELONGATED = 12  # a template's longer side over its shorter
+_MOST_ENLARGING = 3  # of a photo, for its smallest objects to fill a template
 _MOST_SHAPES = 3
 _OBJECTS_FOR_A_SHAPE = 40
 _FITTING_ASPECT = 1.45
@@ -27,11 +27,11 @@ class Pose(NamedTuple):
     """What one template finds: a label's objects within a range of shapes, perhaps turned or seen in a mirror."""
 
     label: str
-    narrowest: float  # width over height
+    narrowest: float  # this and the next two are aspect ratios: width over height
     widest: float
-    aspect: float
-    tilt: float
-    flipped: bool | None  # None for both
+    aspect: float  # of the template's box
+    tilt: float  # in degrees, anticlockwise
+    flipped: bool | None  # whether it finds mirror images, or None if it finds both
 
     def objects(self, example: Example) -> Boxes:
         aspects = np.divide(*sides(example.boxes).T)
@@ -45,16 +45,22 @@ class ModelSpec:
     poses: list[Pose]
     boxes: Boxes  # of each pose's object in the window
     min_size: float
-    size_prior: float
-    tight: bool  # whether no object has any surroundings
+    size_prior: float  # as in `Refiner`
+    tight: bool  # whether all objects are crops with no margin
     rare_colour: bool = False  # whether things of the objects' shape and another colour are background
 
     @property
     def labels(self) -> list[str]:
         return list(dict.fromkeys(pose.label for pose in self.poses))
 
+    @property
+    def label_numbers(self) -> np.ndarray:
+        """For each pose, the index of its label in `labels`."""
+        labels = self.labels
+        return np.array([labels.index(pose.label) for pose in self.poses])
+
     def regions(self, objects: Boxes, pose: int) -> tuple[Boxes, Boxes]:
-        """The window round each object, which matches it along the longer side, and the pose's box in that."""
+        """For each object, the window and the pose's box, centred on it and scaled to fit it along the longer side."""
         window, box = np.array(self.hog.window[::-1]), sides(self.boxes[pose])
         longer = int(window[1] >= window[0])
         scales = sides(objects)[:, longer, None] / box[longer]
@@ -68,13 +74,13 @@ def choose_spec(
     extents = np.concatenate([sides(each.boxes[~each.ignored]) for each in examples])
     flips: list[bool | None] = [False, True] if mirror == "separate" else [None if mirror else False]
     poses = [
-        Pose(label, *shape, tilt, False if tilt and flipped is None else flipped)  # a mirror would tilt it back
+        Pose(label, *shape, tilt, False if tilt and flipped is None else flipped)  # a mirror reverses a tilt
         for label in dict.fromkeys(labels.tolist())
         for shape in _shapes(np.divide(*extents[labels == label].T), shapes)
         for tilt in tilts
         for flipped in flips
     ]
-    # A margin round the object would be only a mirror image of a tight crop.
+    # Tight crops have no surroundings to fill a margin with, so their window gets none.
     tight = all(each.crop and not each.boxes[:, :2].any() for each in examples if len(each.boxes))
     margin_cells = 0 if tight else 1
     aspects = np.clip([pose.aspect for pose in poses], 1 / _MOST_ELONGATED, _MOST_ELONGATED)
@@ -95,7 +101,7 @@ def choose_spec(
 
 
 def _min_size(in_photos: np.ndarray, heights: np.ndarray, template_height: float) -> int:
-    """Somewhat below the smallest objects, and the further the fewer there are to go by."""
+    """A height somewhat below that of the smallest objects. The fewer objects there are, the wider the allowance."""
     if len(in_photos) == len(heights):
         wanted = np.percentile(heights, 2) * max(0.9 - 1.5 / len(heights) ** 0.5, 0.5)
         # Halving it quadruples the time, which a thin tail of tiny objects is not worth.
@@ -106,7 +112,7 @@ def _min_size(in_photos: np.ndarray, heights: np.ndarray, template_height: float
 
 
 def _size_prior(heights: np.ndarray, min_size: float) -> float:
-    """What a doubling of height is worth, as a score.
+    """The bonus in score for each doubling of a window's height, when candidates are picked for the second stage.
 
     Most windows of a scan are small. So the further the objects are above the smallest size, the more a large window
     is to be believed. This gives 0.15 for Pascal VOC's people, where anything from 0.1 to 0.2 did best.
@@ -116,7 +122,7 @@ def _size_prior(heights: np.ndarray, min_size: float) -> float:
 
 
 def _shapes(aspects: np.ndarray, count: int | None) -> list[tuple[float, float, float]]:
-    """Up to `count` ranges that share the objects equally, each with its median. By default, as few as fit them."""
+    """Split the aspect ratios into up to `count` ranges of equally many objects, each as (low, high, median)."""
     ranked = np.sort(aspects)
     count = min(count or _shapes_needed(ranked), len(ranked))
     limits = np.unique([share[0] for share in np.array_split(ranked, count)]).tolist()
@@ -125,6 +131,7 @@ def _shapes(aspects: np.ndarray, count: int | None) -> list[tuple[float, float, 
 
 
 def _shapes_needed(ranked_aspects: np.ndarray) -> int:
+    """The fewest templates that fit nine in ten of the boxes."""
     most = int(np.clip(len(ranked_aspects) // _OBJECTS_FOR_A_SHAPE, 1, _MOST_SHAPES))
     for count in range(1, most):
         shares = np.array_split(np.log(ranked_aspects), count)

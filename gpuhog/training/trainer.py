@@ -1,4 +1,4 @@
-"""From labelled images to a detector. docs/training.md describes the steps."""
+"""`train`: checks the arguments, runs the two stages, and validates the model. docs/training.md describes the steps."""
 
 import logging
 import os
@@ -23,7 +23,7 @@ from gpuhog.streaming import Progress, ordered_map, silent
 from gpuhog.training import advice, holdout
 from gpuhog.training.context import TrainingContext
 from gpuhog.training.first_stage.polarity import with_polarity
-from gpuhog.training.first_stage.templates import FirstStage, HardNegative, train_templates
+from gpuhog.training.first_stage.templates import FirstStage, train_templates
 from gpuhog.training.second_stage.rare_colour import with_rare_colour
 from gpuhog.training.second_stage.refiner import train_refiner
 from gpuhog.training.spec import choose_spec
@@ -106,7 +106,7 @@ def train(
     budget, seed = real_number("memory", memory, above=0.7) * 1e9, whole_number("seed", seed, minimum=0) % 2**32
     c = None if C is None else real_number("C", C, above=0)
     wanted = [label] if isinstance(label, str) else list(label or [])
-    examples = _selected(as_examples(annotations, "train"), wanted)
+    examples = _with_labels(as_examples(annotations, "train"), wanted)
     examples += _crops(as_images(positives), margin, _labels(examples) or wanted or [UNLABELLED])
     backgrounds = as_images(backgrounds)
     for _ in ordered_map(images.upright_size, [each for each in backgrounds if Example(each)._is_file], 2):
@@ -138,46 +138,46 @@ def train(
     room = int(budget - _OVERHEAD - workers * _THREAD_BYTES)
     if room < 400 * svm.BYTES_PER_VALUE * spec.hog.length:
         raise ValueError(f"{memory:g} GB hold too few windows of {spec.hog.length:,} values: allow more memory")
-    given = frozenset(range(len(examples), len(examples) + len(tests)))
+    kept = frozenset(range(len(examples), len(examples) + len(tests)))
     context = TrainingContext(
-        examples + tests, spec, backend, workers, svm.fits_on_device(backend), room, seed, progress or silent, given
+        examples + tests, spec, backend, workers, svm.fits_on_device(backend), room, seed, progress or silent, kept
     )
     context = context if hog else with_polarity(context)
     if regression and second_stage is not False:
         context = with_rare_colour(context)
-    rescoring = second_stage
-    if rescoring is None:
-        rescoring = objects >= _OBJECTS_FOR_A_NETWORK or context.spec.rare_colour
+    network = second_stage
+    if network is None:
+        network = objects >= _OBJECTS_FOR_A_NETWORK or context.spec.rare_colour
     with backend.device.serving(None):
-        model, first = _train_and_test(context, _Options(c, regression, rescoring))
+        model, first = _train_and_validate(context, _Options(c, regression, network))
     if hardest is not None:
-        _draw_hardest(context, first.hardest, Path(hardest))
+        _draw_hardest(context, first, Path(hardest))
     return Detector._of(model, device, threads)
 
 
 class _Options(NamedTuple):
     c: float | None
     regression: bool
-    rescoring: bool
-    like: Refiner | None = None
+    network: bool
+    trial_refiner: Refiner | None = None  # a later network gets the same extra inputs as a trial's
 
 
-def _train_and_test(context: TrainingContext, options: _Options) -> tuple[Model, FirstStage]:
-    """A trial keeps some images out. Unless they can be spared, the model is then trained again in the same way."""
+def _train_and_validate(context: TrainingContext, options: _Options) -> tuple[Model, FirstStage]:
+    """Train and measure with each fold kept out. If objects are few, train again on all, with the trials' choices."""
     folds = [context.kept_out] if context.kept_out else holdout.choose_folds(context)
-    scenes = []
+    predictions = []
     for fold in folds:
         log.info("Training with %d images kept out.", len(fold))
         trial = replace(context, kept_out=fold)
         model, first = _train_once(trial, options)
-        options = options._replace(c=first.c, like=model.refiner if model.has_network else None)
-        scenes += holdout.search_kept_out(trial, model)
-    if not folds or not (context.kept_out or holdout.has_plenty(context)):
+        options = options._replace(c=first.c, trial_refiner=model.refiner if model.has_network else None)
+        predictions += holdout.predict(trial, model)
+    if not folds or not (context.kept_out or holdout.has_plenty_of_objects(context)):
         log.info("Training on all the images.")
         model, first = _train_once(context, options)
     ap50_by_label: dict[str, float] = {}
-    if scenes:
-        figures, ap50_by_label = holdout.measure(context, scenes, model.has_network)
+    if predictions:
+        figures, ap50_by_label = holdout.measure(context, predictions, model.has_network)
         model = replace(model, settings=model.settings._updated(threshold=figures.threshold), kept_out=figures)
     advice.report(context, model, first.converged, ap50_by_label)
     return model, first
@@ -185,7 +185,9 @@ def _train_and_test(context: TrainingContext, options: _Options) -> tuple[Model,
 
 def _train_once(context: TrainingContext, options: _Options) -> tuple[Model, FirstStage]:
     first = train_templates(context, options.c)
-    model = train_refiner(context, first, options.rescoring, options.like) if options.regression else first.model
+    model = first.model
+    if options.regression:
+        model = train_refiner(context, first, options.network, options.trial_refiner)
     settings = model.settings._updated(
         overlap=0.65,
         # Templates also fire on the parts of an object. A network has learned to tell those from the whole.
@@ -199,8 +201,8 @@ def _labels(examples: Sequence[Example]) -> list[str]:
     return list(dict.fromkeys(label for each in examples for label in each.labels[~each.ignored].tolist()))
 
 
-def _selected(examples: list[Example], wanted: list[str]) -> list[Example]:
-    """Objects of other labels become background. If no box has a label, the one that is wanted names them."""
+def _with_labels(examples: list[Example], wanted: list[str]) -> list[Example]:
+    """Keep the boxes of the `wanted` labels, so that the rest become background. Unlabelled boxes take that label."""
     present = _labels(examples)
     if not wanted or not present:
         return examples
@@ -222,7 +224,7 @@ def _relabelled(examples: list[Example], ours: list[str]) -> list[Example]:
         names = {present[0]: ours[0]}
     else:
         names = {label: name for label in present if (name := find_label(label, ours))}
-    chosen = _selected(examples, list(names)) if names else []
+    chosen = _with_labels(examples, list(names)) if names else []
     return [replace(each, labels=[names.get(label, label) for label in each.labels.tolist()]) for each in chosen]
 
 
@@ -239,10 +241,10 @@ def _crops(crops: list[Any], margin: Any, labels: list[str]) -> list[Example]:
     ]
 
 
-def _draw_hardest(context: TrainingContext, hardest: list[HardNegative], path: Path) -> None:
+def _draw_hardest(context: TrainingContext, first: FirstStage, path: Path) -> None:
     """An object on this sheet is one that the annotations missed."""
-    tiles = []
-    for number, region, score in hardest[:60]:
+    tiles, hardest = [], first.hardest
+    for number, region, score in zip(hardest.examples.tolist(), hardest.regions, hardest.scores, strict=True):
         pixels, example = context.pixels(number), context.examples[number]
         x1, y1, x2, y2 = np.rint(region).astype(int).clip(0)
         name = Path(example.image).name if example._is_file else f"image {number}"

@@ -1,4 +1,4 @@
-"""Windows that hold no object: random ones to start with, and then those that the templates mistake."""
+"""Negative samples for the templates: random windows to start with, and then hard negatives."""
 
 from typing import NamedTuple
 
@@ -11,30 +11,30 @@ from gpuhog.io.annotations import Example
 from gpuhog.training.context import TrainingContext
 from gpuhog.training.sampling.augmentation import mirrored_boxes
 from gpuhog.training.sampling.matching import match
-from gpuhog.training.sampling.scanning import photo_numbers, search_photo
+from gpuhog.training.sampling.scanning import photo_numbers, scan_photo
 from gpuhog.training.sampling.tables import joined
 
-_SHARES = (20, 150)
-"""The least and the most mistakes that one search may take from a photo, if it has them."""
+_PER_PHOTO = (20, 150)
+"""The range of one photo's quota of negatives, in one round."""
 
-_DRAWS_FOR_A_MISTAKE = 10
-"""Most draws are lost, as objects or as neighbours of an earlier draw."""
+_DRAWS_FOR_A_NEGATIVE = 10
+"""Most hits that are drawn are then dropped, because they lie on an object or duplicate an earlier draw."""
 
-_NEIGHBOURS = 0.4
-"""Windows with a larger IoU than this are the same mistake."""
+_DUPLICATE_IOU = 0.4
+"""Windows with a larger IoU than this are the same false positive."""
 
 
 class Negatives(NamedTuple):
     features: Array
     scores: np.ndarray
-    examples: np.ndarray
+    examples: np.ndarray  # the number of the example that each comes from
     regions: Boxes
-    poses: np.ndarray  # [negative, pose]: whether it is one for that pose. A cat is one for dogs.
+    poses: np.ndarray  # [negative, pose]: whether it is a negative for that pose, as a cat is for dogs
 
 
 def random_negatives(context: TrainingContext, count: int) -> Negatives:
     spec, step = context.spec, "random negatives"
-    numbers = photo_numbers(context, step)[: max(count // _SHARES[0], 1)]
+    numbers = photo_numbers(context, step)[: max(count // _PER_PHOTO[0], 1)]
     share, window = count // len(numbers), np.array(spec.hog.window[::-1])
 
     def of_photo(number: int, random: np.random.Generator) -> Negatives:
@@ -45,26 +45,26 @@ def random_negatives(context: TrainingContext, count: int) -> Negatives:
         middles = window * scales / 2 + random.random((share, 2)) * (extent - window * scales)
         regions, boxes = around(middles, window * scales), around(middles, sides(spec.boxes[0]) * scales)
         found = Candidates(regions, boxes, np.zeros(share, int), np.zeros(share))
-        return _described(context, number, context.examples[number], pixels, found)
+        return _as_negatives(context, number, context.examples[number], pixels, found)
 
     return joined(list(context.map_examples(step, numbers, of_photo)))
 
 
-def mistakes(context: TrainingContext, step: str, model: Model, quota: int, mirrored: bool) -> tuple[Negatives, float]:
-    """Search photos until they have given `quota` mistakes. Also gives the share of the photos that this took."""
+def mine(context: TrainingContext, step: str, model: Model, quota: int, mirrored: bool) -> tuple[Negatives, float]:
+    """Scan photos until they have given `quota` hard negatives. Also gives the share of the photos that this took."""
     numbers = photo_numbers(context, step)
-    share = min(int(np.clip(quota // len(numbers), *_SHARES)), quota)
+    share = min(int(np.clip(quota // len(numbers), *_PER_PHOTO)), quota)
 
     def of_photo(number: int, random: np.random.Generator) -> Negatives:
-        pixels, example, found, _ = search_photo(context, model, number, MARGIN, random, mirrored)
+        pixels, example, found, _ = scan_photo(context, model, number, MARGIN, random, mirrored)
         # In a crowded photo most hits are objects, so each object adds to the draws.
-        found = _drawn(found, _DRAWS_FOR_A_MISTAKE * share + 30 * len(example.boxes), random)
+        found = _weighted_sample(found, _DRAWS_FOR_A_NEGATIVE * share + 30 * len(example.boxes), random)
         own_pose = np.arange(len(found.scores)), found.templates
-        found = found.take(_background(context, example, found.boxes)[own_pose])
+        found = found.take(_is_background(context, example, found.boxes)[own_pose])
         earlier_first = -np.arange(len(found.scores))
-        found = found.take(suppress(found.boxes, earlier_first, _NEIGHBOURS, iou)[:share])
-        negatives = _described(context, number, example, pixels, found)
-        if example is context.examples[number]:
+        found = found.take(suppress(found.boxes, earlier_first, _DUPLICATE_IOU, iou)[:share])
+        negatives = _as_negatives(context, number, example, pixels, found)
+        if example is context.examples[number]:  # so the photo was not mirrored
             return negatives
         return negatives._replace(regions=mirrored_boxes(negatives.regions, pixels.shape[1]))
 
@@ -77,10 +77,10 @@ def mistakes(context: TrainingContext, step: str, model: Model, quota: int, mirr
     return joined(parts), len(parts) / len(numbers)
 
 
-def _drawn(found: Candidates, count: int, random: np.random.Generator) -> Candidates:
-    """A random sample, in the order drawn.
+def _weighted_sample(found: Candidates, count: int, random: np.random.Generator) -> Candidates:
+    """A random sample of the hits without replacement, in the order drawn.
 
-    The very worst mistakes alone would pull the next fit far the other way, so a window's odds only grow with its
+    The hardest negatives alone would pull the next fit far the other way, so a window's odds only grow with its
     loss. They also grow with its size: a photo has few large windows, and they matter as much as the many small ones.
     """
     loss = np.square(found.scores - MARGIN) + 1e-9
@@ -88,16 +88,16 @@ def _drawn(found: Candidates, count: int, random: np.random.Generator) -> Candid
     return found.take(np.argsort(random.exponential(size=len(odds)) / odds)[:count])
 
 
-def _background(context: TrainingContext, example: Example, boxes: Boxes) -> np.ndarray:
+def _is_background(context: TrainingContext, example: Example, boxes: Boxes) -> np.ndarray:
     """[box, pose]: whether the box is clear of that pose's objects."""
     clear = {label: match(boxes, example, label).is_background for label in context.spec.labels}
     return np.column_stack([clear[pose.label] for pose in context.spec.poses])
 
 
-def _described(
+def _as_negatives(
     context: TrainingContext, number: int, example: Example, pixels: np.ndarray, found: Candidates
 ) -> Negatives:
-    poses = _background(context, example, found.boxes)
+    poses = _is_background(context, example, found.boxes)
     found, poses = found.take(poses.any(axis=1)), poses[poses.any(axis=1)]
     features = context.describe(context.spec.hog.descriptor, pixels, found.regions, for_svm=True)
     return Negatives(features, found.scores, np.full(len(poses), number), found.regions, poses)

@@ -1,4 +1,4 @@
-"""Ways in which a picture of an object may differ from the one that was labelled."""
+"""Data augmentation: random changes to an object and its surroundings, or to a whole photo."""
 
 import math
 from dataclasses import replace
@@ -12,32 +12,32 @@ from gpuhog.io.annotations import Example
 from gpuhog.training.spec import ModelSpec
 
 _CHANGES = {"tilt": 0.35, "small": 0.25, "noisy": 0.28, "edge": 0.12}
-"""How often each is made."""
+"""The augmentations of an object, and their probabilities. "edge" trims its surroundings, as a photo's edge does."""
 
 _TILT = 12.0
-"""In degrees: about what one template of a square object bears."""
+"""The largest random rotation, in degrees. It is about what one template of a square object tolerates."""
 
 _STRETCH = 0.15
-"""Of a photo's width, as a logarithm."""
+"""The largest change of a photo's width, as the logarithm of the factor."""
 
 _TRIMMED_SHARE, _WIDEST_TRIM = 0.25, 0.25
 """How often each edge of a photo is trimmed, and by what share of its side at most."""
 
 _BLURRED_SHARE = 0.2
-_LEAST_VISIBLE = 0.6
+_LEAST_VISIBLE = 0.6  # the share of an object's area that must stay in the photo
 
 
-def altered(
+def augment_object(
     spec: ModelSpec, pixels: np.ndarray, box: Boxes, pose: int, random: np.random.Generator
 ) -> tuple[np.ndarray, Boxes]:
-    """The surroundings of an object, changed in one way and turned as its pose asks, and its box in them."""
+    """A patch round the object, with one of `_CHANGES` and the pose's tilt, and the object's box in that patch."""
     change = random.choice(list(_CHANGES), p=list(_CHANGES.values()))
     [region], _ = spec.regions(box[None], pose)
     bounds = around(centres(box), 1.6 * np.maximum(sides(region), sides(box)) + 4)  # room to shift and turn
     if change == "edge":
         gap = sides(box).min() * random.uniform(0, 0.05)
         bounds = np.where(random.random(4) < 0.5, around(centres(box), sides(box) + 2 * gap), bounds)
-    patch, box = _cut(pixels, box, bounds)
+    patch, box = _cropped(pixels, box, bounds)
 
     full_height = sides(spec.boxes[pose])[1]
     heights = {
@@ -48,23 +48,23 @@ def altered(
     height = random.uniform(*heights[change]) if change in heights else 2 * full_height
     patch, box = _shrunk(patch, box, height)
 
-    # A view that is flipped afterwards starts tilted the other way.
+    # The patch of a flipped pose is mirrored afterwards, which reverses its tilt.
     angle = spec.poses[pose].tilt * (-1 if spec.poses[pose].flipped else 1)
     if change == "tilt":
         elongation = sides(box).max() / sides(box).min()  # a long object's ends move further as it turns
         angle += random.uniform(-_TILT, _TILT) / elongation
     if angle:
-        patch = turned(patch, centres(box), angle)
-    return noisy(patch, random) if change == "noisy" else patch, box
+        patch = _rotated(patch, centres(box), angle)
+    return with_noise(patch, random) if change == "noisy" else patch, box
 
 
-def warp_photo(
+def augment_photo(
     spec: ModelSpec, pixels: np.ndarray, example: Example, random: np.random.Generator
 ) -> tuple[np.ndarray, Example]:
-    """A whole photo trimmed, stretched, turned and perhaps blurred. An object that is now much cut off is ignored."""
+    """A whole photo trimmed, stretched, rotated and perhaps blurred. An object that is now much cut off is ignored."""
     extent = np.tile(pixels.shape[1::-1], 2)
     trims = random.uniform(0, _WIDEST_TRIM, 4) * (random.random(4) < _TRIMMED_SHARE)
-    pixels, boxes = _cut(pixels, example.boxes, extent * np.abs(np.array([0, 0, 1, 1]) - trims))
+    pixels, boxes = _cropped(pixels, example.boxes, extent * np.abs(np.array([0, 0, 1, 1]) - trims))
 
     height, width = pixels.shape[0], max(round(pixels.shape[1] * math.exp(random.uniform(-_STRETCH, _STRETCH))), 1)
     boxes = boxes * np.tile([width / pixels.shape[1], 1], 2)
@@ -82,10 +82,10 @@ def warp_photo(
     inside = boxes.clip(0, (width, height) * 2)
     cut_off = sides(inside).prod(axis=1) < _LEAST_VISIBLE * sides(boxes).prod(axis=1)
     boxes = np.where(cut_off[:, None], boxes, inside)
-    return turned(pixels, middle, degrees), replace(example, boxes=boxes, ignored=example.ignored | cut_off)
+    return _rotated(pixels, middle, degrees), replace(example, boxes=boxes, ignored=example.ignored | cut_off)
 
 
-def noisy(pixels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def with_noise(pixels: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """As a poor camera or a scanned print would show it: dull, dark and grainy."""
     darkest, brightest = float(pixels.min()), float(pixels.max())
     grain = random.standard_normal((*pixels.shape[:2], 1), np.float32)
@@ -95,19 +95,19 @@ def noisy(pixels: np.ndarray, random: np.random.Generator) -> np.ndarray:
     return values.clip(darkest, brightest, out=values).astype(pixels.dtype)
 
 
-def turned(pixels: np.ndarray, centre: np.ndarray, degrees: float) -> np.ndarray:
+def _rotated(pixels: np.ndarray, centre: np.ndarray, degrees: float) -> np.ndarray:
     """Anticlockwise about an (x, y), with the corners filled by mirroring."""
     height, width, channels = pixels.shape
     border = math.ceil(max(height, width) * min(abs(math.radians(degrees)), 0.5) / 2) + 1
     padded = np.pad(pixels, [(border, border), (border, border), (0, 0)], mode="reflect")
 
-    def rotated(array: np.ndarray) -> np.ndarray:
+    def rotate(array: np.ndarray) -> np.ndarray:
         picture = Image.fromarray(array).rotate(degrees, Image.Resampling.BILINEAR, center=tuple(centre + border))
         return np.asarray(picture)[border:-border, border:-border]
 
     if pixels.dtype == np.uint8 and channels == 3:
-        return rotated(padded).copy()
-    planes = np.dstack([rotated(padded[..., channel].astype(np.float32)) for channel in range(channels)])
+        return rotate(padded).copy()
+    planes = np.dstack([rotate(padded[..., channel].astype(np.float32)) for channel in range(channels)])
     planes = planes.clip(pixels.min(), pixels.max())
     return (planes if pixels.dtype.kind == "f" else np.rint(planes)).astype(pixels.dtype)
 
@@ -117,7 +117,7 @@ def mirrored_boxes(boxes: Boxes, width: int) -> Boxes:
     return np.column_stack([width - x2, y1, width - x1, y2])
 
 
-def _cut(pixels: np.ndarray, box: Boxes, bounds: Boxes) -> tuple[np.ndarray, Boxes]:
+def _cropped(pixels: np.ndarray, box: Boxes, bounds: Boxes) -> tuple[np.ndarray, Boxes]:
     height, width = pixels.shape[:2]
     left, top = np.floor(bounds[:2]).clip(0, (width - 1, height - 1)).astype(int)
     right, bottom = np.maximum(np.ceil(bounds[2:]).astype(int), (left + 1, top + 1))
@@ -125,6 +125,7 @@ def _cut(pixels: np.ndarray, box: Boxes, bounds: Boxes) -> tuple[np.ndarray, Box
 
 
 def _shrunk(patch: np.ndarray, box: Boxes, box_height: float) -> tuple[np.ndarray, Boxes]:
+    """The patch and its box, resized so that the box is at most `box_height` high."""
     factor = box_height / sides(box)[1]
     if factor >= 1:
         return patch, box

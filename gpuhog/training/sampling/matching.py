@@ -1,4 +1,4 @@
-"""How boxes relate to the labelled objects of their image."""
+"""Matching boxes to the ground truth of their image."""
 
 from typing import NamedTuple
 
@@ -19,15 +19,15 @@ class Match(NamedTuple):
 
     objects: Boxes
     ious: np.ndarray
-    doubtful: np.ndarray
+    in_ignored: np.ndarray
 
     @property
     def is_background(self) -> np.ndarray:
-        return (self.ious <= SAME_OBJECT) & ~self.doubtful
+        return (self.ious <= SAME_OBJECT) & ~self.in_ignored
 
 
 def match(boxes: Boxes, example: Example, label: str) -> Match:
-    """In an image with no such object, each box is its own, at an IoU of 0."""
+    """If the image has no object of this label, each box is matched to itself, with an IoU of 0."""
     concerned = example._concerns(label)
     objects, ious = _closest(boxes, example.boxes[concerned & ~example.ignored], iou)
     _, covered = _closest(boxes, example.boxes[concerned & example.ignored], coverage)

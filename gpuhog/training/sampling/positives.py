@@ -1,4 +1,4 @@
-"""Many views of each object, as a search might meet it: shifted, scaled, mirrored, and half of them altered."""
+"""Positive samples: many of each object, as a scan might meet it. They are jittered, mirrored, and half augmented."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -10,26 +10,29 @@ from gpuhog.backends import Array
 from gpuhog.boxes import Boxes, around, centres, sides
 from gpuhog.geometry import Descriptor
 from gpuhog.training.context import TrainingContext
-from gpuhog.training.sampling.augmentation import altered, mirrored_boxes
+from gpuhog.training.sampling.augmentation import augment_object, mirrored_boxes
 from gpuhog.training.sampling.tables import joined
+from gpuhog.training.spec import ModelSpec
 
-_ALTERED_SHARE = 0.5
-_VIEWS_OF_AN_OBJECT = 20
-"""More add nothing that the shifts and alterations of these have not shown."""
+_AUGMENTED_SHARE = 0.5
+_POSITIVES_OF_AN_OBJECT = 20
+"""More than this add no variety."""
+
+_Wanted = tuple[int, Boxes, int]  # a pose, an object's box, and how many positives to take of it
 
 
 class Jitter(NamedTuple):
-    """How far a view's box may be from the object's."""
+    """How far a positive's box may be from the object's, at most."""
 
     shift: float  # in cells
-    stretch: float  # as a logarithm
-    reshape: float = 0.0  # and so much more for the width and the height apart
-    sharing: int = 1  # the views of one alteration, which takes ten times as long to make as a view
+    scale: float  # as the logarithm of the factor
+    aspect: float = 0.0  # a further scale, drawn separately for the width and the height
+    per_patch: int = 1  # how many positives share an augmented patch, which costs ten times as much as a positive
     as_scanned: bool = False  # whether the box starts with its template's shape, and not the object's
 
 
 class JitteredBoxes(NamedTuple):
-    """Boxes near objects of one pose, in a photo or an altered part of one."""
+    """Boxes near objects of one pose, in a photo or in an augmented patch of one."""
 
     pixels: np.ndarray
     boxes: Boxes
@@ -39,22 +42,22 @@ class JitteredBoxes(NamedTuple):
     photo_size: tuple[int, int]
 
     def flipped(self, regions: Boxes) -> Boxes:
+        """A region whose left and right edges are swapped is described as its mirror image."""
         return np.where(self.flips[:, None], regions[:, [2, 1, 0, 3]], regions)
 
 
 class Positives(NamedTuple):
     features: Array
     poses: np.ndarray
-    examples: np.ndarray
-    boxes: Boxes
-    objects: Boxes  # where the box should have been, mirrored as it is
+    examples: np.ndarray  # the number of the example that each comes from
+    boxes: Boxes  # in the photo, or in its mirror image if the positive is flipped
+    objects: Boxes  # the true boxes, in the same coordinates
 
 
 def positive_windows(
     context: TrainingContext, step: str, count: int, jitter: Jitter, other: Descriptor | None = None
 ) -> Positives:
-    """The scan's windows over the objects, as the SVM takes them or by an `other` descriptor."""
-
+    """Positives with the features of a whole window, by the templates' descriptor unless an `other` is given."""
     descriptor = other or context.spec.hog.descriptor
 
     def describe(jittered: JitteredBoxes) -> Array:
@@ -72,15 +75,15 @@ def sample_positives(
     describe: Callable[[JitteredBoxes], Array],
     only_crops: bool = False,
 ) -> Positives:
-    """At most about `count` views. Poses share them equally, and so do crops and annotated photos."""
-    wanted = _shared_out(context, count, only_crops, context.random(step))
+    """At most about `count` positives, with the features that `describe` gives them."""
+    spec, wanted = context.spec, _allocate(context, count, only_crops, context.random(step))
 
     def of_example(number: int, random: np.random.Generator) -> Positives:
         photo, parts = context.pixels(number), []
         height, width = photo.shape[:2]
-        for pose, pixels, objects, originals in _scenes(context, photo, wanted[number], jitter.sharing, random):
-            boxes = _jittered(context, objects, pose, jitter, random)
-            flipped = context.spec.poses[pose].flipped
+        for pose, pixels, objects, originals in _patches(spec, photo, wanted[number], jitter.per_patch, random):
+            boxes = _jittered(spec, objects, pose, jitter, random)
+            flipped = spec.poses[pose].flipped
             flips = random.random(len(boxes)) < (0.5 if flipped is None else flipped)
             enlargement = np.tile(sides(originals) / sides(objects), 2)
             photo_boxes = originals + (boxes - objects) * enlargement
@@ -95,10 +98,10 @@ def sample_positives(
     return joined(list(context.map_examples(step, sorted(wanted), of_example)))
 
 
-def _shared_out(
+def _allocate(
     context: TrainingContext, count: int, only_crops: bool, random: np.random.Generator
-) -> dict[int, list[tuple[int, Boxes, int]]]:
-    """For each example: the pose and the box of some of its objects, and how many views to take of each."""
+) -> dict[int, list[_Wanted]]:
+    """Share `count` positives equally among the poses, and between crops and photos. The keys are examples."""
     groups, wanted = defaultdict(list), defaultdict(list)
     for number, example in context.training_examples:
         for n, pose in enumerate(context.spec.poses):
@@ -107,31 +110,27 @@ def _shared_out(
                     groups[n, example.crop].append((number, n, box))
     largest = max(map(len, groups.values()))
     for done, objects in enumerate(sorted(groups.values(), key=len)):
-        # A few annotated photos among many crops are what a scan really meets, so they get up to four times the views.
-        most = _VIEWS_OF_AN_OBJECT * min(4 * len(objects), largest)
+        # Objects in a small group get up to four times as many: a few photos among many crops are the most realistic.
+        most = _POSITIVES_OF_AN_OBJECT * min(4 * len(objects), largest)
         share = max(min(count // (len(groups) - done), most), 2)
         count -= share
-        views = np.bincount(np.resize(random.permutation(len(objects)), share))
-        for k in np.flatnonzero(views):
+        counts = np.bincount(np.resize(random.permutation(len(objects)), share))
+        for k in np.flatnonzero(counts):
             number, n, box = objects[k]
-            wanted[number].append((n, box, int(views[k])))
+            wanted[number].append((n, box, int(counts[k])))
     return wanted
 
 
-def _scenes(
-    context: TrainingContext,
-    photo: np.ndarray,
-    wanted: list[tuple[int, Boxes, int]],
-    sharing: int,
-    random: np.random.Generator,
+def _patches(
+    spec: ModelSpec, photo: np.ndarray, wanted: list[_Wanted], per_patch: int, random: np.random.Generator
 ) -> Iterator[tuple[int, np.ndarray, Boxes, Boxes]]:
-    """A pose, some pixels, the object of each view in them, and the same in the photo. Patches are made one by one."""
+    """Yield (pose, an augmented patch or the photo, each positive's object in that, the same objects in the photo)."""
     plain = defaultdict(list)
-    for pose, box, views in wanted:
-        for first in range(0, views, sharing):
-            originals = np.tile(box, (min(sharing, views - first), 1))
-            if context.spec.poses[pose].tilt or random.random() < _ALTERED_SHARE:
-                patch, moved = altered(context.spec, photo, box, pose, random)
+    for pose, box, count in wanted:
+        for first in range(0, count, per_patch):
+            originals = np.tile(box, (min(per_patch, count - first), 1))
+            if spec.poses[pose].tilt or random.random() < _AUGMENTED_SHARE:
+                patch, moved = augment_object(spec, photo, box, pose, random)
                 yield pose, patch, np.broadcast_to(moved, originals.shape), originals
             else:
                 plain[pose].append(originals)
@@ -139,12 +138,10 @@ def _scenes(
         yield pose, photo, np.vstack(boxes), np.vstack(boxes)
 
 
-def _jittered(
-    context: TrainingContext, objects: Boxes, pose: int, jitter: Jitter, random: np.random.Generator
-) -> Boxes:
-    hog, count = context.spec.hog, len(objects)
-    regions, scanned = context.spec.regions(objects, pose)
+def _jittered(spec: ModelSpec, objects: Boxes, pose: int, jitter: Jitter, random: np.random.Generator) -> Boxes:
+    hog, count = spec.hog, len(objects)
+    regions, scanned = spec.regions(objects, pose)
     cells = sides(regions) * np.divide(hog.descriptor.cell, hog.window)[::-1]
     shift = cells * jitter.shift * random.uniform(-1, 1, (count, 2))
-    stretch = jitter.stretch * random.uniform(-1, 1, (count, 1)) + jitter.reshape * random.uniform(-1, 1, (count, 2))
+    stretch = jitter.scale * random.uniform(-1, 1, (count, 1)) + jitter.aspect * random.uniform(-1, 1, (count, 2))
     return around(centres(objects) + shift, sides(scanned if jitter.as_scanned else objects) * np.exp(stretch))

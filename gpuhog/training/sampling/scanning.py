@@ -1,4 +1,4 @@
-"""Searching the training photos, each time a little differently."""
+"""Scanning the training photos with the templates, each time at other scales and perhaps augmented."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,22 +12,22 @@ from gpuhog.detection.model import Model
 from gpuhog.geometry import Plan
 from gpuhog.io.annotations import Example
 from gpuhog.training.context import TrainingContext
-from gpuhog.training.sampling.augmentation import mirrored_boxes, noisy, warp_photo
+from gpuhog.training.sampling.augmentation import augment_photo, mirrored_boxes, with_noise
 
 _NOISY_SHARE = 0.15
-"""As among the views of objects. Otherwise grain would speak for an object."""
+"""Photos get noise about as often as positives do. Otherwise the model would learn that noise means an object."""
 
 _SCALE_STEP = 1.18
-"""Coarser than a detector's. Each search starts from another scale, and so sees other windows."""
+"""Coarser than a detector's. Each scan starts from another scale, and so sees other windows."""
 
 _MOST_PIXELS = 4e6
-"""In the largest level that is searched."""
+"""The size limit of the largest pyramid level."""
 
 _MOST_HITS = 60_000
-"""Of one photo. A poor template likes nearly every window, and the best of them are enough."""
+"""The limit for one photo. A poor template fires on nearly every window, and the best of them are enough."""
 
 
-class Searched(NamedTuple):
+class ScannedPhoto(NamedTuple):
     pixels: np.ndarray
     example: Example  # with its boxes where they are in these pixels
     found: Candidates
@@ -35,10 +35,10 @@ class Searched(NamedTuple):
 
 
 def photo_numbers(context: TrainingContext, step: str) -> list[int]:
-    """The examples that show background, shuffled.
+    """The numbers of the training examples that negatives may come from, shuffled.
 
-    The parts of a tight crop are background too, and the only kind that looks like the object's own scenes. A crop with
-    a margin may show other objects there.
+    Those are the photos, and tight crops too: a small part of an object is a negative, and with crops it is the only
+    kind that looks like the object's own scenes. Crops with a margin are left out, as it may show unlabelled objects.
     """
     random = context.random(step)
     photos = [number for number, example in context.training_examples if not example.crop]
@@ -46,29 +46,29 @@ def photo_numbers(context: TrainingContext, step: str) -> list[int]:
     return random.permutation(photos + random.permutation(crops).tolist()[: 2 * len(photos)]).tolist()
 
 
-def search_photo(
+def scan_photo(
     context: TrainingContext,
     model: Model,
     number: int,
     threshold: float,
     random: np.random.Generator,
     mirrored: bool,
-    warped: bool = False,
-) -> Searched:
+    augmented: bool = False,
+) -> ScannedPhoto:
     """The windows that reach a threshold. The photo is `mirrored` only if the templates are to know mirror images."""
     pixels, example = context.pixels(number), context.examples[number]
-    if warped:
-        pixels, example = warp_photo(context.spec, pixels, example, random)
+    if augmented:
+        pixels, example = augment_photo(context.spec, pixels, example, random)
     height, width = pixels.shape[:2]
     if mirrored and any(pose.flipped is not False for pose in context.spec.poses):
         pixels, example = pixels[:, ::-1].copy(), replace(example, boxes=mirrored_boxes(example.boxes, width))
     if random.random() < _NOISY_SHARE:
-        pixels = noisy(pixels, random)
-    affordable = sides(model.boxes)[:, 1].max() * (height * width / _MOST_PIXELS) ** 0.5
-    min_size = max(context.spec.min_size, affordable) * _SCALE_STEP ** random.random()
+        pixels = with_noise(pixels, random)
+    least_affordable = sides(model.boxes)[:, 1].max() * (height * width / _MOST_PIXELS) ** 0.5
+    min_size = max(context.spec.min_size, least_affordable) * _SCALE_STEP ** random.random()
     model = replace(model, settings=model.settings._updated(min_size=min_size, scale_step=_SCALE_STEP))
     plan = model.plan((height, width))
     [hits] = context.backend.scan([Job(pixels, plan)], model.templates, threshold)
     if len(hits.scores) > _MOST_HITS:
         hits = hits.take(np.sort(np.argpartition(-hits.scores, _MOST_HITS)[:_MOST_HITS]))
-    return Searched(pixels, example, steps.place(plan, hits, model.query), plan)
+    return ScannedPhoto(pixels, example, steps.place(plan, hits, model.query), plan)

@@ -13,7 +13,7 @@ def joined(parts: Sequence[Table]) -> Table:
 
 
 def collected(parts: Iterable[Table], capacity: int) -> Table:
-    """As `joined` without a second copy, for up to `capacity` rows. Room that stays unused costs no memory."""
+    """Join up to `capacity` rows as they arrive, to hold them only once. Room that stays unused costs no memory."""
     count, whole = 0, None
     for part in parts:
         whole = whole or type(part)(*(np.empty((capacity, *column.shape[1:]), column.dtype) for column in part))

@@ -1,6 +1,6 @@
 """Fitting a network by AdamW."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from itertools import chain
@@ -9,16 +9,17 @@ from operator import iadd
 import numpy as np
 
 from gpuhog.training.sampling.tables import rows
-from gpuhog.training.second_stage.network import ConvNet, Linear, Minibatch
+from gpuhog.training.second_stage.network import ConvNet, Minibatch
 
-BATCH = 256
-_PARTS = [slice(first, first + 32) for first in range(0, BATCH, 32)]
-"""A part's patches stay in the cache. The parts are summed in order, so the number of threads changes nothing."""
+BATCH_SIZE = 256
+_PARTS = [slice(first, first + 32) for first in range(0, BATCH_SIZE, 32)]
+"""A minibatch is split into parts that fit the processor's cache. Their gradients are summed in order, so the number of
+threads does not change the result."""
 
-_RATE = 3e-3
-_WARM_UP = 0.05
-_DECAY = 0.3
-_MOMENTA = (0.9, 0.99)
+_LEARNING_RATE = 3e-3
+_WARM_UP = 0.05  # the share of the steps in which the rate rises, before it falls linearly to 0
+_WEIGHT_DECAY = 0.3
+_BETAS = (0.9, 0.99)
 
 
 def fit(
@@ -28,32 +29,32 @@ def fit(
     threads: int,
     on_step: Callable[[int], object] = lambda _: None,
 ) -> None:
-    """Change the network's arrays in place. `draw(n)` gives n random boxes."""
+    """Change the network's arrays in place. `draw(n)` gives a random minibatch of n samples."""
     from threadpoolctl import threadpool_limits
 
-    arrays = list(_arrays(network.layers))
+    arrays = list(chain.from_iterable(network.layers))
     means, squares = ([np.zeros_like(array) for array in arrays] for _ in range(2))
     with ThreadPoolExecutor(threads) as executor, threadpool_limits(1, "blas"):
         for step in range(steps):
-            rate, batch = _RATE * min((step + 1) / (_WARM_UP * steps), 1) * (1 - step / steps), draw(BATCH)
+            rate = _LEARNING_RATE * min((step + 1) / (_WARM_UP * steps), 1) * (1 - step / steps)
+            batch = draw(BATCH_SIZE)
             parts = executor.map(network.gradients, [rows(batch, part) for part in _PARTS])
-            gradients = [reduce(iadd, terms) for terms in zip(*map(_arrays, parts), strict=True)]
+            gradients = [reduce(iadd, terms) for terms in zip(*map(chain.from_iterable, parts), strict=True)]
             for array, gradient, mean, square in zip(arrays, gradients, means, squares, strict=True):
-                if array.ndim == 2:
-                    array *= 1 - rate * _DECAY
+                if array.ndim == 2:  # weights decay, and biases do not
+                    array *= 1 - rate * _WEIGHT_DECAY
                 array -= _adam_step(gradient, mean, square, rate)
             on_step(step + 1)
 
 
-def _arrays(layers: Iterable[Linear]) -> Iterator[np.ndarray]:
-    return chain.from_iterable(layers)
-
-
 def _adam_step(gradient: np.ndarray, mean: np.ndarray, square: np.ndarray, rate: float) -> np.ndarray:
-    """All in place, which halves the time. The sums stand for the means: for these momenta their factors cancel."""
-    mean *= _MOMENTA[0]
+    """Update the two moments, and give the step. Working in place halves the time, and overwrites `gradient`.
+
+    Adam scales each new term by 1 - beta. That is left out: it would scale the step by 0.1 / sqrt(0.01), which is 1.
+    """
+    mean *= _BETAS[0]
     mean += gradient
-    square *= _MOMENTA[1]
+    square *= _BETAS[1]
     square += np.square(gradient, out=gradient)
     step = np.sqrt(square, out=gradient)
     step += 1e-5

@@ -1,6 +1,7 @@
-"""The second stage's inputs in a short, even form, in which they are kept and learned from.
+"""Compressing and standardising the second stage's inputs: a box's HOG blocks, and its "extras" of place and colour.
 
-The way there is linear, so it is folded into the weights afterwards, and detection knows nothing of it.
+Samples are stored and learned from in this form. The encoding is linear, so it is folded into the first layer's weights
+after training, and detection works on raw inputs.
 """
 
 from dataclasses import dataclass
@@ -12,12 +13,13 @@ from gpuhog.geometry import Grid
 from gpuhog.training.second_stage.network import Linear
 
 _COMPONENTS = 24
-"""Of a block. Blocks overlap and their bins are alike: 16 lost accuracy, and more only cost time."""
+"""The principal components that are kept of each block. 16 lost accuracy, and more only cost time."""
 
 COLOUR_GRID = (4, 4)
 _CELLS = COLOUR_GRID[0] * COLOUR_GRID[1]
 
-# Each extra input is centred and scaled by its usual value and spread in everyday photos.
+# Each extra input is standardised by its usual mean and spread in everyday photos. A box's place is log2 of its share
+# of the photo's height, log2 of its aspect ratio, and its gaps to the photo's four edges.
 _PLACE_MEANS = (-1.2, -0.75, 0.1, 0.1, 0.1, 0.1)
 _PLACE_SCALES = (3, 4, 20, 20, 20, 20)
 _OPPONENT_COLOURS = np.array([[1, 12, 0], [1, -12, 12], [1, 0, -12]])
@@ -37,12 +39,12 @@ HUE = COLOUR.reshape(_CELLS, 3)[:, 1:].ravel()
 
 @dataclass(frozen=True)
 class Encoding:
-    """Each block as its first principal components, half whitened, in a byte each."""
+    """PCA of each block. A component is divided by the square root of its spread, and quantised to a byte."""
 
     grid: Grid
     mean: np.ndarray
     axes: np.ndarray  # [value of a block, component]
-    step: float  # what 1 in a byte stands for
+    step: float  # of the quantisation
 
     @classmethod
     def fitted(cls, features: np.ndarray, grid: Grid) -> "Encoding":
@@ -55,18 +57,18 @@ class Encoding:
         return cls(grid._replace(channels=len(spreads)), mean.astype(np.float32), axes.astype(np.float32), widest / 127)
 
     def encode(self, features: np.ndarray) -> np.ndarray:
-        """[box, column, row, component]."""
+        """From raw features to bytes, shaped [box, column, row, component]."""
         axes = self.axes / self.step
         steps = features.reshape(-1, len(self.mean)) @ axes
         steps -= self.mean @ axes
         return np.rint(steps, out=steps).clip(-127, 127, out=steps).astype(np.int8).reshape(-1, *self.grid)
 
     def decode(self, blocks: np.ndarray) -> np.ndarray:
-        """To the components."""
+        """From bytes to the components, which are the network's inputs."""
         return np.multiply(blocks, self.step, dtype=np.float32)
 
-    def plain(self, linear: Linear) -> Linear:
-        """From a map of the components of some blocks, to the same map of their values."""
+    def folded_into(self, linear: Linear) -> Linear:
+        """Turn a layer that takes the components of blocks into one that takes their raw values."""
         outputs = len(linear.biases)
         weights = _rounded(self.axes @ linear.weights.reshape(-1, self.grid.channels, outputs))
         return Linear(weights.reshape(-1, outputs), linear.biases - self.mean @ weights.sum(axis=0))
@@ -77,13 +79,13 @@ def encode_extras(extras: np.ndarray) -> np.ndarray:
 
 
 def with_extras(linear: Linear, extra_weights: np.ndarray, used: np.ndarray) -> Linear:
-    """The map with more inputs: the `used` columns of the plain extras. Their weights are for all the encoded ones."""
+    """Append the `used` raw extras to a layer's inputs. `extra_weights` has a row for each of the encoded extras."""
     weights = _rounded((_EXTRA_AXES @ extra_weights)[used])
     return Linear(np.vstack([linear.weights, weights]), linear.biases - _EXTRA_MEANS[used] @ weights)
 
 
 def _rounded(weights: np.ndarray) -> np.ndarray:
-    """Weights that float16 holds exactly are saved in half the room. Biases are computed afterwards, to suit."""
+    """Weights that float16 holds exactly are saved in half the room. Biases are computed from the rounded ones."""
     return weights.astype(np.float16).astype(np.float64)
 
 

@@ -1,7 +1,7 @@
 """A small network on a region's blocks: convolutions, one layer of hidden units, and the outputs.
 
-For each label it has five outputs: the four offsets that should make a box fit its object, and the log-odds that they
-do. Grids are [box, column, row, channel], and all is float32.
+For each label it has five outputs: four offsets that move a box onto its object, and the log-odds that the moved box
+fits one. Grids are [box, column, row, channel], and all is float32.
 """
 
 from collections.abc import Sequence
@@ -18,15 +18,15 @@ OFFSET_SCALE = 4.0
 """Brings offsets to about the spread of log-odds."""
 
 _TARGET_IOUS = (0.4, 0.65)
-"""Between these, a box turns from background into an object, so the best fit of several gets the best score.
+"""The target probability rises from 0 to 1 between these IoUs, so the best-fitting of several boxes scores highest.
 
-They are for the box as the network has moved it. At one rate of false boxes, that found 23% of Pascal VOC's people,
-against 16% for the box as it came.
+The IoU is that of the box after the network has moved it. At one rate of false boxes, that found 23% of Pascal VOC's
+people, against 16% with the IoU before the move.
 """
 
-_OFFSET_WEIGHT = 0.6
+_OFFSET_WEIGHT = 0.6  # of the offsets' loss, beside the cross-entropy
 _HUBER_WIDTH = 0.4
-_FIRST_ODDS = -2.0
+_INITIAL_LOG_ODDS = -2.0
 """Most boxes are background."""
 
 
@@ -36,9 +36,9 @@ class Minibatch(NamedTuple):
     blocks: np.ndarray
     extras: np.ndarray
     labels: np.ndarray  # as numbers
-    offsets: np.ndarray  # that lead to its object
-    near: np.ndarray  # whether it has an object, so that the offsets count
-    contexts: np.ndarray  # its region's width and height, in its own
+    offsets: np.ndarray  # the regression targets, from the box to its object
+    on_object: np.ndarray  # whether it has an object, so that the offsets count
+    contexts: np.ndarray  # the width and height of its region, as multiples of the box's
 
 
 class Linear(NamedTuple):
@@ -62,8 +62,8 @@ class Linear(NamedTuple):
 
 class _Convolved(NamedTuple):
     patches: np.ndarray  # [(box, column, row), tap]
-    results: np.ndarray  # [box, column, visit across, row, visit down, channel]
-    grids: np.ndarray
+    responses: np.ndarray  # before pooling: [box, column, x in the pool, row, y in the pool, channel]
+    grids: np.ndarray  # after max pooling and the ReLU
 
 
 class _Activations(NamedTuple):
@@ -87,7 +87,7 @@ class ConvNet(NamedTuple):
             Linear.random(features + extras, units, 0.6, random),
             Linear.random(units, 5 * labels, 0.3, random),
         )
-        output.biases[4::5] = _FIRST_ODDS
+        output.biases[4::5] = _INITIAL_LOG_ODDS
         return cls(sweeps, [*filters, hidden, output])
 
     def forward(self, batch: Minibatch) -> _Activations:
@@ -101,7 +101,10 @@ class ConvNet(NamedTuple):
         return _Activations(convolved, inputs, units, output(units).reshape(len(units), -1, 5))
 
     def gradients(self, batch: Minibatch) -> list[Linear]:
-        """Of the sum, over the boxes, of the cross-entropy and of Huber's loss on the offsets. Targets stay fixed."""
+        """Backpropagate the boxes' summed cross-entropy and Huber loss. The target probabilities count as constants.
+
+        An "error" is the derivative of that loss with respect to a layer's output.
+        """
         *filters, hidden, output = self.layers
         convolved, inputs, units, outputs = self.forward(batch)
         errors = _output_errors(outputs, batch)
@@ -111,10 +114,10 @@ class ConvNet(NamedTuple):
             return gradients
         errors = unit_errors @ hidden.weights[: self.sweeps[-1].target.length].T
         for n in reversed(range(len(filters))):
-            errors = _result_errors(errors, convolved[n], self.sweeps[n])
+            errors = _backward_through_pooling(errors, convolved[n], self.sweeps[n])
             gradients.insert(0, Linear.gradient(convolved[n].patches, errors))
             if n:
-                errors = _source_errors(errors, filters[n], self.sweeps[n])
+                errors = _backward_through_filters(errors, filters[n], self.sweeps[n])
         return gradients
 
     def cross_entropy(self, batch: Minibatch) -> float:
@@ -126,41 +129,41 @@ def _convolve(grids: np.ndarray, sweep: Sweep, filters: Linear) -> _Convolved:
     (columns, rows, channels), pooling = sweep.target, sweep.pooling
     windows = sliding_window_view(grids, (sweep.side, sweep.side), axis=(1, 2))
     patches = np.moveaxis(windows[:, : columns * pooling, : rows * pooling], 3, -1).reshape(-1, sweep.patch_length)
-    results = filters(patches).reshape(-1, columns, pooling, rows, pooling, channels)
-    largest = results.max(axis=2).max(axis=3) if sweep.pools else results.reshape(-1, *sweep.target)
-    return _Convolved(patches, results, np.maximum(largest, 0, out=largest))
+    responses = filters(patches).reshape(-1, columns, pooling, rows, pooling, channels)
+    largest = responses.max(axis=2).max(axis=3) if sweep.pools else responses.reshape(-1, *sweep.target)
+    return _Convolved(patches, responses, np.maximum(largest, 0, out=largest))
 
 
 def _targets(own: np.ndarray, batch: Minibatch) -> np.ndarray:
-    """From 0 for background to 1 for an object, given each box's five outputs."""
+    """Each box's target probability, given the five outputs of its `own` label."""
     predicted, (low, high) = (own[:, :4] / OFFSET_SCALE).clip(-LARGEST_OFFSET, LARGEST_OFFSET), _TARGET_IOUS
     moved, objects = (around(each[:, :2] * batch.contexts, np.exp(each[:, 2:])) for each in (predicted, batch.offsets))
-    return ((paired_iou(moved, objects) - low) / (high - low)).clip(0, 1) * batch.near
+    return ((paired_iou(moved, objects) - low) / (high - low)).clip(0, 1) * batch.on_object
 
 
 def _output_errors(outputs: np.ndarray, batch: Minibatch) -> np.ndarray:
-    """[box, (label, one of five)]. Only a box's own label has any."""
+    """[box, (label, one of five)]. They are 0 except for a box's own label."""
     from scipy.special import expit
 
     own = np.arange(len(outputs)), batch.labels
     misses = (outputs[own][:, :4] - OFFSET_SCALE * batch.offsets) / _HUBER_WIDTH
-    offset_errors = _OFFSET_WEIGHT * misses.clip(-1, 1) * batch.near[:, None]
+    offset_errors = _OFFSET_WEIGHT * misses.clip(-1, 1) * batch.on_object[:, None]
     errors = np.zeros_like(outputs)
     errors[own] = np.column_stack([offset_errors, expit(outputs[own][:, 4]) - _targets(outputs[own], batch)])
     return errors.reshape(len(errors), -1)
 
 
-def _result_errors(grid_errors: np.ndarray, convolved: _Convolved, sweep: Sweep) -> np.ndarray:
-    """[(box, column, row), channel]: back through the ReLU, to the visit that was largest."""
+def _backward_through_pooling(grid_errors: np.ndarray, convolved: _Convolved, sweep: Sweep) -> np.ndarray:
+    """[(box, column, row), channel]: an error passes the ReLU, and goes to the largest response of its pool."""
     errors = grid_errors.reshape(convolved.grids.shape) * (convolved.grids > 0)
     if sweep.pools:
-        for_each_visit = np.s_[:, :, None, :, None]
-        errors = errors[for_each_visit] * (convolved.results == convolved.grids[for_each_visit])
+        over_the_pool = np.s_[:, :, None, :, None]
+        errors = errors[over_the_pool] * (convolved.responses == convolved.grids[over_the_pool])
     return errors.reshape(-1, sweep.channels)
 
 
-def _source_errors(errors: np.ndarray, filters: Linear, sweep: Sweep) -> np.ndarray:
-    """Back through the filters, one place of the patch at a time."""
+def _backward_through_filters(errors: np.ndarray, filters: Linear, sweep: Sweep) -> np.ndarray:
+    """The errors of the convolution's input grid, added up over the positions in the filter."""
     columns, rows = (extent * sweep.pooling for extent in sweep.target[:2])
     weights = filters.weights.reshape(sweep.side, sweep.side, -1, sweep.channels)
     source = np.zeros((len(errors) // (columns * rows), *sweep.source), errors.dtype)

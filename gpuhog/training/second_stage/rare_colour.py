@@ -1,4 +1,4 @@
-"""Whether crops have a colour of their own, such as a stain's or a paint's.
+"""Whether crops share a rare colour, such as a stain's or a paint's.
 
 Unrelated backgrounds cannot show that a thing of the right shape and another colour is no object. So where the crops
 agree on a rare colour, the network is shown them in other colours, as background.
@@ -18,22 +18,22 @@ log = logging.getLogger(__name__)
 
 _MOST_IMAGES, _LEAST_CROPS = 100, 8
 _LEAST_SPREAD = 20
-"""Of the crops' chroma, in levels of 255: other light shifts it by about so much."""
+"""The least spread to assume for the crops' chroma, in levels of 255. Other lighting shifts it by about so much."""
 
 _RARE = 0.02
-"""Of the backgrounds' area. The colour of white blood cells covered 0.002 of it, and that of faces 0.1 to 0.2."""
+"""A rare colour covers less of the backgrounds than this. White blood cells' covered 0.002, and faces' 0.1 to 0.2."""
 
 _GREY_AND_SKIN = np.array([(0, 0), (40, 20)])
-"""As chroma. Neither ever counts, so that a few crops of people cannot make a model blind to other people."""
+"""Their chroma. Neither is ever rare, so that a few crops of people cannot make a model blind to other people."""
 
 _RECOLOURED_SHARE = 0.3
 
 
 def with_rare_colour(context: TrainingContext) -> TrainingContext:
-    """Labelled photos show what else has the object's shape, so this is only for crops."""
-    hog, seen = context.spec.hog, context.training_examples
-    crops, photos = ([number for number, each in seen if each.crop == kind] for kind in (True, False))
-    if len(crops) < _LEAST_CROPS or any(len(each.boxes) for _, each in seen if not each.crop):
+    """Set the spec's `rare_colour` if it applies. It never does with labelled photos, which show real lookalikes."""
+    hog, examples = context.spec.hog, context.training_examples
+    crops, photos = ([number for number, each in examples if each.crop == kind] for kind in (True, False))
+    if len(crops) < _LEAST_CROPS or any(len(each.boxes) for _, each in examples if not each.crop):
         return context
     if hog.grey or not hog.descriptor.takes_bytes:
         return context
@@ -55,15 +55,15 @@ def with_rare_colour(context: TrainingContext) -> TrainingContext:
 def recolour_some(context: TrainingContext, samples: Samples) -> None:
     """Turn some boxes on objects into background, by mixing their colours with those of a box in a photo."""
     random, is_crop = context.random("recolouring"), context.is_crop[samples.examples]
-    chosen = np.flatnonzero(is_crop & samples.near & (random.random(len(is_crop)) < _RECOLOURED_SHARE))
-    lenders = random.choice(np.flatnonzero(~is_crop), len(chosen))
-    own, other = (samples.extras[np.ix_(rows, COLOUR)] for rows in (chosen, lenders))
+    chosen = np.flatnonzero(is_crop & samples.on_object & (random.random(len(is_crop)) < _RECOLOURED_SHARE))
+    donors = random.choice(np.flatnonzero(~is_crop), len(chosen))
+    own, other = (samples.extras[np.ix_(rows, COLOUR)] for rows in (chosen, donors))
     samples.extras[np.ix_(chosen, COLOUR)] = own + random.uniform(0.4, 1, (len(chosen), 1)) * (other - own)
     samples.ious[chosen] = 0
 
 
 def _middle(context: TrainingContext, number: int) -> np.ndarray:
-    """The middle half of a crop's object, each way."""
+    """The pixels in the middle half of the width and height of a crop's object."""
     x1, y1, x2, y2 = context.examples[number].boxes[0]
     left, top = int((3 * x1 + x2) / 4), int((3 * y1 + y2) / 4)
     return context.pixels(number)[top : int((y1 + 3 * y2) / 4) + 1, left : int((x1 + 3 * x2) / 4) + 1]

@@ -1,4 +1,4 @@
-"""What the second stage learns from: views of the objects, and the candidates that the scan really offers."""
+"""What the second stage learns from: jittered positives, and the candidates that the first stage really offers."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,21 +14,21 @@ from gpuhog.io.annotations import Example
 from gpuhog.training.context import TrainingContext
 from gpuhog.training.sampling.matching import SAME_OBJECT, match
 from gpuhog.training.sampling.positives import Jitter, JitteredBoxes, sample_positives
-from gpuhog.training.sampling.scanning import photo_numbers, search_photo
+from gpuhog.training.sampling.scanning import photo_numbers, scan_photo
 from gpuhog.training.second_stage.encoding import COLOUR, EXTRAS, PLACE, Encoding, encode_extras
 
 _BOXES_AT_ONCE = 512
-_LEAST_SHARE = 20
-"""A photo is not worth searching for fewer candidates."""
+_LEAST_PER_PHOTO = 20
+"""A photo is not worth scanning for fewer candidates."""
 
 _MOVED_SHARE = 0.4
-"""Of the candidates on objects. It adds 0.03 of AP50 on Pascal VOC's people."""
+"""This share of the candidates on objects is moved closer to them. That adds 0.03 of AP50 on Pascal VOC's people."""
 
 _SPARE_CANDIDATES = 64
-"""Templates rank the objects of new photos lower than those that they learned from."""
+"""Training looks so much further down the ranking than detection, since objects rank lower in photos that are new."""
 
 _HITS_OF_A_CANDIDATE = 8
-"""About so many hits are thinned out to one."""
+"""Suppression leaves about one candidate of so many hits."""
 
 
 class Samples(NamedTuple):
@@ -38,49 +38,49 @@ class Samples(NamedTuple):
     extras: np.ndarray
     poses: np.ndarray
     ious: np.ndarray  # with the closest object of its label
-    offsets: np.ndarray  # that lead to that object
-    examples: np.ndarray
+    offsets: np.ndarray  # the regression targets, from the box to that object
+    examples: np.ndarray  # the number of the example that it comes from
 
     @property
-    def near(self) -> np.ndarray:
-        """Whether the offsets mean anything."""
+    def on_object(self) -> np.ndarray:
+        """Whether the box is on an object. The offsets of other boxes mean nothing."""
         return self.ious > SAME_OBJECT
 
 
 @dataclass(frozen=True)
 class Sampler:
-    """Makes samples for a refiner that takes every extra input that its descriptor allows."""
+    """Draws encoded samples, with all the extra inputs. Which of those to use is decided later."""
 
     context: TrainingContext
-    model: Model
-    refiner: Refiner
+    model: Model  # the first stage
+    refiner: Refiner  # untrained: it gives the descriptor, the regions and the cap on candidates
     encoding: Encoding
-    gate: float  # for the training photos
+    gate: float  # the lowest score of a candidate in a training photo
 
-    def views(self, step: str, count: int, jitter: Jitter, only_crops: bool = False) -> Samples:
+    def positives(self, step: str, count: int, jitter: Jitter, only_crops: bool = False) -> Samples:
         def describe(jittered: JitteredBoxes) -> np.ndarray:
             regions = jittered.flipped(self.refiner.regions(jittered.boxes))
             return self._inputs(jittered.pixels, regions, steps.placement(jittered.photo_boxes, jittered.photo_size))
 
-        views = sample_positives(self.context, step, count, jitter, describe, only_crops)
-        ious = paired_iou(views.boxes, views.objects)
-        return self._samples(views.features, views.poses, views.boxes, views.objects, ious, views.examples)
+        drawn = sample_positives(self.context, step, count, jitter, describe, only_crops)
+        ious = paired_iou(drawn.boxes, drawn.objects)
+        return self._samples(drawn.features, drawn.poses, drawn.boxes, drawn.objects, ious, drawn.examples)
 
-    def candidates(self, step: str, count: int, mirrored: bool, warped: bool) -> Iterator[Samples]:
+    def candidates(self, step: str, count: int, mirrored: bool, augmented: bool) -> Iterator[Samples]:
         """At most `count` candidates of the scan, photo by photo."""
         context, refiner = self.context, self.refiner
-        numbers = photo_numbers(context, step)[: max(count // _LEAST_SHARE, 1)]
+        numbers = photo_numbers(context, step)[: max(count // _LEAST_PER_PHOTO, 1)]
         query, share = replace(self.model, refiner=refiner).query, count // len(numbers)
 
         def of_photo(number: int, random: np.random.Generator) -> Samples:
-            searched = search_photo(context, self.model, number, self.gate, random, mirrored, warped)
-            pixels, example, found, plan = searched
+            scanned = scan_photo(context, self.model, number, self.gate, random, mirrored, augmented)
+            pixels, example, found, plan = scanned
             most = min(refiner.most_candidates(plan) + _SPARE_CANDIDATES, max(3 * share, 128))
             ranks = found.scores + refiner.size_prior * np.log2(sides(found.boxes)[:, 1])
             found = found.take(np.argsort(-ranks, kind="stable")[: _HITS_OF_A_CANDIDATE * most])
             found = steps.shortlist(found, query, most)
             objects, ious, usable = self._matched(found, example, pixels)
-            chosen = _sampled(ious, usable, share, random)
+            chosen = _balanced_sample(ious, usable, share, random)
             found, objects = found.take(chosen), objects[chosen]
             boxes = _some_moved_closer(found.boxes, objects, ious[chosen], random)
             objects, ious, _ = self._matched(found._replace(boxes=boxes), example, pixels)
@@ -90,14 +90,14 @@ class Sampler:
         return context.map_examples(step, numbers, of_photo)
 
     def _matched(self, found: Candidates, example: Example, pixels: np.ndarray) -> tuple[Boxes, np.ndarray, np.ndarray]:
-        """Each one's object and their IoU, and whether it is fit to learn from."""
+        """Each candidate's object and their IoU, and whether it is usable: an empty or an ignored box is not."""
         labels = np.array(self.model.labels)[found.templates]
         boxes = found.boxes.clip(0, pixels.shape[1::-1] * 2)  # as they are reported
         objects, ious, usable = boxes.copy(), np.zeros(len(boxes)), sides(boxes).min(axis=1) > 0
         for label in np.unique(labels):
             own = usable & (labels == label)
-            objects[own], ious[own], doubtful = match(boxes[own], example, label)
-            usable[own] = ~doubtful | (ious[own] > 0.5)
+            objects[own], ious[own], in_ignored = match(boxes[own], example, label)
+            usable[own] = ~in_ignored | (ious[own] > 0.5)
         return objects, ious, usable
 
     def _inputs(self, pixels: np.ndarray, regions: Boxes, places: np.ndarray) -> np.ndarray:
@@ -128,8 +128,11 @@ def _some_moved_closer(boxes: Boxes, objects: Boxes, ious: np.ndarray, random: n
     return np.where(is_moved[:, None], closer, boxes)
 
 
-def _sampled(ious: np.ndarray, usable: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    """From candidates that come best first. Those on objects are rare, and may take half the places."""
+def _balanced_sample(ious: np.ndarray, usable: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Pick `count` of the candidates, which come best first. Those on objects are rare, and get up to half the places.
+
+    The rest is background, and the higher a candidate ranks, the likelier it is to be picked.
+    """
     near, far = np.flatnonzero(usable & (ious > SAME_OBJECT)), np.flatnonzero(usable & (ious <= SAME_OBJECT))
     near = random.permutation(near)[: max(count - len(far), count // 2)]
     odds = 1 / (np.arange(len(far)) + count / 4)
