@@ -3,14 +3,21 @@
 from collections.abc import Hashable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from gpuhog.backends.arrays import Array, host_array
 
+if TYPE_CHECKING:
+    from gpuhog.backends.cuda.runtime import Runtime
+
 
 class Device(Protocol):
+    @property
+    def runtime(self) -> "Runtime | None":
+        """Its GPU, for other libraries that work there. Main memory has none."""
+
     @property
     def threads(self) -> int:
         """How many of the host's threads share one call."""
@@ -63,6 +70,7 @@ class Host:
 
     batch_pixels = 1 << 18  # about 10 ms of searching, against 0.1 ms to hand a batch to a thread
     batch_images = concurrency = 1
+    runtime = None
 
     def serving(self, array: Any) -> AbstractContextManager[Any]:
         return nullcontext()

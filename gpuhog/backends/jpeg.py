@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from gpuhog.backends.arrays import Array
-from gpuhog.backends.cuda import CudaBackend
 from gpuhog.backends.cuda.runtime import Runtime
 from gpuhog.backends.lending import borrowed
 from gpuhog.backends.protocol import Backend
@@ -33,7 +32,7 @@ def decode(files: Sequence[bytes], backend: Backend) -> list[Array | None]:
     whole = {n: content for n, content in enumerate(files) if content.rstrip(b"\0").endswith(_END_OF_IMAGE)}
     if not whole:
         return [None] * len(files)
-    gpu = backend.device.runtime if isinstance(backend, CudaBackend) else None
+    gpu = backend.device.runtime
     with borrowed((_Decoder, gpu), partial(_new_decoder, gpu)) as decoder:
         try:
             decoded = dict(zip(whole, decoder.decode([*whole.values()]), strict=True)) if decoder else {}

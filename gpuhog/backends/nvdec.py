@@ -6,7 +6,6 @@ from functools import cache, partial
 from itertools import chain
 from typing import Any
 
-from gpuhog.backends.cuda import CudaBackend
 from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
 from gpuhog.backends.lending import borrowed
 from gpuhog.backends.protocol import Backend
@@ -17,9 +16,8 @@ from gpuhog.io.video_gpu import Decoder
 
 def decoder(backend: Backend) -> Decoder | None:
     """None if the back end has no GPU."""
-    if not isinstance(backend, CudaBackend):
-        return None
-    return Decoder(partial(_frames, backend.device.runtime), backend.device.to_host)
+    gpu = backend.device.runtime
+    return None if gpu is None else Decoder(partial(_frames, gpu), backend.device.to_host)
 
 
 @cache

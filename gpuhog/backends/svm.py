@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuhog.backends.arrays import Array, gpu_of, to_numpy
-from gpuhog.backends.cuda import CudaBackend
 from gpuhog.backends.protocol import Backend
 
 log = logging.getLogger(__name__)
@@ -27,7 +26,7 @@ _ERRORS_ONLY = 2
 
 
 def fits_on_device(backend: Backend) -> bool:
-    return isinstance(backend, CudaBackend) and _cuml_svm() is not None
+    return backend.device.runtime is not None and _cuml_svm() is not None
 
 
 @cache

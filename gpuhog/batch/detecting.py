@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 
 from gpuhog.backends import Array, Backend, Job, jpeg
-from gpuhog.backends.device import Host
 from gpuhog.batch.files import Outcome, Reading, Source, process
 from gpuhog.batch.spreading import FileWork
 from gpuhog.boxes import sides
@@ -27,7 +26,7 @@ _SEARCHES_PER_DECODER = 32
 def detect_sources(model: Model, hardware: Hardware, sources: Iterable[Source], reading: Reading) -> Iterator[Outcome]:
     """A video is split only if one decoding thread would fall behind, since a part's records come all at once."""
     files = FileWork(partial(detected, model, reading), reading)
-    on_cpu = isinstance(hardware.backends[0].device, Host)
+    on_cpu = hardware.backends[0].device.runtime is None
     keeps_up = on_cpu and hardware.threads * reading.frame_step < _SEARCHES_PER_DECODER
     return files.whole(sources, hardware) if keeps_up else files.spread(sources, hardware)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuhog.backends import Templates
+from gpuhog.backends import Backend, Templates
 from gpuhog.backends.cuda import CudaBackend
 from gpuhog.backends.cuda.runtime import Function, Runtime
 from gpuhog.batch.files import Source, all_frames
@@ -60,8 +60,9 @@ class _Profiled:
         return timed
 
 
-def kernel_seconds(gpu: CudaBackend, work: Callable[[CudaBackend], object], items: int) -> dict[str, float]:
+def kernel_seconds(gpu: Backend, work: Callable[[CudaBackend], object], items: int) -> dict[str, float]:
     """Each kernel's seconds an item, in some work on arrays that are on the device."""
+    assert gpu.device.runtime
     profiled = _Profiled(gpu.device.runtime)
     backend, rounds = CudaBackend(profiled), []  # type: ignore[arg-type]
     for _ in range(4):
@@ -71,7 +72,7 @@ def kernel_seconds(gpu: CudaBackend, work: Callable[[CudaBackend], object], item
     return {name: float(np.median([each[name] for each in rounds[1:]])) / items for name in rounds[0]}
 
 
-def gpu_stages(gpu: CudaBackend, detector: Detector, frame: np.ndarray, count: int) -> dict[str, float]:
+def gpu_stages(gpu: Backend, detector: Detector, frame: np.ndarray, count: int) -> dict[str, float]:
     """Each kernel's seconds a frame, in the search of a batch."""
     jobs = [Search(detector._model, gpu).prepare(gpu.device.to_device(frame)) for _ in range(count)]
     return kernel_seconds(gpu, lambda backend: Search(detector._model, backend).run(jobs), count)

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from gpuhog.backends import DEVICES, choose, usable_threads
-from gpuhog.backends.cuda import CudaBackend
+from gpuhog.backends import DEVICES, Backend, choose, usable_threads
+from gpuhog.backends.cuda.runtime import Runtime
 from gpuhog.bench.harness import wall_clock
 from gpuhog.errors import DeviceError, Size
 from gpuhog.features.pixels import displayable
@@ -50,12 +50,13 @@ class Stage:
         return [device for device in dict.fromkeys(wanted) if device not in self.missing]
 
     @cached_property
-    def gpus(self) -> dict[str, CudaBackend]:
+    def gpus(self) -> dict[str, Backend]:
         backends = {device: choose(device, 1) for device in self.devices}
-        return {device: backend for device, backend in backends.items() if isinstance(backend, CudaBackend)}
+        return {device: backend for device, backend in backends.items() if backend.device.runtime}
 
     def clock(self, device: str) -> Callable[[Callable[[], object]], float]:
-        return partial(_by_events, self.gpus[device]) if device in self.gpus else wall_clock
+        gpu = self.gpus[device].device.runtime if device in self.gpus else None
+        return partial(_by_events, gpu) if gpu else wall_clock
 
     @cached_property
     def peers(self) -> dict[str, Any]:
@@ -115,9 +116,9 @@ class Stage:
         return versions | {name: importlib.import_module(_PEERS[name].split(".")[0]).__version__ for name in self.peers}
 
 
-def _by_events(backend: CudaBackend, work: Callable[[], object]) -> float:
-    with backend.device.runtime.active():
-        return backend.device.runtime.elapsed(work)
+def _by_events(gpu: Runtime, work: Callable[[], object]) -> float:
+    with gpu.active():
+        return gpu.elapsed(work)
 
 
 def label(device: str, threads: int) -> str:
