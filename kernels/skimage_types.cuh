@@ -24,7 +24,7 @@ typedef double Working;
 
 [[maybe_unused]] constexpr bool IS_FLOAT = PIXEL_BYTES >= 4;
 
-// gpuhog/backends/reference/skimage.py has the rule. NaN fails both comparisons.
+// gpuhog/backends/common/reals.py has the rule. NaN fails both comparisons.
 __device__ __forceinline__ bool is_allowed(Working value) {
   constexpr Working LARGEST = 1e15;
   return value >= (SQRT ? 0 : -LARGEST) && value <= LARGEST;

@@ -1,4 +1,4 @@
-// The caller's values, and the 8-bit levels that they become. gpuhog/backends/reference/levels.py has the rule.
+// The caller's values, and the 8-bit levels that they become. gpuhog/backends/common/levels.py has the rule.
 #include "image.cuh"
 
 #ifndef STORED

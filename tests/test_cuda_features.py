@@ -7,7 +7,7 @@ from gpuhog import HOG
 from gpuhog.backends import choose
 from gpuhog.backends.cuda import describing, device, pinned, transfers
 from gpuhog.backends.cuda.skimage import byte_edges
-from gpuhog.backends.reference.skimage import orientation_bins
+from gpuhog.geometry.skimage import orientation_bins
 from tests.support import assert_close, assert_same_detections, noise, photo, random_detector, upload
 
 LAYOUTS = {

@@ -92,7 +92,8 @@ def test_the_textbook_descriptor_is_opencvs(device, size):
     import cv2
 
     grey = photo("camera", size) if max(size) < 512 else noise(size)
-    assert_close(choose(device, 1).resize_as_opencv(grey, (200, 150)).astype(int), cv2.resize(grey, (150, 200)), 0)
+    resized = choose(device, 1).preparer.resize_as_opencv(grey, (200, 150))
+    assert_close(resized.astype(int), cv2.resize(grey, (150, 200)), 0)
     expected = cv2.HOGDescriptor().compute(cv2.resize(grey, (150, 200)), (64, 64), (42, 56))
     assert expected.size == 34_020
     assert_close(Index("textbook", device).vectors([grey])[0], expected, 1e-4)

@@ -8,17 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhog.backends.arrays import Array
+from gpuhog.backends.common.levels import PixelRule
+from gpuhog.backends.common.preparing import Preparer
 from gpuhog.backends.device import Device
 from gpuhog.backends.query import Found, Layer, Query
-from gpuhog.geometry import Plan, Size
-
-
-class PixelRule(NamedTuple):
-    """How a descriptor that takes bytes gets them. With the defaults, grey or RGB bytes stay as they are."""
-
-    grey: bool = False
-    value_range: tuple[float, float] | None = None
-
+from gpuhog.geometry import Plan
 
 DEFAULT_RULE = PixelRule()
 
@@ -86,6 +80,10 @@ class Backend(Protocol):
     def device(self) -> Device:
         """Where it computes."""
 
+    @property
+    def preparer(self) -> Preparer:
+        """The quickest that it has at hand."""
+
     def describe(self, images: Array, plan: Plan, rule: PixelRule = DEFAULT_RULE) -> Array:
         """(image, height, width, channels) to (image, window, value) float32, where the images live."""
 
@@ -94,15 +92,3 @@ class Backend(Protocol):
 
     def search(self, jobs: Sequence[Job], query: Query) -> list[Found | ValueError]:
         """Each job's final boxes, or what is wrong with its pixels, so that one bad image costs no other."""
-
-    def screen(self, images: Array, root: bool) -> None:
-        """Raise for floats that cannot be taken as they are, or for their square `root`.
-
-        A back end may leave that to `describe`, `scan` and `search`, which read them anyway.
-        """
-
-    def to_bytes(self, image: np.ndarray, rule: PixelRule) -> np.ndarray:
-        """Pixels in main memory by the rule for 8 bits, with one or three channels."""
-
-    def resize_as_opencv(self, grey: np.ndarray, size: Size) -> np.ndarray:
-        """(height, width) bytes in main memory, as `cv2.resize` stretches them."""

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from gpuhog.backends.reference.skimage import reduce, resample
+from gpuhog.backends.common.reals import reduce, resample
 from gpuhog.detection.pipelines import hog_transformers
 from gpuhog.errors import whole_number, whole_pair
 from gpuhog.features.channels import with_channels

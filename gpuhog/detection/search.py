@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from gpuhog.backends import Array, Backend, Candidates, Found, Hits, Job
 from gpuhog.backends.reference import search as steps
@@ -11,6 +12,8 @@ from gpuhog.detection.results import Detections
 from gpuhog.features.channels import scan_channels
 from gpuhog.geometry import Size
 from gpuhog.io.frames import Frame
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Search:
         """
         hog, device = self.model.hog, self.backend.device
         with device.serving(image):
-            pixels = hog._with_channels(hog._accept(image, self.backend, channel_axis))
+            pixels = hog._with_channels(hog._accept(image, device, channel_axis))
             size = pixels.shape[:2]
             if self.model.mask:
                 self.model.mask.check_fits(stored_size or size, size)
@@ -51,15 +54,17 @@ class Search:
         """For a result of `HOG._prepare`, whose values are converted already."""
         return Job(pixels, self.model.plan(pixels.shape[:2]))
 
+    def found(self, jobs: Sequence[Job]) -> list[Found | ValueError]:
+        """Each job's boxes as plain arrays and with no mask applied, or what is wrong with its pixels."""
+        if isinstance(self.model.scorer, Estimator) or self.model.hog.per_channel:
+            return [self._from_hits(job) for job in jobs]
+        return self.backend.search(jobs, self.model.query)
+
     def outcomes(self, jobs: Sequence[Job]) -> list[Detections | ValueError]:
         """Each job's objects, or what is wrong with its pixels."""
-        if isinstance(self.model.scorer, Estimator) or self.model.hog.per_channel:
-            results = [self._from_hits(job) for job in jobs]
-        else:
-            results = self.backend.search(jobs, self.model.query)
         return [
             found if isinstance(found, ValueError) else self._detections(found, job.plan.image_size)
-            for job, found in zip(jobs, results, strict=True)
+            for job, found in zip(jobs, self.found(jobs), strict=True)
         ]
 
     def run(self, jobs: Sequence[Job]) -> list[Detections]:
@@ -93,7 +98,7 @@ class Search:
         return detections[model.mask.holds(found.boxes, image)] if model.mask else detections
 
 
-def raising(outcome: Detections | ValueError) -> Detections:
+def raising(outcome: Result | ValueError) -> Result:
     if isinstance(outcome, ValueError):
         raise outcome
     return outcome

@@ -56,7 +56,7 @@ def hog(
         whole = HOG.skimage(
             size, orientations, pixels_per_cell, cells_per_block, block_norm, transform_sqrt=transform_sqrt
         )
-        pixels, descriptor = whole._accept(array, backend)[None], whole.descriptor
+        pixels, descriptor = whole._accept(array, backend.device)[None], whole.descriptor
         real = np.float32 if pixels.dtype == np.float32 else np.float64
         features = backend.describe(pixels, plan_pyramid(descriptor, size, descriptor.cell))[0, 0].astype(
             real, copy=False

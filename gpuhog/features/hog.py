@@ -10,9 +10,9 @@ import numpy as np
 from PIL import Image
 
 from gpuhog import plots
-from gpuhog.backends import Array, Backend, PixelRule, choose, fetched, gpu_of, like, outside_graphs
-from gpuhog.backends.reference import ReferenceBackend
-from gpuhog.backends.reference.levels import to_bytes
+from gpuhog.backends import HOST, Array, Backend, Device, PixelRule, choose, fetched, gpu_of, like, outside_graphs
+from gpuhog.backends.common.levels import to_bytes
+from gpuhog.backends.common.reals import check_values
 from gpuhog.errors import whole_number, whole_pair
 from gpuhog.features.channels import describe_channels, with_channels
 from gpuhog.features.pixels import ValueRange, checked_colours, checked_range, flattened, one_image, to_reals
@@ -285,7 +285,7 @@ class HOG:
         """
         hog, backend = self._with_range(value_range), choose(device, threads, image, pixel_count(image))
         with backend.device.serving(image):
-            pixels = hog._accept(image, backend, channel_axis)
+            pixels = hog._accept(image, backend.device, channel_axis)
             plan, shape = self._plan(pixels.shape[:2], stride, positions, padding)
             features = hog._computed(pixels[None], plan, hog._pixel_rule, backend)
             features = features.reshape(*shape, features.shape[-1])
@@ -327,7 +327,7 @@ class HOG:
         size = max(CHUNK_VALUES // self.length, 1) if chunk is None else whole_number("chunk", chunk)
         hog, backend = self._with_range(value_range), choose(device, threads, image, pixel_count(image))
         with backend.device.serving(image):
-            pixels, rule = hog._accept(image, backend, channel_axis), hog._pixel_rule
+            pixels, rule = hog._accept(image, backend.device, channel_axis), hog._pixel_rule
             if self.descriptor.takes_bytes and gpu_of(image) is None:  # converted once, and not for every chunk
                 pixels, rule = to_bytes(pixels, rule), PixelRule()
             pixels = backend.device.to_device(pixels.copy())
@@ -357,7 +357,8 @@ class HOG:
         """
         backend = choose(device, threads, image, pixels=0)
         with backend.device.serving(image):
-            pixels, block, step = self._accept(image, backend), self.descriptor.block, self.descriptor.block_stride
+            pixels = self._accept(image, backend.device)
+            block, step = self.descriptor.block, self.descriptor.block_stride
             rows, columns = window_grid(replace(self.descriptor, window=block), pixels.shape[:2], step, (0, 0))
             window = (rows - 1) * step[0] + block[0], (columns - 1) * step[1] + block[1]
             whole = replace(self.descriptor, window=window)
@@ -371,11 +372,11 @@ class HOG:
         """`Backend.describe`, which itself knows nothing of `per_channel`."""
         return describe_channels(images, plan, backend) if self.per_channel else backend.describe(images, plan, rule)
 
-    def _accept(self, image: Any, backend: Backend, channel_axis: int | None = -1) -> Array:
+    def _accept(self, image: Any, device: Device, channel_axis: int | None = -1) -> Array:
         """One image as a back end takes it, together with `_pixel_rule`. Call it while the device serves the image."""
         if channel_axis not in (0, 2, -1, -3, None):
             raise ValueError(f"channel_axis must be -1 for HWC or 0 for CHW, not {channel_axis!r}")
-        array = one_image(image, backend.device)
+        array = one_image(image, device)
         if array.ndim == 2:
             array = array[..., None]
         elif channel_axis in (0, -3):
@@ -385,7 +386,7 @@ class HOG:
                 f"an image shaped {array.shape} has {array.shape[2]} channels on its last axis: "
                 "put the channels last, or give channel_axis=0"
             )
-        return self._accepted(array, backend)
+        return self._accepted(array, device)
 
     def _picture(self, image: Any) -> np.ndarray:
         """An image whose second or fourth channel is alpha, as a file's is, in the form that `_accept` takes.
@@ -406,9 +407,11 @@ class HOG:
 
         A `backend` gives the same pixels, perhaps sooner.
         """
-        reference = ReferenceBackend()
-        pixels = self._accept(self._picture(image), reference)
-        return (backend or reference).to_bytes(pixels, self._pixel_rule) if self.descriptor.takes_bytes else pixels
+        pixels = self._accept(self._picture(image), HOST)
+        if self.descriptor.takes_bytes:
+            return (backend.preparer.to_bytes if backend else to_bytes)(pixels, self._pixel_rule)
+        check_values(pixels, self.descriptor.transform_sqrt)
+        return pixels
 
     def _describe_prepared(self, crops: list[np.ndarray], backend: Backend) -> np.ndarray:
         """The features of window-sized results of `_prepare`."""
@@ -436,11 +439,11 @@ class HOG:
             features = features.reshape(*others, values // self.descriptor.length, self.descriptor.length)
         return self.descriptor.as_grid(features)
 
-    def _accepted(self, images: Array, backend: Backend) -> Array:
+    def _accepted(self, images: Array, device: Device) -> Array:
         """(..., channels). Bytes are made by the back end, in the pass that reads the pixels anyway."""
         if self.descriptor.takes_bytes:
             return checked_colours(images)
-        return to_reals(images, self._pixel_rule, self.descriptor.transform_sqrt, backend)
+        return to_reals(images, self._pixel_rule, device)
 
     def _plan(self, size: Size, stride: Any, positions: Any, padding: Any) -> tuple[Plan, tuple[int, ...]]:
         """A plan for one level, and the shape that its windows are given in."""
@@ -467,7 +470,7 @@ class HOG:
                 f"{images.shape[1:3]}: resize them, put a single image in a list, or scan a larger one with `windows`"
             )
         plan = plan_pyramid(self.descriptor, self.window, self.descriptor.block_stride)
-        features = self._computed(self._accepted(images, backend), plan, self._pixel_rule, backend)
+        features = self._computed(self._accepted(images, backend.device), plan, self._pixel_rule, backend)
         return features.reshape(len(images), features.shape[-1])
 
     def _describe_list(self, images: list[Any], channels_first: bool, backend: Backend) -> Array:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from gpuhog.backends import Array, Backend, Device, PixelRule, fetched
-from gpuhog.backends.reference.levels import to_bytes
+from gpuhog.backends import Array, Device, PixelRule, fetched
+from gpuhog.backends.common.levels import to_bytes
 from gpuhog.errors import plain_numbers, real_number
 from gpuhog.io.images import in_a_plain_mode
 
@@ -42,22 +42,19 @@ def one_image(image: Any, device: Device | None = None) -> Array:
     return array
 
 
-def to_reals(images: Array, rule: PixelRule, root: bool, backend: Backend) -> Array:
+def to_reals(images: Array, rule: PixelRule, device: Device) -> Array:
     """(..., channels) with its values as they are, in a type that scikit-image's kernels take."""
     grey, value_range = rule
     _check_real(images)
     if grey and images.shape[-1] in (2, 4) and 0 not in images.shape:
-        images = _each_flattened(images, value_range, backend.device)
+        images = _each_flattened(images, value_range, device)
     if not images.shape[-1]:
         raise ValueError("the image has no channels")
     if images.dtype not in (np.uint8, np.uint16):
         images = images.astype(np.uint8 if images.dtype == bool else _working_type(images), copy=False)
     if value_range is not None:
         images = (images.astype(_working_type(images)) - value_range[0]) / (value_range[1] - value_range[0])
-    images = luminance(images) if grey else images
-    if images.dtype.kind == "f" and 0 not in images.shape:
-        backend.screen(images, root)
-    return images
+    return luminance(images) if grey else images
 
 
 def flattened(image: np.ndarray, value_range: ValueRange | None) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -15,6 +15,9 @@ NORMS = ("L1", "L1-sqrt", "L2", "L2-Hys", None)
 """None leaves the histograms as they are, for pictures."""
 
 L1, L1_SQRT, L2, L2_HYS, UNNORMALISED = range(len(NORMS))
+
+EPSILON = 1e-5
+"""Keeps the norm of a flat block from being 0."""
 
 MAX_BLOCK_LENGTH = 1 << 24
 MAX_LENGTH = 1 << 31
@@ -102,6 +105,18 @@ class Skimage:
         return features.reshape(*features.shape[:-1], *self.blocks, *self.cells, self.bins)
 
     histograms = as_grid
+
+
+def orientation_bins(down: np.ndarray, across: np.ndarray, bins: int) -> np.ndarray:
+    """The bin of each gradient. A tiny negative angle becomes 180 degrees, and gets `bins`, which is none."""
+    degrees = np.rad2deg(np.arctan2(down, across, dtype=np.float64)) % 180
+    return np.searchsorted(180 / bins * np.arange(bins + 1), degrees, side="right") - 1
+
+
+@cache
+def exact_bins(bins: int) -> tuple[int, ...]:
+    """The bins of 45, 90 and 135 degrees, which gradients often have exactly."""
+    return tuple(orientation_bins(np.ones(3), np.array([1.0, 0.0, -1.0]), bins).tolist())
 
 
 FIRST_IS_EDGE, LAST_IS_EDGE = 1, 2

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from gpuhog.backends import PixelRule
-from gpuhog.backends.reference.levels import to_bytes
+from gpuhog.backends.common.levels import to_bytes
 from gpuhog.errors import DeviceError, MissingDependencyError, optional
 from gpuhog.features.pixels import checked_colours
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpuhog.backends import Job, Templates, check_device, choose, fetched
-from gpuhog.backends.reference.dalal_triggs import pixel_votes
+from gpuhog.backends.common.votes import pixel_votes
 from gpuhog.errors import MissingDependencyError, real_number, whole_pair
 from gpuhog.geometry import MAX_LEVELS, Plan, Size, inside, level_size, plan_positions, plan_pyramid, window_grid
 from gpuhog.io import opencv_file

@@ -63,7 +63,7 @@ class Signature:
             raise ValueError("the image has no pixels")
         plane = pixels[..., 0] if pixels.shape[2] == 1 else pixels
         return np.atleast_3d(
-            (backend.resize_as_opencv if self.resizing == "opencv" else resize)(plane, size or self.size)
+            (backend.preparer.resize_as_opencv if self.resizing == "opencv" else resize)(plane, size or self.size)
         )
 
     def describe(self, crops: list[np.ndarray], backend: Backend) -> np.ndarray:

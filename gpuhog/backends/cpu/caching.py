@@ -85,7 +85,7 @@ def _quick_cache() -> type:
 def _sources_hash() -> str:
     """Of the back ends and the geometry, whose constants are compiled in too."""
     backends = Path(__file__).parents[1]
-    folders = backends / "cpu", backends / "reference", backends.parent / "geometry"
+    folders = backends / "cpu", backends / "common", backends / "reference", backends.parent / "geometry"
     files = sorted([*backends.glob("*.py"), *(file for folder in folders for file in folder.rglob("*.py"))])
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from gpuhog.backends.common.levels import LUMA_WEIGHTS
 from gpuhog.backends.cpu.caching import compile_kernel
 from gpuhog.backends.cpu.jit import array_type
-from gpuhog.backends.reference.levels import LUMA_WEIGHTS
 
 RED, GREEN, BLUE = LUMA_WEIGHTS
 

@@ -1,12 +1,18 @@
-"""`backends.opencv_resize` as a kernel."""
+"""`backends.common.opencv_resize` as a kernel."""
 
 from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 
+from gpuhog.backends.common.opencv_resize import taps
 from gpuhog.backends.cpu.caching import compile_kernel
 from gpuhog.backends.cpu.jit import array_type, inner
+from gpuhog.errors import Size
+
+
+def resize(grey: np.ndarray, size: Size) -> np.ndarray:
+    return kernel()(np.ascontiguousarray(grey), *(taps(grey.shape[a], size[a], a) for a in (0, 1)))
 
 
 @inner

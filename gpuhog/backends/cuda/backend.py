@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gpuhog.backends import opencv_resize
 from gpuhog.backends.arrays import Array
+from gpuhog.backends.common.preparing import IN_NUMPY
 from gpuhog.backends.cuda.batches import Room, ScanBatch, SearchBatch
 from gpuhog.backends.cuda.chain import chain_pixels
 from gpuhog.backends.cuda.dalal_triggs import DalalTriggsEngine
@@ -25,8 +25,7 @@ from gpuhog.backends.cuda.runtime import Runtime
 from gpuhog.backends.cuda.skimage import SkimageEngine
 from gpuhog.backends.protocol import DEFAULT_RULE, NO_HITS, Hits, Job, PixelRule
 from gpuhog.backends.query import Found, Layer, Query
-from gpuhog.backends.reference import levels
-from gpuhog.geometry import Plan, Size
+from gpuhog.geometry import Plan
 
 ENGINES: Mapping[str, EngineType] = {
     "dalal_triggs": DalalTriggsEngine,
@@ -36,6 +35,8 @@ ENGINES: Mapping[str, EngineType] = {
 
 
 class CudaBackend:
+    preparer = IN_NUMPY
+
     def __init__(self, runtime: Runtime, engines: Mapping[str, EngineType] = ENGINES) -> None:
         self.name, self.device, self._library = runtime.name, Gpu(runtime), Library(runtime, engines)
         self._describer = Describer(self.device, self._library)
@@ -55,15 +56,6 @@ class CudaBackend:
 
     def search(self, jobs: Sequence[Job], query: Query) -> list[Found | ValueError]:
         return self._by_kind(jobs, SearchBatch, query, self._rooms.setdefault(query, Room()), Found.nothing)
-
-    def screen(self, images: Array, root: bool) -> None:
-        """The kernels do it."""
-
-    def to_bytes(self, image: np.ndarray, rule: PixelRule) -> np.ndarray:
-        return levels.to_bytes(image, rule)
-
-    def resize_as_opencv(self, grey: np.ndarray, size: Size) -> np.ndarray:
-        return opencv_resize.resize(grey, size)
 
     def _by_kind(
         self, jobs: Sequence[Job], batch_type: Any, goal: Any, room: Room, nothing: Callable[[], Any]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuhog.backends.common.levels import is_plain
 from gpuhog.backends.cuda import sources
 from gpuhog.backends.cuda.chain import Chains, chain_pixels
 from gpuhog.backends.cuda.commands import Buffer, Commands
@@ -14,7 +15,6 @@ from gpuhog.backends.cuda.launch import THREADS, Launcher
 from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
 from gpuhog.backends.cuda.tables import Columns, groups, starts
 from gpuhog.backends.protocol import PixelRule
-from gpuhog.backends.reference.levels import is_plain
 from gpuhog.geometry import REDUCTIONS, Plan, reduced
 
 _TILE_SIDE = REDUCTIONS[-1]

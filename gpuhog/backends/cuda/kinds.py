@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuhog.backends.arrays import Array
+from gpuhog.backends.common.levels import fault
+from gpuhog.backends.common.reals import value_fault
 from gpuhog.backends.cuda.commands import Commands
 from gpuhog.backends.cuda.images import Checks, Images
 from gpuhog.backends.protocol import PixelRule
-from gpuhog.backends.reference.levels import fault
-from gpuhog.backends.reference.skimage import value_fault
 from gpuhog.geometry import Lattice, Plan
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuhog.backends.common.reals import working_type
 from gpuhog.backends.cuda import sources
 from gpuhog.backends.cuda.bin_edges import bin_edges_macro
 from gpuhog.backends.cuda.commands import Buffer, Commands
@@ -19,9 +20,8 @@ from gpuhog.backends.cuda.launch import THREADS, Launcher
 from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
 from gpuhog.backends.cuda.skimage_parts import Parts
 from gpuhog.backends.cuda.tables import Columns, check_index, groups, per_axis, row_runs, starts
-from gpuhog.backends.reference.skimage import exact_bins, working_type
 from gpuhog.geometry import Lattice, Plan, Skimage
-from gpuhog.geometry.skimage import NORMS, Spans, spans
+from gpuhog.geometry.skimage import NORMS, Spans, exact_bins, spans
 
 _WARPS = THREADS // 32
 _COPY_TILE = 16 * THREADS

@@ -10,8 +10,7 @@ from numba.cuda import libdevice
 
 from gpuhog.backends.cuda.runtime import DeviceArray
 from gpuhog.backends.numba_cuda.grid import own_item
-from gpuhog.backends.reference.skimage import EPSILON
-from gpuhog.geometry.skimage import FIRST_IS_EDGE, L1, L1_SQRT, L2, L2_HYS, LAST_IS_EDGE
+from gpuhog.geometry.skimage import EPSILON, FIRST_IS_EDGE, L1, L1_SQRT, L2, L2_HYS, LAST_IS_EDGE
 
 BIN, MAGNITUDE, ACROSS, DOWN = range(4)
 """A pixel's bin, and what it adds: inside a window, on its top or bottom line, and on its left or right line."""

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from gpuhog import stopping
-from gpuhog.backends import opencv_resize
+from gpuhog.backends.common import reals
+from gpuhog.backends.common.preparing import IN_NUMPY
 from gpuhog.backends.device import HOST
 from gpuhog.backends.protocol import DEFAULT_RULE, Hits, Job, PixelRule
 from gpuhog.backends.query import Found, Layer, Query
 from gpuhog.backends.reference import chain, dalal_triggs, felzenszwalb, skimage
 from gpuhog.backends.reference.lattice import LatticeVariant
-from gpuhog.backends.reference.levels import to_bytes
 from gpuhog.backends.reference.search import boxes_of_hits
-from gpuhog.geometry import Plan, Size, implementation
+from gpuhog.geometry import Plan, implementation
 
 _VARIANTS: dict[str, Any] = {
     "dalal_triggs": LatticeVariant(dalal_triggs.blocks),
@@ -33,10 +33,11 @@ class ReferenceBackend:
 
     name = "numpy"
     device = HOST
+    preparer = IN_NUMPY
 
     def describe(self, images: np.ndarray, plan: Plan, rule: PixelRule = DEFAULT_RULE) -> np.ndarray:
         if plan.lattice.descriptor.takes_bytes:
-            images = self.to_bytes(images, rule)
+            images = self.preparer.to_bytes(images, rule)
         return self._describe(images, plan)
 
     def scan(self, jobs: Sequence[Job], templates: Layer, threshold: float) -> list[Hits]:
@@ -45,24 +46,22 @@ class ReferenceBackend:
     def search(self, jobs: Sequence[Job], query: Query) -> list[Found | ValueError]:
         return around_faults(jobs, self._converted, lambda sound: self._search(sound, query))
 
-    def screen(self, images: np.ndarray, root: bool) -> None:
-        if error := skimage.value_fault(*self.extremes(images), root):
-            raise error
+    def _screen(self, images: np.ndarray, plan: Plan) -> None:
+        descriptor = plan.lattice.descriptor
+        if not descriptor.takes_bytes:
+            reals.check_values(images, descriptor.transform_sqrt, self._extremes)
 
-    def extremes(self, images: np.ndarray) -> tuple[float, float]:
-        """The least and the greatest of some float32 or float64 values; NaN if it has one."""
-        return float(images.min()), float(images.max())
-
-    def resize_as_opencv(self, grey: np.ndarray, size: Size) -> np.ndarray:
-        return opencv_resize.resize(grey, size)
-
-    def to_bytes(self, image: np.ndarray, rule: PixelRule) -> np.ndarray:
-        return to_bytes(image, rule)
+    def _extremes(self, images: np.ndarray) -> tuple[float, float]:
+        return reals.extremes(images)
 
     def _converted(self, job: Job) -> Job:
-        return Job(self.to_bytes(job.image, job.rule), job.plan) if job.plan.lattice.descriptor.takes_bytes else job
+        if job.plan.lattice.descriptor.takes_bytes:
+            return Job(self.preparer.to_bytes(job.image, job.rule), job.plan)
+        self._screen(job.image, job.plan)
+        return job
 
     def _describe(self, images: np.ndarray, plan: Plan) -> np.ndarray:
+        self._screen(images, plan)
         features = np.empty((len(images), plan.window_count, plan.lattice.descriptor.length), np.float32)
         for image, windows in zip(images, features, strict=True):
             for first, row in _rows_of_windows(image, plan):

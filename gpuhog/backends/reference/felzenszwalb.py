@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuhog.backends.reference.dalal_triggs import gradients
+from gpuhog.backends.common.votes import gradients
 from gpuhog.geometry import Felzenszwalb, Lattice
 from gpuhog.geometry.felzenszwalb import (
     CLIP,

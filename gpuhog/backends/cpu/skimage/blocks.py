@@ -4,8 +4,7 @@ import numpy as np
 
 from gpuhog.backends.cpu.jit import aligned, groups, inner, outer
 from gpuhog.backends.cpu.simd import LANES, fma, lane_sum, load, sqrt, store, where, zeros
-from gpuhog.backends.reference.skimage import EPSILON
-from gpuhog.geometry.skimage import L1, L1_SQRT, L2, L2_HYS, Spans
+from gpuhog.geometry.skimage import EPSILON, L1, L1_SQRT, L2, L2_HYS, Spans
 
 _RUN = 32  # blocks that are normalised together
 

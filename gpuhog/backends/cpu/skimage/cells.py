@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuhog.backends.common.reals import LARGEST_VALUE
 from gpuhog.backends.cpu.jit import aligned, groups, inlined, inner
 from gpuhog.backends.cpu.simd import (
     HAS_MASKS,
@@ -23,7 +24,6 @@ from gpuhog.backends.cpu.simd import (
     zeros,
 )
 from gpuhog.backends.cpu.skimage.votes import ACROSS, DOWN, MAGNITUDE, RUN, Votes, vote
-from gpuhog.backends.reference.skimage import LARGEST_VALUE
 from gpuhog.geometry import Size
 from gpuhog.geometry.skimage import FIRST_IS_EDGE, LAST_IS_EDGE
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from gpuhog.backends.common.reals import working_type
 from gpuhog.backends.cpu.caching import compile_kernel
 from gpuhog.backends.cpu.jit import array_type
 from gpuhog.backends.cpu.skimage import blocks, cells, resample, votes
-from gpuhog.backends.reference.skimage import working_type
 from gpuhog.geometry import SCAN
 from gpuhog.geometry.skimage import Spans
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuhog.backends.common.reals import reduce, working_type
 from gpuhog.backends.cpu.pool import Pool
 from gpuhog.backends.cpu.simd import LANES
 from gpuhog.backends.cpu.skimage import entry
@@ -19,9 +20,8 @@ from gpuhog.backends.cpu.skimage.votes import UNDECIDED
 from gpuhog.backends.cpu.sources import Source
 from gpuhog.backends.protocol import Hits
 from gpuhog.backends.query import Layer
-from gpuhog.backends.reference.skimage import exact_bins, orientation_bins, reduce, working_type
 from gpuhog.geometry import Plan, Size, Skimage
-from gpuhog.geometry.skimage import NORMS, Spans, spans
+from gpuhog.geometry.skimage import NORMS, Spans, exact_bins, orientation_bins, spans
 
 _STRIP_PIXELS = 1 << 15
 """Pixels whose votes stay in the second-level cache."""

@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuhog.backends.protocol import PixelRule
-
 FLOAT_SLACK = 0.5
 """How far past 0..1 floats may stray, as sharpening and bicubic resizing make them, before the scale is in doubt."""
 
@@ -31,6 +29,13 @@ _OFF_LEVEL = 0.13
 
 _NEAR_GROUND = 48
 """A colour within so many levels of the ground is hard to see on it."""
+
+
+class PixelRule(NamedTuple):
+    """How a descriptor that takes bytes gets them. With the defaults, grey or RGB bytes stay as they are."""
+
+    grey: bool = False
+    value_range: tuple[float, float] | None = None
 
 
 class Scale(NamedTuple):

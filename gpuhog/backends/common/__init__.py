@@ -1,0 +1,1 @@
+"""Steps in NumPy that the back ends and the layers above them share."""
