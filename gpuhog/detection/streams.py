@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from gpuhog.backends import Array, Backend, Job
 from gpuhog.detection.model import Model
 from gpuhog.detection.results import Detections
-from gpuhog.detection.search import Search, raising
+from gpuhog.detection.search import Result, Search, raising
 from gpuhog.io import video
 from gpuhog.io.addresses import without_secrets
 from gpuhog.io.frames import Frame, open_frames
@@ -59,22 +59,33 @@ def detect_all(
     shape = tuple(getattr(images, "shape", ()))
     if len(shape) == 3 and shape[0 if channel_axis in (0, -3) else 2] in _COLOUR_CHANNELS:
         raise ValueError("this is one colour image, not several: use `detect`, or put it in a list")
-    may_reuse_buffer = not (shape or isinstance(images, list | tuple))
-    return _stream(model, iter(images), may_reuse_buffer, channel_axis, hardware_for)
+    return search_all(model, iter(images), may_reuse_buffer(images), hardware_for, Search.outcomes, channel_axis)
 
 
-def _stream(
-    model: Model, images: Iterator[Any], copy: bool, channel_axis: int | None, hardware_for: Callable[[Array], Hardware]
-) -> Iterator[Detections]:
-    def detect(batch: list[Job | ImageFile], backend: Backend) -> list[Detections | ValueError]:
+def may_reuse_buffer(images: Iterable[Any]) -> bool:
+    """Whether they may be one array that is filled again and again."""
+    return not (getattr(images, "shape", ()) or isinstance(images, list | tuple))
+
+
+def search_all(
+    model: Model,
+    images: Iterator[Any],
+    copy: bool,
+    hardware_for: Callable[[Array], Hardware],
+    outcomes: Callable[[Search, list[Job]], list[Result | ValueError]],
+    channel_axis: int | None = -1,
+) -> Iterator[Result]:
+    """Each image's outcome, in order. Images are read ahead, so they may need a `copy`."""
+
+    def detect(batch: list[Job | ImageFile], backend: Backend) -> list[Result | ValueError]:
         """The stream ends at a file that cannot be read, so those after it need no result."""
         search, jobs = Search(model, backend), list[Job]()
         for item in batch:
             try:
                 jobs.append(item if isinstance(item, Job) else item.job(search))
             except ValueError as error:
-                return [*search.outcomes(jobs), error]
-        return search.outcomes(jobs)
+                return [*outcomes(search, jobs), error]
+        return outcomes(search, jobs)
 
     def items(first: Any, search: Search) -> Iterator[Job | ImageFile]:
         for image in chain([first], images):
@@ -86,4 +97,5 @@ def _stream(
     for first in images:  # runs once at most: the first image tells where they all live
         hardware = hardware_for(first)
         stream = items(first, Search(model, hardware.backends[0]))
-        yield from map(raising, pipeline(detect, stream, lambda item: item.area(), hardware))
+        for outcome in pipeline(detect, stream, lambda item: item.area(), hardware):
+            yield raising(outcome)

@@ -2,19 +2,20 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
-from itertools import chain
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from gpuhog.backends import Backend, Found, Job, choose
+from gpuhog.backends import Found, choose
 from gpuhog.backends.reference.search import dlib_survivors
 from gpuhog.detection import Search
 from gpuhog.detection.model import Model
+from gpuhog.detection.search import raising
+from gpuhog.detection.streams import may_reuse_buffer, search_all
 from gpuhog.dlib.checks import checked_image
 from gpuhog.geometry.dlib import Scanner
-from gpuhog.streaming import Hardware, pipeline
+from gpuhog.streaming import Hardware
 
 
 @lru_cache(maxsize=64)
@@ -37,18 +38,13 @@ def adjusted(model: Model, upsampling: int, threshold: float, company: tuple[Sca
 
 
 def search_one(model: Model, image: Any, device: str, threads: int | None) -> Found:
-    backend = choose(device, threads, checked_image(image))
-    return _search(model, [Search(model, backend).prepare(image)], backend)[0]
+    search = Search(model, choose(device, threads, checked_image(image)))
+    return raising(search.found([search.prepare(image)])[0])
 
 
 def search_many(model: Model, images: Iterable[Any], device: str, threads: int | None) -> Iterator[Found]:
-    """In order. Images are read ahead, and copied if they may be one buffer that is filled again and again."""
-    copy, rest = not (hasattr(images, "shape") or isinstance(images, list | tuple)), iter(images)
-    for first in rest:  # runs once at most: the first image tells where they all live
-        hardware = Hardware.of(device, threads, checked_image(first))
-        search = Search(model, hardware.backends[0])
-        jobs = (search.prepare(checked_image(image), copy=copy) for image in chain([first], rest))
-        yield from pipeline(lambda batch, backend: _search(model, batch, backend), jobs, Job.area, hardware)
+    hardware_for = partial(Hardware.of, device, threads)
+    return search_all(model, map(checked_image, images), may_reuse_buffer(images), hardware_for, Search.found)
 
 
 def search_together(
@@ -63,11 +59,6 @@ def search_together(
     boxes, scores, numbers = map(np.concatenate, zip(Found.nothing(), *numbered, strict=True))
     order = np.argsort(-scores, kind="stable")
     return Found(boxes[order], scores[order], numbers[order])
-
-
-def _search(model: Model, jobs: list[Job], backend: Backend) -> list[Found]:
-    """Bytes cannot be at fault, so every job has its boxes."""
-    return backend.search(jobs, model.query)  # type: ignore[return-value]
 
 
 def _filter_by_filter(model: Model, image: Any, device: str, threads: int | None) -> Found:
