@@ -4,17 +4,23 @@ import errno
 import json
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import gpuhog
-from gpuhog.io import video
+from gpuhog.io import inputs, video
 from gpuhog.io.formats import UnreadableImageError
-from tests.support import json_lines, run_cli, street, write_video
+from tests.support import json_lines, noise, run_cli, street, write_video
 
 ONE = street([(60, 20, 110)], (150, 120))
+STORED = Path(__file__).parent / "stored"
 JOB = "-o", "r.jsonl", "--resume"
 
 pytestmark = pytest.mark.filterwarnings("ignore:folders give only images")
@@ -33,9 +39,9 @@ def results():
     return sorted(json_lines(Path("r.jsonl").read_text()), key=lambda record: record["source"])
 
 
-@pytest.mark.parametrize("inputs", [["disk/3.jpg", "disk/clip.mp4"], ["disk"], ["disk/*"]])
-def test_files_that_were_out_of_reach_are_tried_again(inputs):
-    job = "detect", "a/1.jpg", *inputs, "a/2.jpg", *JOB, "--counts", "n.csv"
+@pytest.mark.parametrize("names", [["disk/3.jpg", "disk/clip.mp4"], ["disk"], ["disk/*"]])
+def test_files_that_were_out_of_reach_are_tried_again(names):
+    job = "detect", "a/1.jpg", *names, "a/2.jpg", *JOB, "--counts", "n.csv"
     Path("disk").rename("away")
     run_cli(*job, status=3)
     failed = Path("r.jsonl").read_bytes()
@@ -43,7 +49,7 @@ def test_files_that_were_out_of_reach_are_tried_again(inputs):
     assert Path("r.jsonl").read_bytes() == failed
     Path("away").rename("disk")
     assert "Files done already: 2." in run_cli(*job).stderr
-    assert results() == list(gpuhog.iter_records(["a", *inputs]))
+    assert results() == list(gpuhog.iter_records(["a", *names]))
     assert len(Path("n.csv").read_text().splitlines()) == 1 + len(results())
 
 
@@ -78,12 +84,108 @@ def test_pictures_that_are_asked_for_later_are_made_for_all():
     assert len(list(Path("crops").iterdir())) == 4
 
 
-def test_a_job_of_format_1_resumes():
-    run_cli("detect", "a/1.jpg", *JOB)
-    note = json.loads(Path("r.jsonl.job").read_text())
-    del note["value_range"]
-    Path("r.jsonl.job").write_text(json.dumps(note))
-    assert gpuhog.detect_files("a", "r.jsonl", resume=True).images == 1
+def replace_photo(path, pixels):
+    """By one that was taken earlier, as a copy that keeps its time."""
+    before = Path(path).stat()
+    Image.fromarray(pixels).save(path)
+    while Path(path).stat().st_ctime_ns <= max(each.stat().st_ctime_ns for each in Path().glob("*.job")):
+        Path(path).touch()  # the file system's clock is coarse
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.mark.parametrize("name", ["a/1.jpg", "a/3.bmp"])  # a BMP keeps its number of bytes too
+def test_a_replaced_photo_is_searched_again(name):
+    Image.fromarray(ONE).save("a/3.bmp")
+    job = "detect", "a", *JOB, "--counts", "n.csv", "--crops", "crops"
+    run_cli(*job)
+    replace_photo(name, np.zeros_like(ONE))
+    run_cli("detect", "a/2.jpg", *JOB)  # a run that does not see it must not vouch for it
+    assert "Files done already: 2." in run_cli(*job).stderr
+    assert results() == list(gpuhog.iter_records("a"))
+    assert sorted(Path("n.csv").read_text().count(f",{count},") for count in (0, 1)) == [1, 2]
+    assert len(list(Path("crops").iterdir())) == 2, "the crop of the old photo stayed"
+    assert "Files done already: 3." in run_cli(*job).stderr
+
+
+def test_a_replaced_photo_gets_no_old_boxes():
+    run_cli("detect", "a", *JOB)
+    replace_photo("a/1.jpg", np.zeros_like(ONE))
+    for output in ("--draw", "--crops", "--annotations"):
+        assert "1.jpg has changed" in run_cli("convert", "r.jsonl", output, "new", status=1).stderr
+
+
+def test_a_video_that_was_replaced_midway_starts_again():
+    run_cli("detect", "disk/clip.mp4", *JOB)
+    write_video("disk/clip.mp4", [np.zeros_like(ONE)] * 3)
+    run_cli("detect", "./disk/clip.mp4", *JOB)
+    assert results() == list(gpuhog.iter_records("./disk/clip.mp4"))
+
+
+def test_files_that_were_moved_together_or_are_away_keep_their_records():
+    run_cli("detect", "a", *JOB)
+    Path("a").rename("away")
+    assert gpuhog.detect_files(["a/1.jpg", "a/2.jpg"], "r.jsonl", resume=True).skipped_files == 2
+    shutil.copytree("away", "a")
+    assert gpuhog.detect_files("a", "r.jsonl", resume=True).skipped_files == 2
+
+
+@pytest.fixture(params=[("first", STORED / "face-format-1.safetensors"), ("second", "face")], ids=["first", "second"])
+def stored_job(request):
+    """As each of the first two releases left it after two photos of three. Gives a function that resumes it."""
+    name, model = request.param
+    shutil.copytree(STORED / "jobs/photos", "photos", copy_function=shutil.copyfile)
+    for suffix in ("jsonl", "jsonl.job"):
+        shutil.copyfile(STORED / f"jobs/{name}.{suffix}", f"r.{suffix}")
+    return partial(gpuhog.detect_files, "photos", "r.jsonl", model, min_size=36, device="numpy", resume=True)
+
+
+def test_a_stored_job_opens_and_resumes(stored_job):
+    before = Path("r.jsonl").read_text()
+    assert run_cli("convert", "r.jsonl").stdout == before
+    assert [stored_job().images, stored_job().images] == [1, 0]
+    assert Path("r.jsonl").read_text().startswith(before)
+
+
+@pytest.mark.parametrize("before_the_last_run", [False, True])
+def test_a_stored_job_notices_a_replaced_photo(stored_job, before_the_last_run):
+    replace_photo("photos/1.jpg", np.zeros((50 if before_the_last_run else 96, 96), np.uint8))
+    if before_the_last_run:
+        Path("r.jsonl.job").touch()
+    assert stored_job().skipped_files == 1
+    assert [len(record["boxes"]) for record in results()] == [0, 1, 1]
+
+
+def test_an_index_without_stamps_describes_its_files_again(monkeypatch):
+    shutil.copytree(STORED / "jobs/photos", "photos", copy_function=shutil.copyfile)
+    index = gpuhog.Index.load(STORED / "jobs/first.index")
+    monkeypatch.setattr("gpuhog.retrieval.index.absolute", lambda source: f"/tmp/photos/{Path(source).name}")  # as then
+    monkeypatch.setattr("gpuhog.retrieval.index.stamp", lambda path: inputs.stamp(Path("photos", Path(path).name)))
+    Image.fromarray(ONE).save("photos/1.jpg")
+    assert [index.add("photos").images, index.add("photos").images, len(index)] == [3, 0, 3]
+    assert index.search("photos/1.jpg").distances[0] < 1e-3
+
+
+def test_a_refusal_names_the_model_or_else_every_setting():
+    for suffix in ("jsonl", "jsonl.job"):
+        shutil.copyfile(STORED / f"jobs/first.{suffix}", f"r.{suffix}")
+    with pytest.raises(ValueError, match="another model, of 'face'"):
+        gpuhog.detect_files("a", "r.jsonl", "face", resume=True)
+    with pytest.raises(ValueError, match=r"with threshold 0.05, not 1.0; min_size 36.0, not 50"):
+        gpuhog.detect_files("a", "r.jsonl", STORED / "face-format-1.safetensors", threshold=1, min_size=50, resume=True)
+
+
+def test_a_job_with_another_classifier_runs_and_resumes():
+    hog, labels = gpuhog.HOG.dalal_triggs(), np.arange(8) % 2
+
+    def detector(seed, *steps):
+        classifier = make_pipeline(*steps, GaussianNB()).fit(hog.describe(noise((8, 128, 64), seed)), labels)
+        return gpuhog.Detector.from_estimator(classifier, hog)
+
+    assert gpuhog.detect_files("a/1.jpg", "r.jsonl", detector(0)).images == 1
+    assert gpuhog.detect_files("a", "r.jsonl", detector(0), resume=True).skipped_files == 1
+    with pytest.raises(ValueError, match="another model"):
+        gpuhog.detect_files("a", "r.jsonl", detector(1), resume=True)
+    assert gpuhog.detect_files("a", "other.jsonl", detector(0, FunctionTransformer(lambda rows: rows))).images == 2
 
 
 @pytest.mark.parametrize(
@@ -100,6 +202,7 @@ def test_a_job_of_format_1_resumes():
         ("r.jsonl.job", "frame_step", 0),
         ("r.jsonl.job", "folders", [1]),
         ("r.jsonl.job", "outputs", 7),
+        ("r.jsonl.job", "stamps", {"a/1.jpg": 7}),
         ("r.jsonl.job", "labels", "person"),
     ],
 )

@@ -117,17 +117,20 @@ def detect_files(
     with where.claimed():
         files, sources, left = listing.files, [*map(Source, listing.sources)], None
         if resume and where.output:
-            left = resuming.remainder(where.output, listing, note, where.draw is not None, where.overwrite)
+            whole_videos = where.draw is not None
+            left = resuming.remainder(where.output, listing, detector._model, reading, whole_videos, where.overwrite)
         if left:
             # Pictures are named in the order of the records, so that a new file does not take an earlier one's name.
             order = {source: n for n, source in enumerate(left.begun)}
             files, sources = sorted(files, key=lambda each: order.get(each.source, len(order))), left.sources
+        if where.suffix in JSON_LINES:
+            note["stamps"] = resuming.stamps(source.name for source in sources) | (left.stamps if left else {})
         device, outcomes = _outcomes(detector, sources, reading, client)
         summary = Summary(device, failures=left.failures if left else 0, passed_over=listing.passed_over)
         summary.skipped_files = max(len(files) - len(sources), 0)
 
         threads = usable_threads(detector.threads)
-        with where.opened(files, list(protected), note, threads, left.kept if left else None) as sink:
+        with where.opened(files, list(protected), note, threads, left) as sink:
             for record in summary._tallied(sink(summary._counted(outcomes)), len(files), progress or silent):
                 if on_record:
                     on_record(record)
@@ -162,7 +165,8 @@ def convert(
         A `Summary`.
 
     Raises:
-        ValueError: The file has a damaged line, or the threshold is below the job's own.
+        ValueError: The file has a damaged line, the threshold is below the job's own, or an image that is needed has
+            been replaced.
         OSError: The file is missing, or an output exists already.
     """
     path, where = Path(source), Outputs(None if output is None else Path(output), **outputs)
@@ -174,6 +178,8 @@ def convert(
     for record in records.read(path):  # also finds a damaged line before anything is written
         names[record["source"]] = None
         labels |= dict.fromkeys(record.get("labels", []))
+    if where.draw or where.crops or annotations is not None:
+        resuming.refuse_replaced(path, note, names)
     folders = note.get("folders", [])
     files = [Input(name, next((each for each in folders if Path(name).is_relative_to(each)), None)) for name in names]
 

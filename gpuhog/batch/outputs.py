@@ -10,6 +10,7 @@ from typing import Any, TextIO
 
 from gpuhog import stopping
 from gpuhog.batch.pictures import Illustrator
+from gpuhog.batch.resuming import Remainder
 from gpuhog.io import claims, outputs, records, tables
 from gpuhog.io.inputs import Input
 from gpuhog.io.picture_folder import PictureFolder
@@ -70,11 +71,11 @@ class Outputs:
         protected: Sequence[Path],
         note: dict[str, Any],
         threads: int,
-        kept: Sequence[range] | None = None,
+        resumed: Remainder | None = None,
     ) -> Iterator[Sink]:
-        """Everything is checked before any file changes. With `kept`, those bytes of earlier JSON Lines go on."""
-        own = [] if kept is None else self._own()
-        self._check_files(inputs, protected, own, resuming=kept is not None)
+        """Everything is checked before any file changes. A `resumed` job keeps some of its JSON Lines."""
+        own, kept = (self._own(), resumed.kept) if resumed else ([], ())
+        self._check_files(inputs, protected, own, resuming=resumed is not None)
         draw, crops = (
             PictureFolder(path, inputs, self.overwrite or _name(path) in own) if path else None
             for path in (self.draw, self.crops)
@@ -85,6 +86,7 @@ class Outputs:
 
         for folder in filter(None, (draw, crops)):
             folder.make()
+            folder.remove_pictures_of(resumed.outdated if resumed else [])
         if self.counts:
             tables.check_writable(self.counts)  # while nothing has been emptied yet
         if crops and not (kept and _name(crops.path) in own):
@@ -92,7 +94,7 @@ class Outputs:
         with ExitStack() as stack:
             writers: list[Write] = []
             if self.output and self.suffix in JSON_LINES:
-                records.keep_only(self.output, kept or [])  # first, so that old records never get a new note
+                records.keep_only(self.output, kept)  # first, so that old records never get a new note
                 _draw_earlier_records(self.output, illustrator, own)
                 self._leave_note(self.output, note, inputs, own)
                 writers.append(stack.enter_context(records.appending(self.output)))

@@ -1,9 +1,11 @@
 """What an earlier run of a job left to do."""
 
 import json
+import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,16 +13,23 @@ from gpuhog.batch.cluster import WORKERS_DIED
 from gpuhog.batch.files import Reading, Source
 from gpuhog.detection import model_file
 from gpuhog.detection.model import Model
-from gpuhog.io import formats, inputs, records, video
+from gpuhog.io import formats, images, inputs, records, video
 from gpuhog.io.inputs import Listing, absolute
 from gpuhog.io.records import Record
+
+_log = logging.getLogger(__name__)
+
+Stamps = dict[str, list[int]]
+"""For each source, as its records spell it, the `inputs.full_stamp` of the version that was searched."""
 
 
 class Remainder(NamedTuple):
     sources: list[Source]
-    kept: Sequence[range] = ()  # the bytes of the records that stay
-    failures: int = 0  # among those
+    stamps: Stamps  # of the files whose records stay
+    kept: Sequence[range] = ()  # the bytes of those records
+    failures: int = 0  # among them
     begun: Sequence[str] = ()  # the sources that had records, in their order
+    outdated: Sequence[str] = ()  # those of them that have changed since
 
 
 @dataclass
@@ -29,7 +38,7 @@ class _Done:
 
     start: int
     end: int
-    last: Record  # the source of the last, and its frame if it has one
+    last: Record  # the source of the last, its size, and its frame if it has one
     errors: list[str]
 
 
@@ -41,17 +50,23 @@ def job_note(model: Model, reading: Reading) -> dict[str, Any]:
     return json.loads(json.dumps(note))
 
 
+def stamps(sources: Iterable[str]) -> Stamps:
+    """Files that are out of reach have none."""
+    return {source: stamp for source in sources if (stamp := inputs.full_stamp(source))}
+
+
 def remainder(
-    results: Path, listing: Listing, note: dict[str, Any], whole_videos: bool, overwrite: bool
+    results: Path, listing: Listing, model: Model, reading: Reading, whole_videos: bool, overwrite: bool
 ) -> Remainder | None:
     """None if the results are another job's, and may be overwritten.
 
     With `whole_videos`, one that the run was in the middle of starts again.
     """
     if not records.has_content(results):
-        return Remainder([*map(Source, listing.sources)])
+        return Remainder([*map(Source, listing.sources)], {})
     try:
-        _check_same_job(results, note)
+        note = records.read_note(results)
+        _check_same_job(results, note, model, reading)
     except ValueError:
         if overwrite:
             return None
@@ -68,10 +83,16 @@ def remainder(
         raise ValueError(f"{results} holds other inputs, such as {example}: name the inputs as the job did")
     begun = [spellings[path] for path in dict.fromkeys(paths) if path in spellings]
 
+    now = stamps(done.last["source"] for done in earlier)
+    then = note["stamps"] if "stamps" in note else _inferred_stamps(earlier, now, records.note_path(results))
+    changed = _changed(then, now, telling=2)
+    outdated = [spellings[path] for path in map(absolute, changed) if path in spellings]
+    if outdated:
+        _log.warning("Files that have changed since they were searched are searched again: %s.", f"{len(outdated):,}")
     kept = [
         (path, done)
         for path, done in zip(paths, earlier, strict=True)
-        if not (path in spellings and _deserves_another_try(done, results))
+        if not (path in spellings and (done.last["source"] in changed or _deserves_another_try(done)))
     ]
     left, finished = [], Counter(path for path, _ in kept)
     if kept and kept[-1][0] in spellings and "frame" in kept[-1][1].last:  # the run may have stopped inside this file
@@ -85,23 +106,74 @@ def remainder(
         finished[path := absolute(source)] -= 1
         if finished[path] < 0:
             left.append(Source(source))
-    return Remainder(left, _spans([done for _, done in kept]), sum(len(done.errors) for _, done in kept), begun)
+    known = then | {source: stamp for source, stamp in now.items() if source not in changed}
+    kept_stamps = {source: known[source] for _, done in kept if (source := done.last["source"]) in known}
+    failures = sum(len(done.errors) for _, done in kept)
+    return Remainder(left, kept_stamps, _spans([done for _, done in kept]), failures, begun, outdated)
 
 
-def _check_same_job(results: Path, wanted: dict[str, Any]) -> None:
-    afresh = "start again with overwrite=True"
-    if not (earlier := records.read_note(results)):
+def refuse_replaced(results: Path, note: dict[str, Any], sources: Iterable[str]) -> None:
+    """Before records are put together with their pixels. Any copy of the files will do, so only sizes surely tell."""
+    then = note.get("stamps", {})
+    if changed := _changed(then, stamps(source for source in sources if source in then), telling=1):
+        raise ValueError(f"{min(changed)} has changed since it was searched: resume the job that wrote {results}")
+
+
+def _changed(then: Stamps, now: Stamps, telling: int) -> set[str]:
+    """So many parts of a stamp tell. The next does too, unless it differs for all, as in a copy of the collection."""
+    further = slice(telling + 1)
+    is_copy = len(now) > 1 and all(then.get(source, [])[further] != stamp[further] for source, stamp in now.items())
+    parts = slice(telling) if is_copy else further
+    return {source for source, stamp in now.items() if then.get(source, [])[parts] != stamp[parts]}
+
+
+def _inferred_stamps(earlier: list[_Done], now: Stamps, note: Path) -> Stamps:
+    """For a job that noted none: of the files that are no newer than its note, and have the size in their record."""
+    started = note.stat()  # each run writes the note as it starts
+
+    def is_unchanged(record: Record) -> bool:
+        _, modified, changed = now[record["source"]]
+        if modified > started.st_mtime_ns or changed > started.st_ctime_ns:
+            return False
+        if "frame" in record or "width" not in record:
+            return True
+        with suppress(ValueError):
+            return images.upright_size(record["source"]) == (record["height"], record["width"])
+        return False
+
+    reachable = (done.last for done in earlier if done.last["source"] in now)
+    return {record["source"]: now[record["source"]] for record in reachable if is_unchanged(record)}
+
+
+def _check_same_job(results: Path, earlier: dict[str, Any], model: Model, reading: Reading) -> None:
+    wanted, afresh = job_note(model, reading), "start again with overwrite=True"
+    if not earlier:
         raise ValueError(f"{records.note_path(results)} is missing, so {results} cannot be resumed: {afresh}")
+    if earlier["model"] not in (wanted["model"], _fingerprint_with_settings(model, earlier)):
+        labels = ", ".join(map(repr, dict.fromkeys(earlier["labels"])))
+        raise ValueError(
+            f"{results} was started with another model, of {labels} (a built-in model can change with gpuhog's "
+            f"version): resume with that model's file, or {afresh}"
+        )
     if earlier.get("mask") != wanted["mask"]:
         began = "no mask" if not earlier.get("mask") else "another mask" if wanted["mask"] else "a mask"
         raise ValueError(f"{results} was started with {began}: resume as it began, or {afresh}")
-    # The fingerprint covers the settings too, so it speaks for the model only if nothing else differs. It also stands
-    # in for a field that an earlier release did not write.
-    changed = [name for name in wanted if earlier.get(name, wanted[name]) != wanted[name]]
-    if changed:
-        name = next((name for name in changed if name not in ("model", "labels")), None)
-        change = f"{name} {earlier[name]!r:.60}, not {wanted[name]}" if name else "another model"
-        raise ValueError(f"{results} was started with {change}: resume as it began, or {afresh}")
+    changes = [
+        f"{name} {earlier[name]!r:.60}, not {value}"
+        for name, value in wanted.items()
+        if name != "model" and earlier.get(name, value) != value
+    ]
+    if changes:
+        raise ValueError(f"{results} was started with {'; '.join(changes)}: resume as it began, or {afresh}")
+
+
+def _fingerprint_with_settings(model: Model, note: dict[str, Any]) -> str | None:
+    """A fingerprint covers the settings too. This is the one that the model would have with those of the note."""
+    with suppress(ValueError, TypeError):  # the note's settings fit no model
+        settings = replace(model.settings, **{name: note[name] for name in asdict(model.settings) if name in note})
+        hog = replace(model.hog, value_range=note.get("value_range", model.hog.value_range))
+        return model_file.fingerprint(replace(model, settings=settings, hog=hog))
+    return None
 
 
 def _files(results: Path) -> Iterator[_Done]:
@@ -112,7 +184,8 @@ def _files(results: Path) -> Iterator[_Done]:
                 yield done
             done = _Done(start, end, record, [])
         done.end = end
-        done.last = {name: record[name] for name in ("source", "frame") if name in record}  # millions may be held
+        # No boxes, since millions may be held.
+        done.last = {name: record[name] for name in ("source", "frame", "height", "width") if name in record}
         if "error" in record:
             done.errors.append(record["error"])
     if done:
@@ -126,13 +199,10 @@ def _stood_for_files(done: _Done, sources: dict[str, str], given: set[str]) -> b
     return path in given or inputs.is_folder(path)
 
 
-def _deserves_another_try(done: _Done, results: Path) -> bool:
-    """A file that failed would fail again, unless the fault lay elsewhere or the file has changed since."""
-    if not done.errors or not inputs.can_open(source := done.last["source"]):
-        return False
-    if any(error == WORKERS_DIED or formats.lies_outside_the_file(error) for error in done.errors):
-        return True
-    return inputs.changed_after(source, records.note_path(results))  # each run writes the note as it starts
+def _deserves_another_try(done: _Done) -> bool:
+    """A file that failed would fail again, unless the fault lay elsewhere."""
+    lay_elsewhere = any(error == WORKERS_DIED or formats.lies_outside_the_file(error) for error in done.errors)
+    return lay_elsewhere and inputs.can_open(done.last["source"])
 
 
 def _spans(files: list[_Done]) -> list[range]:

@@ -1,7 +1,10 @@
 """Fitted classifiers of scikit-learn's kind, as the scorers of windows."""
 
+import pickle
+import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -49,6 +52,16 @@ class Estimator:
     @property
     def gives_probabilities(self) -> bool:
         return hasattr(self.steps[-1], "predict_proba") and not hasattr(self.steps[-1], "decision_function")
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of all that the steps hold. Steps that cannot be pickled, such as a lambda, equal no others."""
+        import joblib
+
+        try:
+            return joblib.hash((self.steps, self.crops))
+        except (pickle.PicklingError, TypeError, AttributeError):
+            return uuid.uuid4().hex
 
     def scores(self, features: Array) -> np.ndarray:
         *transformers, classifier = self.steps

@@ -15,6 +15,7 @@ import numpy as np
 from gpuhog import models
 from gpuhog.backends import Convolution, Layer, Refiner
 from gpuhog.detection import dlib_models
+from gpuhog.detection.estimators import Estimator
 from gpuhog.detection.model import KeptOut, Model
 from gpuhog.errors import real_number, whole_number, whole_pair
 from gpuhog.features import HOG
@@ -58,18 +59,22 @@ _REFINER_FIELDS: dict[str, _Check] = {
 
 
 def save(model: Model, path: Path) -> None:
-    description, arrays = _contents(model)
+    description, arrays = _contents(model, model.templates)
     narrow = {name: _narrowed(array) for name, array in arrays.items()}
     tensor_file.write(path, "model", FORMAT_VERSION, description, narrow)
 
 
 def fingerprint(model: Model) -> str:
     """A text that changes with the weights or any setting."""
-    description, arrays = _contents(model)
+    if isinstance(model.scorer, Estimator):
+        description, arrays = _contents(model, None)
+        description["estimator"] = model.scorer.fingerprint
+    else:
+        description, arrays = _contents(model, model.scorer)
     return hashlib.sha256(b"".join([json.dumps(description).encode(), *map(bytes, arrays.values())])).hexdigest()
 
 
-def _contents(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def _contents(model: Model, templates: Layer | None) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     description: dict[str, Any] = {
         "hog": model.hog._to_data(),
         "labels": model.labels,
@@ -80,7 +85,7 @@ def _contents(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         description["kept_out"] = asdict(model.kept_out)
     if model.scanner:
         description["dlib"] = dlib_models.scanner_data(model.scanner)
-    layers: dict[str, Layer | None] = {"templates": model.templates}
+    layers: dict[str, Layer | None] = {"templates": templates}
     if refiner := model.refiner:
         # Defaults are left out, so that a model of format 1 keeps its fingerprint, and its jobs can be resumed.
         changed = [name for name in _REFINER_FIELDS if getattr(refiner, name) != getattr(Refiner, name, None)]

@@ -147,16 +147,14 @@ def can_open(source: str) -> bool:
 
 def stamp(source: str | Path) -> Stamp | None:
     """None if the file is out of reach."""
+    full = full_stamp(source)
+    return Stamp(*full[:2]) if full else None
+
+
+def full_stamp(source: str | Path) -> list[int] | None:
+    """A `stamp`, and then when the file last changed in any way, which unlike the other time no program can set."""
     try:
-        status = Path(source).stat()
+        status = os.stat(source)  # noqa: PTH116 (for each of millions of inputs, pathlib would take five times as long)
     except (OSError, ValueError):
         return None
-    return Stamp(status.st_size, status.st_mtime_ns)
-
-
-def changed_after(source: str, other: Path) -> bool:
-    """Whether a file was written, or moved into its place, after `other` was written."""
-    if not exists(source):
-        return False
-    status = Path(source).stat()
-    return max(status.st_mtime_ns, status.st_ctime_ns) > other.stat().st_mtime_ns
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]

@@ -42,7 +42,13 @@ class PictureFolder:
         """A new run may find fewer objects."""
         for file in self._earlier:
             if re.search(r"\.\w+(_frame\d+)?_\d+\.png$", file.name):
-                file.unlink()
+                file.unlink(missing_ok=True)
+
+    def remove_pictures_of(self, sources: Sequence[str]) -> None:
+        names = {str(self._names[absolute(source)]).casefold() for source in sources}
+        for file in self._earlier if names else []:
+            if not names.isdisjoint(self._origins(file)):
+                file.unlink(missing_ok=True)
 
     def _origins(self, file: Path) -> list[str]:
         """The names of the inputs that a file could have been made from."""

@@ -50,6 +50,10 @@ def _is_range(value: Any) -> bool:
     return _is_list(value, lambda end: _is_number(end, 1e308)) and len(value) == 2 and value[0] < value[1]
 
 
+def _is_stamp(value: Any) -> bool:
+    return isinstance(value, list) and len(value) == 3
+
+
 _TEXT = ("text", _is_text)
 _TEXTS = ("a list of texts", lambda value: _is_list(value, _is_text))
 _WHOLE = ("a whole number from 1", _is_whole)
@@ -76,6 +80,7 @@ _NOTE_FIELDS: Fields = {
     "value_range": ("null, or [black, white]", lambda value: value is None or _is_range(value)),
     "outputs": _TEXTS,
     "folders": _TEXTS,
+    "stamps": ("an object of lists", lambda value: isinstance(value, dict) and all(map(_is_stamp, value.values()))),
 }
 
 

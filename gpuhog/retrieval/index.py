@@ -383,7 +383,7 @@ def _new_or_changed(sources: list[str], old: Collection) -> tuple[dict[str, Stam
     new, changed = {}, set()
     for path, source in spellings.items():
         now = stamp(path)
-        if now and known.get(path) and known[path] != list(now):  # gpuhog 0.1.0 kept no stamps
+        if now and path in known and known[path] != list(now):  # an entry without a stamp may be of any version
             changed.add(path)
         if path in changed or path not in known:
             new[source] = now
