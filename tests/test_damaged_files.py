@@ -6,6 +6,7 @@ import random
 import re
 import shutil
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import imagecodecs
@@ -19,7 +20,7 @@ import gpuhog
 from gpuhog import HOG, Detector, Index
 from gpuhog.io import records, video
 from gpuhog.io.inputs import parse_list
-from tests.support import assert_close, photo, random_detector, write_video
+from tests.support import assert_close, photo, random_detector, run_cli, write_video
 
 COUNT = int(os.environ.get("GPUHOG_MUTATIONS", 40))
 STORED = Path(__file__).parent / "stored"
@@ -130,6 +131,29 @@ def test_whatever_a_decoder_meets_is_that_files_record(name):
     # Sizes from a damaged header can be huge, so objects of only one size are sought.
     gpuhog.detect_files([*copies, name], "r.jsonl", TINY, min_size=16, max_size=16, threshold=9, draw="drawn")
     assert list(dict.fromkeys(record["source"] for record in records.read(Path("r.jsonl")))) == [*copies, name]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_flipped_bit_in_a_header_ends_no_job():
+    by_pillow()("whole.tif")
+    copies = [f"{place}.tif" for place in range(10, 130, 2)]  # byte 14 makes the width three numbers
+    for copy in copies:
+        content = bytearray(Path("whole.tif").read_bytes())
+        content[int(Path(copy).stem)] ^= 2
+        Path(copy).write_bytes(content)
+    for command in ("features -o f.npy --size 24", "index -o i", "duplicates"):
+        assert "'14.tif': the image cannot be" in run_cli(*command.split(), "14.tif", "whole.tif", status=3).stderr
+    for resume in (False, True):
+        gpuhog.detect_files(copies, "r.jsonl", TINY, min_size=16, max_size=16, resume=resume)
+        assert sorted(record["source"] for record in records.read(Path("r.jsonl"))) == sorted(copies)
+    damaged = [gpuhog.Example("14.tif", [[0, 0, 16, 16]])]
+    for call in (
+        partial(gpuhog.train, damaged),
+        partial(gpuhog.evaluate, damaged, TINY),
+        partial(TINY.detect, "14.tif"),
+    ):
+        with pytest.raises(ValueError, match=r"14\.tif: the image cannot be decoded"):
+            call()
 
 
 @pytest.mark.parametrize(("name", "threading"), [("a.mkv", "SLICE"), ("a.mp4", "AUTO")])

@@ -19,7 +19,7 @@ DEEP = RGB.astype(np.uint16) * 16 + 5
 
 
 def read(path):
-    [(pixels, number)] = images.read_frames(str(path))
+    [(pixels, number)] = images.open_image(str(path)).pages()
     assert number is None
     return pixels
 
@@ -72,7 +72,7 @@ def test_16_bits_are_kept(tmp_path, suffix, pixels):
 def test_every_page_is_read(tmp_path, stack, planes):
     stored = stack.transpose(0, 3, 1, 2) if planes == "separate" else stack
     tifffile.imwrite(tmp_path / "a.tif", stored, photometric="rgb", planarconfig=planes)
-    pages, numbers = zip(*images.read_frames(str(tmp_path / "a.tif")), strict=True)
+    pages, numbers = zip(*images.open_image(str(tmp_path / "a.tif")).pages(), strict=True)
     assert numbers == (0, 1)
     assert_close(np.array(pages, int), stack, 0)
 
@@ -205,7 +205,7 @@ def test_reduced_copies_are_no_pages(tmp_path, pixels, order):
                 file.write(ALPHA > 99, subfiletype=4, photometric="mask", metadata=None)
             else:
                 file.write(pixels, metadata=None)
-    pages = list(images.read_frames(str(tmp_path / "a.tif")))
+    pages = list(images.open_image(str(tmp_path / "a.tif")).pages())
     assert [number for _, number in pages] == ([0, 1] if "mask" in order else [None])
     assert_close(pages[-1].pixels.astype(int), pixels, 0)
     assert [record["width"] for record in iter_records(tmp_path / "a.tif")] == [30] * len(pages)
@@ -214,7 +214,7 @@ def test_reduced_copies_are_no_pages(tmp_path, pixels, order):
 def test_each_page_keeps_its_own_depth(tmp_path):
     for pixels in (RGB, DEEP):
         tifffile.imwrite(tmp_path / "a.tif", pixels, append=True)
-    first, second = images.read_frames(str(tmp_path / "a.tif"))
+    first, second = images.open_image(str(tmp_path / "a.tif")).pages()
     assert_close(np.array([first.pixels, second.pixels], int), [RGB, DEEP], 0)
     with pytest.warns(UserWarning, match="all but the first"):
         images.read(tmp_path / "a.tif")
@@ -223,13 +223,13 @@ def test_each_page_keeps_its_own_depth(tmp_path):
 def test_the_slices_of_a_volume_are_pages(tmp_path):
     volume = np.stack([DEEP[..., c] for c in (0, 1, 2, 1, 0)])
     tifffile.imwrite(tmp_path / "a.tif", volume, volumetric=True, tile=(16, 16, 16))
-    assert_close(np.array([page.pixels for page in images.read_frames(str(tmp_path / "a.tif"))], int), volume, 0)
+    assert_close(np.array([page.pixels for page in images.open_image(str(tmp_path / "a.tif")).pages()], int), volume, 0)
 
 
 def test_the_poster_of_an_animation_is_no_frame(tmp_path):
     poster, *frames = (Image.fromarray(RGB // n) for n in (1, 2, 3))
     poster.save(tmp_path / "a.png", save_all=True, append_images=frames, default_image=True)
-    assert_close(np.array([page.pixels for page in images.read_frames(str(tmp_path / "a.png"))], int), frames, 0)
+    assert_close(np.array([page.pixels for page in images.open_image(str(tmp_path / "a.png")).pages()], int), frames, 0)
 
 
 @pytest.mark.parametrize("name", ["a.HEIC", "a.jpg"])

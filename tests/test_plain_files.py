@@ -2,11 +2,12 @@
 
 import io
 from pathlib import Path
+from unittest import mock
 
 import cv2
 import numpy as np
 import pytest
-from PIL import Image, PngImagePlugin
+from PIL import Image, ImageFile, PngImagePlugin
 
 from gpuhog.io import images
 from gpuhog.io.formats import Opening
@@ -52,11 +53,16 @@ def outcome(read):
     return pixels.shape, pixels.tobytes()
 
 
+def by_pillow():
+    with mock.patch.object(images.PlainFile, "of", return_value=None):
+        return images.open_image("a").pixels()
+
+
 def is_taken(content):
     """Whether the quick route took it. Either way, the result must be Pillow's."""
     Path("a").write_bytes(content)
     frame = next(open_frames("a"))
-    assert outcome(frame.decode) == outcome(lambda: next(images.read_frames("a")).pixels)
+    assert outcome(frame.decode) == outcome(by_pillow)
     pixels = frame.plain.pixels() if frame.plain else None
     assert pixels is None or pixels.shape[:2] == frame.size
     return pixels is not None
@@ -78,7 +84,7 @@ ORDINARY = [
 @pytest.mark.parametrize("content", ORDINARY, ids=range(len(ORDINARY)))
 def test_ordinary_files_are_taken(content):
     assert is_taken(content)
-    assert_close(images.read("a"), next(images.read_frames("a")).pixels, 0)
+    assert_close(images.read("a"), by_pillow(), 0)
 
 
 def test_unusual_and_truncated_files_are_declined():
@@ -115,3 +121,30 @@ def test_pixels_go_straight_to_the_given_memory(kind):
     target, file = np.zeros_like(RGB), PlainFile.of("a", Opening(saved(kind), is_whole=True))
     assert np.shares_memory(file.pixels(target), target)
     assert file._replace(whole=saved(kind, pixels=RGB[:20])).pixels() is None  # replaced since its header was read
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode", "options"),
+    [
+        *((kind, "RGB", {"exif": exif(n)}) for kind in ("JPEG", "PNG", "TIFF", "WEBP", "AVIF") for n in (1, 6)),
+        *((kind, mode, {}) for kind, mode in [("PNG", "P"), ("PNG", "I;16"), ("GIF", "P"), ("BMP", "L")]),
+        ("PNG", "RGB", {"pnginfo": text("XML:com.adobe.xmp", XMP)}),
+        ("TIFF", "RGB", {"tiffinfo": {700: XMP.encode()}}),
+        ("TIFF", "I;16", {"exif": exif(8)}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_size_needs_no_decoding(kind, mode, options, monkeypatch):
+    Path("a").write_bytes(saved(kind, mode, RGB[..., 0], **options))
+    size = images.read("a").shape[:2]
+    monkeypatch.delattr(images.ImageFile, "pixels")
+    monkeypatch.delattr(PngImagePlugin.PngImageFile, "load_prepare")
+    monkeypatch.delattr(ImageFile.ImageFile, "load_prepare")
+    assert images.upright_size("a") == size
+
+
+def test_the_size_of_a_png_whose_orientation_comes_last():
+    png = saved("PNG", exif=exif(6))
+    start, end = png.index(b"eXIf") - 4, png.index(b"IDAT") - 4
+    Path("a").write_bytes(png[:start] + png[end:-12] + png[start:end] + png[-12:])
+    assert images.upright_size("a") == images.read("a").shape[:2] == RGB.shape[1::-1]

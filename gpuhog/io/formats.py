@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -72,9 +73,11 @@ def opening(path: str, most: int = _SMALL_FILE) -> Opening:
     """
     descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
     try:
-        size = os.fstat(descriptor).st_size
-        content = os.read(descriptor, min(size, most) or _SMALL_FILE)
-        return Opening(content, len(content) == size if size else not os.read(descriptor, 1))  # a pipe has no size
+        status = os.fstat(descriptor)
+        if stat.S_ISFIFO(status.st_mode):  # it has no size, and can be read only once
+            return Opening(b"".join(iter(lambda: os.read(descriptor, _SMALL_FILE), b"")), True)
+        content = os.read(descriptor, min(status.st_size, most) or _SMALL_FILE)
+        return Opening(content, len(content) == status.st_size)
     finally:
         os.close(descriptor)
 

@@ -1,20 +1,17 @@
 """Image files and videos as frames, whose size is known before most of their decoding is done."""
 
-import io
 import math
 import os
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from gpuhog.errors import Size, whole_number
-from gpuhog.io import formats, heic, images, tiff, video, video_gpu
+from gpuhog.io import images, video, video_gpu
 from gpuhog.io.addresses import without_secrets
 from gpuhog.io.formats import UnreadableImageError
 from gpuhog.io.live import Live
@@ -54,11 +51,18 @@ def open_frames(
     With a `gpu`, the frames of a video that it can decode are on that device.
     """
     path = located(source, folder)
-    if not video.has_suffix(path):
-        with suppress(Exception):  # whatever is wrong, decoding will name it
-            if still := _still(source, path):
-                return iter([still])
-    return _sequence(source, path, step, start, gpu)
+    if video.has_suffix(path):
+        decoded = video_gpu.read_frames(path, gpu) if gpu else video.read_frames(path)
+        return _stepped(source, (Frame(source, *frame) for frame in decoded), step, start)
+    try:
+        image = images.open_image(path)
+    except UnreadableImageError as error:
+        return iter([_failed(source, error)])
+    if image.page_count == 1 and not image.is_cut_short:
+        jpeg = path if image.format == "JPEG" else ""
+        return iter([Frame(source, image.pixels, image.size, jpeg=jpeg, plain=image.plain)])
+    pages = (Frame(source, pixels.view, pixels.shape[:2], number) for pixels, number in image.pages())
+    return _stepped(source, pages, step, start)
 
 
 def live_frames(source: Live, step: int = 1) -> Iterator[Frame]:
@@ -98,27 +102,6 @@ def located(source: str, folder: str) -> str:
     return str(Path(folder, source)) if folder else source
 
 
-def _still(source: str, path: str) -> Frame | None:
-    """The frame of a file that has only one. A small file is read whole, and its image outlives it."""
-    content, is_whole = opening = formats.opening(path)
-    if plain := PlainFile.of(path, opening):
-        return Frame(source, partial(_plain_pixels, plain), plain.size, jpeg=path if plain.is_jpeg else "", plain=plain)
-    decode = partial(_first_frame, path)
-    if tiff.matches(content):
-        layout = tiff.layout(path)
-        return Frame(source, decode, layout.size) if layout.pages == 1 and not layout.is_cut_short else None
-    if heic.matches(content):
-        size, *others = heic.sizes(path)
-        return None if others else Frame(source, decode, size)
-    with nullcontext(io.BytesIO(content)) if is_whole else Path(path).open("rb") as file:
-        image = Image.open(file)
-        if is_whole:
-            decode = partial(images.decode, image, path)
-        if image.format in ("JPEG", "MPO"):
-            return Frame(source, decode, images.turned_size(image), jpeg=path)
-        return None if getattr(image, "is_animated", False) else Frame(source, decode, image.size[::-1])
-
-
 def decoded_together(batch: list[Frame], empty: Callable[[Shape, np.dtype], np.ndarray]) -> list[Frame]:
     """The same frames, of which those of ordinary files hold their pixels already, in memory that `empty` gives.
 
@@ -131,27 +114,9 @@ def decoded_together(batch: list[Frame], empty: Callable[[Shape, np.dtype], np.n
         return batch
     results, batch = [*map(PlainFile.pixels, files.values(), targets)], batch.copy()
     for (n, file), pixels in zip(files.items(), results, strict=True):
-        decode = partial(_first_frame, file.path) if pixels is None else pixels.view
+        decode = partial(images.read_declined, file) if pixels is None else pixels.view
         batch[n] = batch[n]._replace(decode=decode, plain=None)
     return batch
-
-
-def _plain_pixels(file: PlainFile) -> np.ndarray:
-    pixels = file.pixels()
-    return _first_frame(file.path) if pixels is None else pixels
-
-
-def _first_frame(path: str) -> np.ndarray:
-    return next(images.read_frames(path)).pixels
-
-
-def _sequence(source: str, path: str, step: int, start: int, gpu: video_gpu.Decoder | None) -> Iterator[Frame]:
-    if video.has_suffix(path):
-        decoded = video_gpu.read_frames(path, gpu) if gpu else video.read_frames(path)
-        frames = (Frame(source, *frame) for frame in decoded)
-    else:
-        frames = (Frame(source, pixels.view, pixels.shape[:2], number) for pixels, number in images.read_frames(path))
-    yield from _stepped(source, frames, step, start)
 
 
 def _stepped(source: str, frames: Iterator[Frame], step: int, start: int) -> Iterator[Frame]:
@@ -160,7 +125,11 @@ def _stepped(source: str, frames: Iterator[Frame], step: int, start: int) -> Ite
         first = math.ceil(start / step) * step
         yield from islice(frames, first, None, step)
     except UnreadableImageError as error:
-        yield Frame(source, partial(_fail, str(error)))
+        yield _failed(source, error)
+
+
+def _failed(source: str, error: UnreadableImageError) -> Frame:
+    return Frame(source, partial(_fail, str(error)))
 
 
 def _fail(message: str) -> np.ndarray:

@@ -1,18 +1,21 @@
 """Image files as upright arrays that keep all their bits, shaped (height, width[, channels]) with any alpha last."""
 
 import io
+import operator
 import os
 import re
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
 
-from gpuhog.io import atomic, deep, folders, formats, heic, tiff
+from gpuhog.errors import Size
+from gpuhog.io import atomic, deep, folders, formats, heic, plain, tiff
 from gpuhog.io.addresses import without_secrets
 from gpuhog.io.formats import UnreadableImageError, named_faults
 from gpuhog.io.orientation import Turn
@@ -33,6 +36,31 @@ class Page(NamedTuple):
     number: int | None  # from 0, in a file that has several
 
 
+class ImageFile(NamedTuple):
+    """What a file's header says. Any thread can then read its pixels, once."""
+
+    path: str
+    format: str  # as Pillow names it
+    size: Size  # of the first page, upright; but see `upright_size`
+    page_count: int
+    decode: Callable[[], Iterator[np.ndarray]]  # raises whatever its decoder does
+    plain: PlainFile | None = None  # if it is an ordinary JPEG or PNG
+    is_cut_short: bool = False
+
+    def pages(self) -> Iterator[Page]:
+        """Each page or frame. Whatever goes wrong is an `UnreadableImageError`."""
+        with named_faults(self.path):
+            for number, pixels in enumerate(self.decode()):
+                yield Page(pixels, number if self.page_count > 1 else None)
+            if self.is_cut_short:
+                raise ValueError("it is cut short, and its later pages are lost")
+
+    def pixels(self) -> np.ndarray:
+        """Of the first page."""
+        with named_faults(self.path):
+            return next(self.decode())
+
+
 def has_suffix(name: str) -> bool:
     return _IMAGE_NAME.fullmatch(name) is not None
 
@@ -42,49 +70,54 @@ def find(folder: str) -> Iterator[str]:
     return (path for path, unlisted in folders.walk(folder) if unlisted or has_suffix(path))
 
 
-def read_frames(path: str) -> Iterator[Page]:
-    """Each page or frame of a file."""
-    with named_faults(path), Path(path).open("rb") as file:  # given a name, Pillow scrambles a turned TIFF
-        head = file.peek()
-        if tiff.matches(head):
-            yield from _tiff_pages(file, path)
-        elif heic.matches(head):
-            yield from _numbered(heic.read_pictures(path), len(heic.sizes(path)))
+def open_image(path: str) -> ImageFile:
+    """The one place that tells formats apart. Whatever goes wrong is an `UnreadableImageError`."""
+    with named_faults(path):
+        opening = formats.opening(path)
+        if file := PlainFile.of(path, opening):
+            return ImageFile(path, "JPEG" if file.is_jpeg else "PNG", file.size, 1, partial(_plain_pages, file), file)
+        if tiff.matches(opening.content):
+            image = _open_tiff(path)
+        elif heic.matches(opening.content):
+            image = _open_heic(path)
         else:
-            yield from _pillow_frames(file, path)
+            image = _open_with_pillow(path, opening)
+        height, width = map(operator.index, image.size)  # a damaged header can hold anything
+        if min(height, width, image.page_count) < 1:
+            raise ValueError("it holds no picture")
+        formats.check_size(height, width)
+        return image
 
 
 def read(path: str | os.PathLike[str]) -> np.ndarray:
     """A file's first frame, with a warning if it has more. An error names the file."""
-    path = without_secrets(os.fspath(path))
-    if (pixels := _read_if_plain(Path(path))) is not None:
-        return pixels
+    with _opened(path) as image:
+        if image.page_count > 1:
+            warnings.warn(f"{image.path} has several frames, and all but the first are passed over", stacklevel=1)
+        return image.pixels()
+
+
+def upright_size(path: str | os.PathLike[str]) -> Size:
+    """The size that `read` gives. Only a PNG that keeps its orientation after its pixels is decoded for this."""
+    with _opened(path) as image:
+        with named_faults(image.path):
+            is_unknown = image.format == "PNG" and plain.png_may_turn_late(image.path)
+        return image.pixels().shape[:2] if is_unknown else image.size
+
+
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[ImageFile]:
+    name = without_secrets(os.fspath(path))
     try:
-        pixels, number = next(read_frames(path))
+        yield open_image(name)
     except UnreadableImageError as error:
-        raise ValueError(f"{path}: {error}") from error
-    if number is not None:
-        warnings.warn(f"{path} has several frames, and all but the first are passed over", stacklevel=1)
-    return pixels
+        raise ValueError(f"{name}: {error}") from error
 
 
-def _read_if_plain(path: Path) -> np.ndarray | None:
-    with suppress(OSError, ValueError):  # whatever is wrong, Pillow's turn will name it
-        # A pipe can be read only once.
-        if path.is_file() and (plain := PlainFile.of(str(path), formats.opening(str(path)))):
-            return plain.pixels()
-    return None
-
-
-def upright_size(path: str | os.PathLike[str]) -> tuple[int, int]:
-    """(height, width), without decoding a JPEG."""
-    with suppress(Exception), Image.open(path, formats=["JPEG"]) as image:  # whatever is wrong, reading will name it
-        return turned_size(image)
-    return read(path).shape[:2]
-
-
-def turned_size(jpeg: Image.Image) -> tuple[int, int]:
-    return _turn(jpeg).size(jpeg.height, jpeg.width)
+def read_declined(file: PlainFile) -> np.ndarray:
+    """Pillow's reading of a file in which the quick decoders found something unusual or damaged."""
+    with named_faults(file.path), Image.open(io.BytesIO(file.content())) as image:
+        return _pixels(image, file.path, alone=True)
 
 
 def read_reduced_jpeg(path: str, factor: int) -> np.ndarray:
@@ -94,7 +127,7 @@ def read_reduced_jpeg(path: str, factor: int) -> np.ndarray:
         return _pixels(image, path, alone=True)
 
 
-def frame_numbers(image: Any) -> range:
+def _frame_numbers(image: Any) -> range:
     """Pillow's numbers for the frames of a file that is no TIFF."""
     if image.format in ("MPO", "PSD"):  # the others are a camera's previews, or the layers that the picture is made of
         return range(image.tell(), image.tell() + 1)
@@ -103,39 +136,46 @@ def frame_numbers(image: Any) -> range:
     return range(int(has_poster and count > 1), count)
 
 
-def decode(image: Image.Image, path: str) -> np.ndarray:
-    """What `read_frames` gives for a file of one frame that is open already, and is no TIFF."""
-    with named_faults(path):
-        return _pixels(image, path, alone=True)
+def _plain_pages(file: PlainFile) -> Iterator[np.ndarray]:
+    pixels = file.pixels()
+    yield read_declined(file) if pixels is None else pixels
 
 
-def _numbered(pages: Iterator[np.ndarray], count: int) -> Iterator[Page]:
-    if not count:
-        raise ValueError("it holds no picture")
-    return (Page(pixels, number if count > 1 else None) for number, pixels in enumerate(pages))
-
-
-def _tiff_pages(file: BinaryIO, path: str) -> Iterator[Page]:
+def _open_tiff(path: str) -> ImageFile:
     layout = tiff.layout(path)
-    if layout.for_pillow:
-        yield from _pillow_frames(file, path, layout.for_pillow)
-    else:
-        pages = (Turn.of_exif(orientation).upright(pixels) for pixels, orientation in tiff.read_pages(path))
-        yield from _numbered(pages, layout.pages)
-    if layout.is_cut_short:
-        raise ValueError("it is cut short, and its later pages are lost")
+    decode = partial(_reopened, path, layout.for_pillow) if layout.for_pillow else partial(tiff.read_pages, path)
+    return ImageFile(path, "TIFF", layout.size, layout.pages, decode, is_cut_short=layout.is_cut_short)
 
 
-def _pillow_frames(file: BinaryIO, path: str, numbers: Sequence[int] = ()) -> Iterator[Page]:
-    with Image.open(file) as image:
-        numbers = numbers or frame_numbers(image)
+def _open_heic(path: str) -> ImageFile:
+    sizes = heic.sizes(path)
+    return ImageFile(path, "HEIF", sizes[0] if sizes else (0, 0), len(sizes), partial(heic.read_pictures, path))
 
-        def frame(number: int) -> np.ndarray:
-            image.seek(number)
-            formats.check_size(*image.size)
-            return _pixels(image, path, alone=numbers == range(1))
 
-        yield from _numbered(map(frame, numbers), len(numbers))
+def _open_with_pillow(path: str, opening: formats.Opening) -> ImageFile:
+    """A small file is in memory, and stays open. Others are closed, since many may wait for their turn."""
+
+    def described(image: Image.Image) -> ImageFile:
+        numbers, size = _frame_numbers(image), _turn_in_header(image).size(image.height, image.width)
+        decode = partial(_pillow_pages, image, path, numbers) if opening.is_whole else partial(_reopened, path, numbers)
+        return ImageFile(path, "JPEG" if image.format == "MPO" else str(image.format), size, len(numbers), decode)
+
+    if opening.is_whole:
+        return described(Image.open(io.BytesIO(opening.content)))
+    with Image.open(path) as image:
+        return described(image)
+
+
+def _reopened(path: str, numbers: Sequence[int]) -> Iterator[np.ndarray]:
+    with Path(path).open("rb") as file, Image.open(file) as image:  # given a name, Pillow scrambles a turned TIFF
+        yield from _pillow_pages(image, path, numbers)
+
+
+def _pillow_pages(image: Image.Image, path: str, numbers: Sequence[int]) -> Iterator[np.ndarray]:
+    for number in numbers:
+        image.seek(number)
+        formats.check_size(*image.size)
+        yield _pixels(image, path, alone=numbers == range(1))
 
 
 def _pixels(image: Image.Image, path: str, alone: bool) -> np.ndarray:
@@ -170,6 +210,15 @@ def _as_array(image: Image.Image) -> np.ndarray:
 
 def _turn(image: Image.Image) -> Turn:
     return Turn.of_exif(image.getexif().get(ExifTags.Base.Orientation, 1))
+
+
+def _turn_in_header(image: Image.Image) -> Turn:
+    """Asked for a PNG's EXIF, Pillow would decode it, to see what follows. So a blank image is asked instead."""
+    if image.format != "PNG":
+        return _turn(image)
+    blank = Image.new("1", (0, 0))
+    blank.info = image.info
+    return _turn(blank)
 
 
 def write(path: Path, picture: Image.Image) -> None:

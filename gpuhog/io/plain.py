@@ -6,7 +6,9 @@ here, and left to Pillow to read or to name.
 
 import struct
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import dropwhile
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +28,8 @@ _PNG_CHANNELS = {0: 1, 2: 3, 6: 4}
 
 _PNG_CHUNKS = frozenset([b"IHDR", b"IDAT", b"pHYs", b"gAMA", b"cHRM", b"sRGB", b"iCCP", b"sBIT", b"bKGD", b"tIME"])
 """Those that change neither the pixels nor which way up they are."""
+
+_PNG_TEXTS = (b"tEXt", b"zTXt", b"iTXt")
 
 _ORIENTATION_TAG, _SHORT = 0x0112, 3
 
@@ -63,7 +67,7 @@ class PlainFile(NamedTuple):
         """Upright, or None at the least fault. `target` is contiguous bytes of the stored shape."""
         try:
             stored = self._decoded(self.content(), np.empty(self.shape, np.uint8) if target is None else target)
-        except (ImportError, OSError, MemoryError, ValueError, RuntimeError, struct.error):
+        except Exception:
             return None
         return self.turn.upright(stored)
 
@@ -127,15 +131,33 @@ def _png_header(start: bytes) -> tuple[Shape, Turn]:
     return (height, width, _PNG_CHANNELS[colour_type]), Turn()
 
 
+def png_may_turn_late(path: str) -> bool:
+    """Whether a chunk after the pixels could hold an orientation."""
+    content = formats.opening(path, most=sys.maxsize).content
+    try:
+        after_header = dropwhile(lambda chunk: chunk[0] != b"IDAT", _png_chunks(content, until=b"IEND"))
+        return any(_may_turn(*chunk) for chunk in after_header)
+    except struct.error:  # it is cut short, which decoding will name
+        return True
+
+
 def _check_png_chunks(content: bytes, until: bytes) -> None:
-    """A chunk is its length, its name, its data and a checksum. Text can hold an orientation, as EXIF or as XMP."""
+    for name, start in _png_chunks(content, until):
+        if name not in _PNG_CHUNKS and (name not in _PNG_TEXTS or _may_turn(name, start)):
+            raise ValueError("an animation, a colour key, or perhaps an orientation")
+
+
+def _png_chunks(content: bytes, until: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """The name of each, and how its data starts. A chunk is its length, its name, its data and a checksum."""
     at = 8
     while True:
         length, name = struct.unpack_from(">I4s", content, at)
         if name == until:
             return
-        if name not in _PNG_CHUNKS:
-            is_text = name in (b"tEXt", b"zTXt", b"iTXt")
-            if not is_text or content.startswith((b"exif", b"Raw profile", b"XML:"), at + 8):
-                raise ValueError("an animation, a colour key, or perhaps an orientation")
+        yield name, content[at + 8 : at + 24]
         at += 12 + length
+
+
+def _may_turn(name: bytes, start: bytes) -> bool:
+    """Text can hold an orientation too, as EXIF or as XMP."""
+    return name == b"eXIf" or (name in _PNG_TEXTS and start.startswith((b"exif", b"Raw profile", b"XML:")))

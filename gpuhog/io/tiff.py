@@ -1,5 +1,6 @@
 """The pages of a TIFF file, and those that Pillow would cut to 8 bits, refuse, or misread. tifffile reads those."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from PIL import TiffImagePlugin
 
 from gpuhog.errors import Size
 from gpuhog.io import alpha, formats
+from gpuhog.io.orientation import Turn
 
 # Values of tags, from the TIFF and DNG specifications.
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _YCBCR, _RAW = 0, 1, 2, 3, 6, (32803, 34892)
@@ -19,7 +21,7 @@ _JPEG = 7
 
 class Layout(NamedTuple):
     pages: int
-    size: Size  # of the first page, as it is stored
+    size: Size  # of the first page, upright
     for_pillow: list[int]  # its numbers for the pages; empty if it would not read them rightly
     is_cut_short: bool
 
@@ -58,8 +60,15 @@ def layout(path: str) -> Layout:
         stacked = _stacked(tiff)
         plain = not stacked and all(map(_suits_pillow, [tiff.pages.first, *pages]))
         count = stacked or sum(page.imagedepth for page in pages)
-        size = pages[0].imagelength, pages[0].imagewidth
+        size = _turn(pages[0]).size(pages[0].imagelength, pages[0].imagewidth)
         return Layout(count, size, [page.index for page in pages] if plain else [], is_cut_short)
+
+
+def _turn(page: Any) -> Turn:
+    """As Pillow has it: by the page's tag, or else by its XMP."""
+    xmp = page.tags.valueof("XMP")
+    in_xmp = re.search(rb'tiff:Orientation(?:="|>)(\d)', xmp) if isinstance(xmp, bytes) else None
+    return Turn.of_exif(page.tags.valueof("Orientation", int(in_xmp[1]) if in_xmp else 1))
 
 
 def _suits_pillow(page: Any) -> bool:
@@ -81,8 +90,8 @@ def _stacked(tiff: Any) -> int:
     return images if images > 1 and tiff.series[0].size == images * tiff.pages.first.size else 0
 
 
-def read_pages(path: str) -> Iterator[tuple[np.ndarray, int]]:
-    """Each page's pixels and its orientation."""
+def read_pages(path: str) -> Iterator[np.ndarray]:
+    """Each page's pixels, upright."""
     with _opened(path) as (tiff, pages, _):
         for page in pages:
             _check_readable(page)
@@ -91,7 +100,7 @@ def read_pages(path: str) -> Iterator[tuple[np.ndarray, int]]:
             for volume in stored.reshape(-1, *page.shaped):
                 for planes in volume.swapaxes(0, 1):
                     samples = np.array(np.moveaxis(planes, 0, -1), copy=True if _stacked(tiff) else None)
-                    yield _pixels(samples.reshape(*samples.shape[:2], -1), page), page.tags.valueof("Orientation", 1)
+                    yield _turn(page).upright(_pixels(samples.reshape(*samples.shape[:2], -1), page))
 
 
 def _check_readable(page: Any) -> None:
