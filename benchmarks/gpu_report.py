@@ -48,7 +48,7 @@ def steps(tiny: bool) -> list[Step]:
     chosen = ["-k", "stay_on_the_device"] if tiny else []
     tests = [*PYTHON, "pytest", "-q", "-m", "gpu", "--tb=short", "-p", "no:cacheprovider", *workers, *chosen]
     sanitized = [sys.executable, "-c", KERNELS]
-    has_sanitizer = Path(SANITIZER).exists() and not tiny
+    has_sanitizer = Path(SANITIZER).exists()
     return [
         Step("Check", [*PYTHON, "gpuhog", "check", "--device", "cuda"], 40),
         Step("Interfaces", [*PYTHON, "benchmarks.gpu_interfaces", *["--tiny"] * tiny], 280),

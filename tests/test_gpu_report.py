@@ -1,6 +1,7 @@
-"""The report for a machine with a GPU, with the emulator as that GPU and none of the optional packages."""
+"""The report for a machine with a GPU, with the emulator or the software GPU, and none of the optional packages."""
 
 import os
+import re
 import subprocess
 import sys
 from importlib.metadata import packages_distributions
@@ -24,23 +25,29 @@ class Without(PathFinder):
 
 sys.meta_path[sys.meta_path.index(PathFinder)] = Without
 sys.path.insert(0, {str(ROOT)!r})
+"""
+
+EMULATOR = """
 from gpuhog.backends.cuda import runtime
 from tests.emulator.runtime import EmulatedRuntime
 runtime.open_runtime = lambda number: EmulatedRuntime()
 """
 
+SOFTWARE_GPU = """
+from tests.softgpu.install import install
+install()
+"""
 
-@pytest.fixture
-def run_bare(tmp_path, emulator):
+SANITIZER = '#!/bin/sh\nshift 3\nexec "$@"\n'
+"""compute-sanitizer needs a real GPU. This drops its options, and runs the program that it was given."""
+
+
+def run_bare(folder, gpu, *arguments):
     """Every Python that the command starts reads sitecustomize.py first."""
-    (tmp_path / "sitecustomize.py").write_text(BARE_MACHINE, encoding="utf-8")
-    environment = os.environ | {"PYTHONPATH": str(tmp_path), "CI": "", "GPUHOG_DLIB_FRONTAL": ""}
-
-    def run(*arguments):
-        command = [sys.executable, "-m", *map(str, arguments)]
-        return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, check=False)
-
-    return run
+    (folder / "sitecustomize.py").write_text(BARE_MACHINE + gpu, encoding="utf-8")
+    environment = os.environ | {"PYTHONPATH": str(folder), "CI": "", "GPUHOG_DLIB_FRONTAL": ""}
+    command = [sys.executable, "-m", *map(str, arguments)]
+    return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, check=False)
 
 
 def test_importing_needs_only_packages_that_any_scientific_python_has():
@@ -52,23 +59,27 @@ def test_importing_needs_only_packages_that_any_scientific_python_has():
     assert packages <= needed | {"charset_normalizer", "defusedxml"}  # NumPy and Pillow load these if they can
 
 
-def test_the_device_tests_are_collected_without_optional_packages(run_bare):
-    result = run_bare("pytest", "--collect-only", "-q", "-m", "gpu", "-p", "no:cacheprovider")
+def test_the_device_tests_are_collected_without_optional_packages(emulator, tmp_path):
+    result = run_bare(tmp_path, EMULATOR, "pytest", "--collect-only", "-q", "-m", "gpu", "-p", "no:cacheprovider")
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr
     for name in ("backends", "cuda", "cuda_features", "retrieval", "search", "skimage_parity"):
         assert f"tests/test_{name}.py::" in result.stdout
 
 
-@pytest.mark.thorough
-def test_the_whole_report(run_bare, tmp_path):
-    result = run_bare("benchmarks.gpu_report", "--tiny", tmp_path / "report.md")
+@pytest.mark.gpu
+def test_the_whole_report(softgpu, tmp_path, monkeypatch):
+    (tmp_path / "compute-sanitizer").write_text(SANITIZER, encoding="utf-8")
+    (tmp_path / "compute-sanitizer").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    result = run_bare(tmp_path, SOFTWARE_GPU, "benchmarks.gpu_report", "--tiny", tmp_path / "report.md")
     report = (tmp_path / "report.md").read_text(encoding="utf-8")
     assert result.returncode == 0, report
     rows = [line for line in report.splitlines() if line.startswith("|")]
     for interface in ("detect, opencv", "detect_many, dlib", "describe", "windows", "hog", "JPEG files", "Index"):
         assert any(row.startswith(f"| {interface}") and "%" in row for row in rows), interface
     assert [row.split()[1] for row in rows if "skipped" in row] == ["gpu-decode", "cuml"]
-    assert all(kernel in report for kernel in ("score_windows", "fused_descriptors", "Tests: passed"))
+    assert all(text in report for text in ("Software GPU", "score_windows", "fused_descriptors"))
+    assert re.findall(r"^## .*: (.*), \d+ s$", report, re.MULTILINE) == ["passed"] * 5
 
 
 @pytest.mark.skipif(os.name != "posix", reason="the report ends groups of processes")
