@@ -18,7 +18,7 @@ from gpuhog.errors import real_number, whole_number
 from gpuhog.features import HOG
 from gpuhog.features.pixels import ValueRange, displayable
 from gpuhog.io import images
-from gpuhog.io.annotations import UNLABELLED, Example, as_examples, as_images, find_label
+from gpuhog.io.annotations import UNLABELLED, Example, as_examples, as_images, find_label, labels_of, pair_labels
 from gpuhog.streaming import Progress, ordered_map, silent
 from gpuhog.training import advice, holdout
 from gpuhog.training.context import TrainingContext
@@ -107,18 +107,18 @@ def train(
     c = None if C is None else real_number("C", C, above=0)
     wanted = [label] if isinstance(label, str) else list(label or [])
     examples = _with_labels(as_examples(annotations, "train"), wanted)
-    examples += _crops(as_images(positives), margin, _labels(examples) or wanted or [UNLABELLED])
+    examples += _crops(as_images(positives), margin, labels_of(examples) or wanted or [UNLABELLED])
     backgrounds = as_images(backgrounds)
     for _ in ordered_map(images.upright_size, [each for each in backgrounds if Example(each)._is_file], 2):
         pass  # a file that is no image stops the job now
-    if not _labels(examples):
+    if not labels_of(examples):
         raise ValueError("there is no object to learn from: give annotations with boxes, or positives")
     if all(each.crop for each in examples) and not backgrounds:
         raise ValueError("crops show no background: add photos without the object, with `backgrounds`")
 
-    tests = _relabelled(as_examples(validation, "evaluate"), _labels(examples))
-    if validation is not None and not _labels(tests):
-        raise ValueError(f"`validation` has no box with the label {' or '.join(_labels(examples))}")
+    tests = _relabelled(as_examples(validation, "evaluate"), labels_of(examples))
+    if validation is not None and not labels_of(tests):
+        raise ValueError(f"`validation` has no box with the label {' or '.join(labels_of(examples))}")
 
     spec = choose_spec(examples, hog, None if shapes is None else whole_number("shapes", shapes), tilts, mirror)
     spec = replace(spec, hog=spec.hog._with_range(value_range))
@@ -197,13 +197,9 @@ def _train_once(context: TrainingContext, options: _Options) -> tuple[Model, Fir
     return replace(model, settings=settings), first
 
 
-def _labels(examples: Sequence[Example]) -> list[str]:
-    return list(dict.fromkeys(label for each in examples for label in each.labels[~each.ignored].tolist()))
-
-
 def _with_labels(examples: list[Example], wanted: list[str]) -> list[Example]:
     """Keep the boxes of the `wanted` labels, so that the rest become background. Unlabelled boxes take that label."""
-    present = _labels(examples)
+    present = labels_of(examples)
     if not wanted or not present:
         return examples
     if present == [UNLABELLED] and len(wanted) == 1:
@@ -219,11 +215,7 @@ def _with_labels(examples: list[Example], wanted: list[str]) -> list[Example]:
 
 def _relabelled(examples: list[Example], ours: list[str]) -> list[Example]:
     """With only the boxes of our labels, spelt as ours are. Where each side has one label, its name does not matter."""
-    present = _labels(examples)
-    if len(present) == len(ours) == 1:
-        names = {present[0]: ours[0]}
-    else:
-        names = {label: name for label in present if (name := find_label(label, ours))}
+    names = pair_labels(labels_of(examples), ours)
     chosen = _with_labels(examples, list(names)) if names else []
     return [replace(each, labels=[names.get(label, label) for label in each.labels.tolist()]) for each in chosen]
 
