@@ -15,6 +15,7 @@ from gpuhog.io import atomic, formats, video_pixels
 from gpuhog.io.formats import UnreadableImageError
 from gpuhog.io.orientation import Turn
 from gpuhog.io.video_damage import Decoding
+from gpuhog.io.video_sound import Sound
 
 _VIDEO_NAME = re.compile(
     r".*\.(3g[2p]|asf|avi|dv|f4v|flv|h26[45]|hevc|m2ts|m[24]v|mjpe?g"
@@ -26,6 +27,8 @@ HOW_TO_NAME = 'videos are named one by one, or as "FOLDER/*"'
 
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 """WebM keeps alpha in a second layer, which FFmpeg's own decoders pass over."""
+
+_NO_ADDRESSES = {"protocol_whitelist": "none"}
 
 _TICKS = 10_000
 """In a second of a drawn video."""
@@ -84,7 +87,7 @@ def _opened(source: str) -> Iterator[tuple[Any, Any]]:
     with _named_faults(), Path(source).open("rb") as file:
         if not file.peek(1):
             raise UnreadableImageError("the file is empty")
-        with open_container(file, options={"protocol_whitelist": "none"}) as container:
+        with open_container(file, options=_NO_ADDRESSES) as container:
             yield container, best_stream(container)
 
 
@@ -188,28 +191,34 @@ def _pixels(*arguments: Any) -> np.ndarray:
         return video_pixels.pixels(*arguments)
 
 
-def _rate_and_aspect(source: str) -> tuple[Fraction, Fraction]:
-    """The aspect is that of the upright frames' pixels."""
+def _rate_aspect_and_origin(source: str) -> tuple[Fraction, Fraction, float]:
+    """The aspect is that of the upright frames' pixels, and the origin is the first frame's time in seconds."""
     with opened(source, threads=1) as video:
         stream, decoding = video.stream, video.decoding
         aspect, first = _fraction(stream.sample_aspect_ratio or 1), next(decoding.frames(decoding.packets()))
         rate = _fraction(stream.average_rate or stream.guessed_rate or 25)
-        return rate, 1 / aspect if Turn.of_frame(first).swap else aspect
+        return rate, 1 / aspect if Turn.of_frame(first).swap else aspect, first.time or 0
 
 
 @contextmanager
 def writing_like(source: str, path: Path, frame_step: int) -> Iterator[Callable[..., None]]:
     """Gives a function that appends an RGB frame, and perhaps its time, to an MP4 file.
 
-    The file has the pace and the shape of pixels of the video `source`. All frames get the first one's size.
+    The file has the pace, the shape of pixels and the sound of the video `source`. All frames get the first one's size.
     """
-    av, (rate, aspect) = require(), _rate_and_aspect(source)
+    av, (rate, aspect, origin) = require(), _rate_aspect_and_origin(source)
     rate = min(max(rate / frame_step, Fraction(1, 1001)), Fraction(_TICKS)).limit_denominator(1001)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic.writing(path) as file, av.open(file, "w", format="mp4") as container:
+    with (
+        Path(source).open("rb") as source_file,
+        open_container(source_file, options=_NO_ADDRESSES) as original,
+        atomic.writing(path) as file,
+        av.open(file, "w", format="mp4") as container,
+    ):
         stream = container.add_stream("h264", rate, options={"preset": "veryfast"})
         codec = stream.codec_context
         codec.time_base, codec.sample_aspect_ratio, last = Fraction(1, _TICKS), aspect, -1
+        sound = Sound(original, container, origin)
 
         def append(rgb: np.ndarray, time: float | None = None) -> None:
             nonlocal last
@@ -221,6 +230,8 @@ def writing_like(source: str, path: Path, frame_step: int) -> Iterator[Callable[
             frame.pts = last = min(max(stamp, last + 1), last + _LONGEST_GAP)
             frame.time_base = codec.time_base
             container.mux(stream.encode(frame))
+            sound.copy_until(last / _TICKS)
 
         yield append
         container.mux(stream.encode())
+        sound.finish(last / _TICKS + 1 / rate)
