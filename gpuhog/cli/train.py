@@ -41,7 +41,11 @@ from gpuhog.io.outputs import refuse_inputs
     help="The number of templates for each label, each with its own aspect ratio.  [default: automatic]",
 )
 @click.option("--tilts", default="0", metavar="DEGREES", help="A template for each tilt, such as -20,0,20.")
-@click.option("--mirror", type=click.Choice(["yes", "no", "separate"]), default="yes", help="Learn mirror images too.")
+@click.option(
+    "--mirror",
+    type=click.Choice(["yes", "no", "separate"]),
+    help="Learn mirror images too.  [default: yes, unless two labels mirror each other]",
+)
 @click.option("-C", "c", type=float, help="The SVM's C.  [default: by cross-validation]")
 @click.option(
     "--second-stage/--no-second-stage",
@@ -66,7 +70,7 @@ def train(
     cell: int | None,
     felzenszwalb: bool,
     tilts: str,
-    mirror: str,
+    mirror: str | None,
     c: float | None,
     overwrite: bool,
     **rest: Any,
@@ -85,7 +89,7 @@ def train(
         make_hog = HOG.felzenszwalb if felzenszwalb else HOG.dalal_triggs
         rest |= {"hog": make_hog(window, cell=8 if cell is None else cell) if window else None, "C": c}
         rest |= {"tilts": [float(word) for word in re.split(r"[,\s]+", tilts.strip())]}
-        rest |= {"mirror": {"yes": True, "no": False}.get(mirror, mirror)}
+        rest |= {"mirror": {"yes": True, "no": False}.get(str(mirror), mirror)}
     options.check_new(overwrite, output, rest["hardest"])
     examples = read_and_report(annotations, images, split, "train") if annotations else []
     tests = read_and_report(validation, None, None, "evaluate") if validation else None

@@ -16,7 +16,7 @@ from gpuhog.detection import Detector
 from gpuhog.detection.model import Model
 from gpuhog.errors import real_number, whole_number
 from gpuhog.features import HOG
-from gpuhog.features.pixels import ValueRange, displayable
+from gpuhog.features.pixels import ValueRange, checked_range, displayable
 from gpuhog.io import images
 from gpuhog.io.annotations import UNLABELLED, Example, as_examples, as_images, find_label, labels_of, pair_labels
 from gpuhog.streaming import Progress, ordered_map, silent
@@ -24,6 +24,7 @@ from gpuhog.training import advice, holdout
 from gpuhog.training.context import TrainingContext
 from gpuhog.training.first_stage.polarity import with_polarity
 from gpuhog.training.first_stage.templates import FirstStage, train_templates
+from gpuhog.training.mirroring import mirror_twins
 from gpuhog.training.second_stage.rare_colour import with_rare_colour
 from gpuhog.training.second_stage.refiner import train_refiner
 from gpuhog.training.spec import choose_spec
@@ -52,7 +53,7 @@ def train(
     min_size: float | None = None,
     shapes: int | None = None,
     tilts: Sequence[float] = (0.0,),
-    mirror: bool | str = True,
+    mirror: bool | str | None = None,
     C: float | None = None,
     regression: bool = True,
     second_stage: bool | None = None,
@@ -80,6 +81,7 @@ def train(
             comes from the boxes.
         tilts: The angles in degrees, anticlockwise, that each get a template.
         mirror: Learn mirror images too. False suits text, and "separate" gives them a template of their own.
+            By default they are learned unless a label is the mirror image of another, as left and right arrows are.
         C: The SVM's C. By default it is chosen by cross-validation.
         regression: Learn to fit the boxes to the objects. False leaves out the second stage too.
         second_stage: Learn a small network that scores the best windows again. By default this is done if there are
@@ -100,13 +102,14 @@ def train(
     """
     if hog and hog.per_channel:
         raise ValueError("`train` takes no per-channel descriptor: fit a classifier, and use Detector.from_estimator")
-    if mirror not in (True, False, "separate"):
+    if mirror not in (None, True, False, "separate"):
         raise ValueError(f'mirror must be True, False or "separate", not {mirror!r}')
     tilts = [real_number("a tilt", tilt, above=-181) for tilt in tilts] or [0.0]
     budget, seed = real_number("memory", memory, above=0.7) * 1e9, whole_number("seed", seed, minimum=0) % 2**32
     c = None if C is None else real_number("C", C, above=0)
     wanted = [label] if isinstance(label, str) else list(label or [])
-    examples = _with_labels(as_examples(annotations, "train"), wanted)
+    labelled = as_examples(annotations, "train")
+    examples = _with_labels(labelled, wanted)
     examples += _crops(as_images(positives), margin, labels_of(examples) or wanted or [UNLABELLED])
     backgrounds = as_images(backgrounds)
     for _ in ordered_map(images.upright_size, [each for each in backgrounds if Example(each)._is_file], 2):
@@ -120,6 +123,11 @@ def train(
     if validation is not None and not labels_of(tests):
         raise ValueError(f"`validation` has no box with the label {' or '.join(labels_of(examples))}")
 
+    if mirror is None:
+        twins = mirror_twins(labelled, checked_range(value_range))
+        mirror = twins.isdisjoint(labels_of(examples))
+        if not mirror:
+            log.info("No mirror images are learned, since they would confuse %s.", ", ".join(sorted(twins)))
     spec = choose_spec(examples, hog, None if shapes is None else whole_number("shapes", shapes), tilts, mirror)
     spec = replace(spec, hog=spec.hog._with_range(value_range))
     if min_size is not None:
