@@ -4,11 +4,11 @@
 """
 
 import argparse
-import importlib.util
 import io
 import json
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -23,7 +23,7 @@ from PIL import Image
 import gpuhog
 from benchmarks.floors import PIXEL_OPERATIONS, Ceilings, Work, scan_operations
 from gpuhog import HOG, Detections, Detector, DeviceError, Index, MissingDependencyError
-from gpuhog.backends import choose, svm, usable_threads
+from gpuhog.backends import choose, jpeg, svm, usable_threads
 from gpuhog.bench import breakdown
 from gpuhog.bench.features import crops
 from gpuhog.bench.harness import Contender, agree, take_turns, wall_clock
@@ -228,12 +228,12 @@ def image_rows(bench: Bench) -> Iterator[Row]:
 
 def file_rows(bench: Bench, gpu_decode: bool) -> Iterator[Row]:
     """From the disk's cache to JSON Lines. The floor is decoding alone, on all the cores."""
-    if gpu_decode and not _installed("nvidia.nvimgcodec"):
-        raise Skipped("nvImageCodec is not installed")
-    Image.fromarray(bench.frame).save(jpeg := io.BytesIO(), "JPEG", quality=90)
+    if gpu_decode:
+        jpeg.require()
+    Image.fromarray(bench.frame).save(encoded := io.BytesIO(), "JPEG", quality=90)
     files, threads = [str(bench.folder / f"{n}.jpg") for n in range(bench.sizes.files)], usable_threads(None)
     for name in files:
-        Path(name).write_bytes(jpeg.getvalue())
+        Path(name).write_bytes(encoded.getvalue())
     detector, few = bench.detector("person"), files[: threads if bench.cpu == "cpu" else 1]
 
     def job(names: list[str], model: Detector, **options: Any) -> Path:
@@ -298,13 +298,6 @@ def _microseconds(seconds: float) -> str:
     return np.format_float_positional(seconds * 1e6, precision=3, fractional=False, trim="-")
 
 
-def _installed(module: str) -> bool:
-    try:
-        return importlib.util.find_spec(module) is not None
-    except ImportError:
-        return False
-
-
 KERNELS: dict[str, dict[str, float]] = {}
 """Seconds, by job and kernel."""
 
@@ -322,7 +315,8 @@ GROUPS: dict[str, Callable[[Bench], Iterator[Row]]] = {
 def main(sizes: Sizes, groups: list[str]) -> int:
     """One group's failure costs no other."""
     failures = []
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.filterwarnings("error", ".* decoded on the CPU")  # or the CPU's time would pass for the GPU's
         bench = Bench(sizes, Path(folder))
         if bench.cpu == "numpy":  # without Numba, checking larger jobs would take minutes
             bench = Bench(sizes := sizes._replace(frame=(240, 320), vectors=min(sizes.vectors, 2000)), Path(folder))
@@ -334,7 +328,7 @@ def main(sizes: Sizes, groups: list[str]) -> int:
             try:
                 for row in GROUPS[name](bench):
                     print(bench.line(row), flush=True)
-            except Skipped as reason:
+            except (Skipped, MissingDependencyError) as reason:
                 print(f"| {name} | skipped: {reason} |", flush=True)
             except Exception:
                 print(f"| {name} | FAILED |", flush=True)

@@ -8,8 +8,10 @@ from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
+from sklearn.svm import LinearSVC
 
-from benchmarks import gpu_report
+from benchmarks import gpu_interfaces, gpu_report
+from gpuhog.backends import lending, svm
 from tests.conftest import OPTIONAL
 
 ROOT = Path(__file__).parents[1]
@@ -80,6 +82,40 @@ def test_the_whole_report(softgpu, tmp_path, monkeypatch):
     assert [row.split()[1] for row in rows if "skipped" in row] == ["gpu-decode", "cuml"]
     assert all(text in report for text in ("Software GPU", "score_windows", "fused_descriptors"))
     assert re.findall(r"^## .*: (.*), \d+ s$", report, re.MULTILINE) == ["passed"] * 5
+
+
+@pytest.fixture
+def run_group(emulator, capsys):
+    def run(group):
+        status = gpu_interfaces.main(gpu_interfaces.TINY, [group])
+        return status, capsys.readouterr().out
+
+    return run
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("fails", "row"), [(False, "decoded on the GPU |"), ("to start", "| gpu-decode | FAILED")])
+def test_the_row_of_nvimagecodec_with_a_stand_in(emulator, run_group, monkeypatch, fails, row):
+    from tests.emulator.nvidia import ImageCodec
+
+    monkeypatch.setitem(sys.modules, "nvidia.nvimgcodec", ImageCodec(emulator, fails))
+    monkeypatch.setattr(lending, "_idle", {})
+    status, table = run_group("gpu-decode")
+    assert (status, row in table) == (bool(fails), True), table
+
+
+@pytest.mark.thorough
+def test_the_row_of_cuml_with_a_stand_in(emulator, run_group, monkeypatch):
+    class CumlSvm:
+        def __init__(self, *, C, **options):
+            self.svm = LinearSVC(C=C / 2)
+
+        def fit(self, features, labels, sample_weight):
+            return self.svm.fit(emulator.download(features), labels, sample_weight)
+
+    monkeypatch.setattr(svm, "_cuml_svm", lambda: CumlSvm)
+    status, table = run_group("cuml")
+    assert (status, "| cuML's SVM" in table) == (0, True), table
 
 
 @pytest.mark.skipif(os.name != "posix", reason="the report ends groups of processes")
