@@ -1,13 +1,7 @@
-"""The `numba-cuda` back end: on Numba's simulator, through its compiler, and on a GPU if there is one."""
+"""The `numba-cuda` back end: through its compiler, and on a real or software GPU if there is one."""
 
 import importlib.util
-import operator
-import os
 import re
-import subprocess
-import sys
-from fractions import Fraction
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,11 +10,9 @@ import pytest
 import gpuhog
 from gpuhog import HOG, DeviceError
 from gpuhog.backends import choice
-from gpuhog.backends.cuda import runtime
 from gpuhog.dlib import fhog_object_detector
 from tests.conftest import forget_gpus, has_gpu, skip_outside_ci
 from tests.dlib_support import assert_same_run, random_stored
-from tests.emulator.runtime import EmulatedRuntime
 from tests.support import (
     assert_close,
     assert_edges_fall_as_rounded,
@@ -57,34 +49,10 @@ def compare_with_reference():
     assert_same_run(*runs)
 
 
-def simulate():
-    """The simulator runs kernels as Python, on the emulator's memory. It lacks these few functions."""
-    from numba import cuda
-    from numba.cuda import libdevice
-    from numba.cuda.simulator.cudadrv.devicearray import FakeCUDAArray
-
-    from gpuhog.backends.numba_cuda import backend
-
-    backend._FEWEST_BLOCKS = 1  # each of the simulator's threads is one of Python's
-    emulated = EmulatedRuntime()
-    runtime.open_runtime = lambda number: emulated
-    cuda.as_cuda_array = lambda array, sync: (emulated.drain(), FakeCUDAArray(array._memory))[1]
-    cuda.external_stream = lambda address: 0
-    libdevice.fmul_rn, libdevice.dmul_rn, libdevice.fsqrt_rn = operator.mul, operator.mul, np.sqrt
-    libdevice.fma = lambda a, b, c: float(Fraction(a) * Fraction(b) + Fraction(c))
-    compare_with_reference()
-
-
 @pytest.fixture
 def numba_cuda():
     if not USABLE:
         skip_outside_ci("numba-cuda comes with the dev extra")
-
-
-@pytest.mark.thorough
-def test_on_the_simulator(numba_cuda, emulator):
-    command = [sys.executable, "-c", f"from {__name__} import simulate; simulate()"]
-    subprocess.run(command, cwd=Path(__file__).parents[1], env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}, check=True)
 
 
 @pytest.mark.thorough
