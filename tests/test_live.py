@@ -137,11 +137,12 @@ def test_a_misplaced_address_is_in_no_traceback(address, kind):
 
 
 @pytest.mark.parametrize("address", MISPLACED)
-def test_a_misplaced_address_is_in_no_output(address, tmp_path, monkeypatch):
+def test_a_misplaced_address_is_in_no_output(address, tmp_path, monkeypatch, recwarn):
     (tmp_path / "list.txt").write_text(address)
     (tmp_path / "out").mkdir()
     monkeypatch.chdir(tmp_path / "out")
     said = run_cli("detect", address, "--list", "../list.txt", "-o", "a.jsonl", "--counts", "a.csv", status=3).output
+    assert any("no address is opened" in str(each.message) for each in recwarn)
     said += run_cli("detect", "--camera", address, status=2).output
     said += run_cli("detect", "--stream", address, "--stream", "-", status=2).output
     if "://" in address:

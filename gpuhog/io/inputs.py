@@ -53,8 +53,10 @@ def real_path(source: str) -> str:
 
 def list_inputs(paths: Any, results: Iterable[Path | None] = ()) -> Listing:
     """Each file, the images in each folder, and what each pattern matches. Subfolders of `results` are left out."""
-    given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    names = [without_secrets(os.fspath(path)) for path in given]  # an address gets an error record, under this name
+    given = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    names = [*map(without_secrets, given)]  # an address gets an error record, under this name
+    if names != given or any("://" in name for name in names):
+        warnings.warn("inputs are files, so no address is opened: read a camera's address as a `stream`", stacklevel=1)
     written = [folder.resolve() for folder in results if folder]
     files, others = list[Input](), set[str]()
     for name in names:
