@@ -60,7 +60,7 @@ def steps(tiny: bool) -> list[Step]:
     ]
 
 
-def run(step: Step, limit: float) -> tuple[str, str]:
+def run(step: Step, limit: float | None) -> tuple[str, str]:
     """The verdict and the output. A step that runs out of time is ended with all its children."""
     if not step.is_installed:
         return "skipped", "It is not installed."
@@ -85,7 +85,8 @@ def main(report: Path, tiny: bool) -> int:
         print("# gpuhog on a GPU", file=file)
         while left:
             step, start = left.pop(0), time.monotonic()
-            verdict, output = run(step, end - start - sum(each.reserved for each in left if each.is_installed))
+            limit = end - start - sum(each.reserved for each in left if each.is_installed)
+            verdict, output = run(step, None if tiny else limit)
             print(heading := f"{step.title}: {verdict}, {time.monotonic() - start:.0f} s", flush=True)
             print(f"\n## {heading}\n\n```\n{output[-20_000:].strip()}\n```", file=file, flush=True)
             verdicts.append(verdict)
@@ -98,6 +99,6 @@ def main(report: Path, tiny: bool) -> int:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("report", nargs="?", type=Path, default=time.strftime("gpu-report-%Y%m%d-%H%M%S.md"))
-    parser.add_argument("--tiny", action="store_true", help="sizes that only show whether it all runs")
+    parser.add_argument("--tiny", action="store_true", help="sizes that only show whether it all runs, with no time limit")
     arguments = parser.parse_args()
     sys.exit(main(arguments.report, arguments.tiny))
