@@ -25,7 +25,8 @@ from gpuhog.training.first_stage import templates
 from gpuhog.training.second_stage.rare_colour import with_rare_colour
 from gpuhog.training.spec import choose_spec
 from tests.conftest import has_gpu
-from tests.emulator.runtime import DeviceArray, EmulatedRuntime
+from tests.emulator import cuml
+from tests.emulator.runtime import EmulatedRuntime
 from tests.support import assert_close, assert_same_detections, noise, run_cli, shapes_scene
 
 SMALL = HOG.dalal_triggs(24, cell=4)
@@ -122,29 +123,26 @@ def test_the_svms_rows_keep_to_the_budget(monkeypatch):
 
 
 def test_cuml_gets_its_features_on_the_device(emulator, monkeypatch):
-    """A stand-in with cuML's signature, on the second GPU. The next test runs the real one."""
+    """With the stand-in, on the second GPU."""
     emulator = EmulatedRuntime(emulator.build, number=1, count=2)
     monkeypatch.setattr(runtime, "open_runtime", lambda number: emulator)
-
-    class CumlSvm:
-        def __init__(self, *, C, tol, max_iter, output_type, verbose):
-            assert verbose <= 2
-            self.c = C
-
-        def fit(self, features, labels, sample_weight):
-            assert isinstance(features, DeviceArray)
-            assert abs(sample_weight.mean() - 1) < 1e-5
-            fitted = LinearSVC(C=self.c / 2).fit(emulator.download(features), labels, sample_weight=sample_weight)
-            self.coef_, self.intercept_ = fitted.coef_, fitted.intercept_
-            return self
-
-        def decision_function(self, features):
-            return emulator.download(features) @ self.coef_[0] + self.intercept_
-
-    monkeypatch.setattr(svm, "_cuml_svm", lambda: CumlSvm)
+    monkeypatch.setattr(svm, "_cuml_svm", lambda: cuml.linear_svc(emulator))
     small = [shapes_scene(n, count=1, size=(50, 60), heights=(22, 30)) for n in range(3)]
     detector = gpuhog.train(small, hog=SMALL, device="cuda:1", regression=False, C=0.1, validation=small[:1])
     assert gpuhog.evaluate(UNSEEN, detector, device="cpu").ap50 > 0.9
+
+
+@pytest.mark.parametrize("c", [0.01, 0.05, 0.3])
+def test_c_means_the_same_to_cuml_as_on_the_cpu(emulator, monkeypatch, c):
+    """The features are centred, so that cuML's solver gets to the end. Half or twice the C moves scores by over 0.2."""
+    monkeypatch.setattr(svm, "_cuml_svm", lambda: cuml.linear_svc(emulator))
+    random = np.random.default_rng(0)
+    features, weights = random.random((400, 30), np.float32) - 0.5, random.uniform(0.2, 0.8, 400)
+    is_object = features[:, :5].sum(axis=1) + random.normal(0, 0.3, 400) > 0.2
+    expected = svm.scores(svm.fit(features, is_object, weights, c), features)
+    with emulator.active():
+        on_gpu = emulator.upload(features)
+        assert_close(svm.scores(svm.fit(on_gpu, is_object, weights, c), on_gpu), expected, 0.05)
 
 
 @pytest.mark.gpu

@@ -1,4 +1,4 @@
-"""A stand-in for cuML's `LinearSVC`, written from cuML's loss and solver. It knows nothing of how gpuhog calls it.
+"""A stand-in for cuML's `LinearSVC`, written from cuML's loss and solver. It undoes nothing that gpuhog does.
 
 cuML documents a squared hinge loss, an L2 penalty of strength 1 / C, and an intercept with no penalty. Its source, in
 cpp/src/glm/qn, adds two things that change the result. The slope of the squared hinge lacks its factor of 2. And the
