@@ -31,6 +31,15 @@ def test_frames_whose_streams_are_destroyed_before_their_turn(cupy, scorer):
         assert_same_detections(found, detector.detect(frame))
 
 
+def test_frames_that_the_default_stream_is_still_making(cupy):
+    detector = detector_of("weights")
+    expected = [detector.detect(frame) for frame in FRAMES]
+    list(detector.detect_many(cupy.asarray(FRAMES[::-1])))  # a batch that is written down has nothing to wait for
+    results = detector.detect_many([cupy.asarray(frame[::-1])[::-1].copy() for frame in FRAMES])
+    for found, wanted in zip(results, expected, strict=True):
+        assert_same_detections(found, wanted)
+
+
 def work_on_the_second_gpu():
     from tests.softgpu import machine
 

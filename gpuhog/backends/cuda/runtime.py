@@ -21,6 +21,8 @@ Mark = Hashable
 PER_THREAD_STREAM = 2
 """The address that stands for another stream in each thread."""
 
+_DEFAULT_STREAM = 0
+
 _OLDEST_CUPY = 14
 _OLDEST_GPU = 50
 """The least compute capability that CUDA 12 compiles for."""
@@ -117,7 +119,7 @@ class CupyRuntime:
         if number >= count:
             raise DeviceError(f"there is no cuda:{number}: this machine's GPUs are cuda:0 to cuda:{count - 1}")
         self._cupy, self.number, self.count = cupy, number, count
-        self._streams: dict[int, Any] = {0: cupy.cuda.Stream.null}
+        self._streams: dict[int, Any] = {_DEFAULT_STREAM: cupy.cuda.Stream.null}
         self._pool = cupy.get_default_memory_pool()
         properties = cupy.cuda.runtime.getDeviceProperties(number)  # `Device.compute_capability` would open the GPU
         self.name = f"cuda:{number} ({properties['name'].decode()})"
@@ -182,15 +184,21 @@ class CupyRuntime:
         return stream.ptr
 
     def mark(self) -> Mark:
+        """All threads share the default stream, and it lasts. So one later event serves all of a batch's frames."""
+        stream = self._cupy.cuda.get_current_stream()
+        return self._recorded(stream) if stream.ptr else _DEFAULT_STREAM
+
+    def follow(self, mark: Any) -> None:
+        recorded = self._recorded(self._streams[_DEFAULT_STREAM]) if mark == _DEFAULT_STREAM else mark
+        self._cupy.cuda.get_current_stream().wait_event(recorded.event)
+
+    def _recorded(self, stream: Any) -> _Event:
         try:
             event = self._spare_events.pop()
         except IndexError:
             event = self._cupy.cuda.Event(disable_timing=True)
-        event.record()
+        event.record(stream)
         return _Event(event, self._spare_events)
-
-    def follow(self, mark: Any) -> None:
-        self._cupy.cuda.get_current_stream().wait_event(mark.event)
 
     def pinned(self, size: int) -> np.ndarray:
         cuda = self._cupy.cuda
