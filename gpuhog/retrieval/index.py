@@ -3,13 +3,13 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gpuhog import blas
 from gpuhog.backends import SMALL_JOB, Backend, check_device, choose, distances, fetched
 from gpuhog.batch.files import Outcome, Reading, Source, all_frames
 from gpuhog.batch.spreading import FileWork
@@ -293,7 +293,7 @@ class Index:
         work = vectors.size * len(self) / _PRODUCTS_PER_PIXEL
         on_host = self.device == "cpu" or (self.device == "auto" and work < SMALL_JOB)
         backend = choose("numpy" if on_host else self.device, self.threads)  # on the host, BLAS does it without Numba
-        with self._own_threads():
+        with blas.limited(self.threads):
             found = distances.nearest(backend, vectors, collection, max(wanted, 1), radius)
             if rerank:
                 found = _reranked(collection, backend, vectors, found, wanted, radius)
@@ -355,19 +355,13 @@ class Index:
         if len(classes) != len(self):
             raise ValueError(f"there are {len(self)} images, and {len(classes)} classes")
         threshold = None if max_distance is None else _radius(max_distance)
-        with self._own_threads():
+        with blas.limited(self.threads):
             return quality.measure(self._collection, np.asarray(classes), threshold, rerank, progress or silent)
 
     def _query(self, image: Any) -> np.ndarray:
         if len(vectors := self.vectors([image])) != 1:
             raise ValueError(f"{image} holds {len(vectors)} images: use search_many")
         return vectors
-
-    def _own_threads(self) -> AbstractContextManager[Any]:
-        """NumPy's matrix product takes every core unless it is held back."""
-        from threadpoolctl import threadpool_limits
-
-        return nullcontext() if self.threads is None else threadpool_limits(self.threads, "blas")
 
     def _hardware(self) -> Hardware:
         return Hardware.of(self.device, self.threads, pixels=0)  # decoding sets the pace

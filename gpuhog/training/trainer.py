@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuhog import plots
+from gpuhog import blas, plots
 from gpuhog.backends import Refiner, choose, svm, usable_threads
 from gpuhog.boxes import sides
 from gpuhog.detection import Detector
@@ -156,7 +156,9 @@ def train(
     network = second_stage
     if network is None:
         network = objects >= _OBJECTS_FOR_A_NETWORK or context.spec.rare_colour
-    with backend.device.serving(None):
+    import scipy.linalg  # noqa: F401 (it brings a BLAS of its own, which can be limited only once it is loaded)
+
+    with blas.limited(threads), backend.device.serving(None):
         model, first = _train_and_validate(context, _Options(c, regression, network))
     if hardest is not None:
         _draw_hardest(context, first, Path(hardest))

@@ -8,6 +8,7 @@ from operator import iadd
 
 import numpy as np
 
+from gpuhog import blas
 from gpuhog.training.sampling.tables import rows
 from gpuhog.training.second_stage.network import ConvNet, Minibatch
 
@@ -30,11 +31,9 @@ def fit(
     on_step: Callable[[int], object] = lambda _: None,
 ) -> None:
     """Change the network's arrays in place. `draw(n)` gives a random minibatch of n samples."""
-    from threadpoolctl import threadpool_limits
-
     arrays = list(chain.from_iterable(network.layers))
     means, squares = ([np.zeros_like(array) for array in arrays] for _ in range(2))
-    with ThreadPoolExecutor(threads) as executor, threadpool_limits(1, "blas"):
+    with ThreadPoolExecutor(threads) as executor, blas.limited(1):
         for step in range(steps):
             rate = _LEARNING_RATE * min((step + 1) / (_WARM_UP * steps), 1) * (1 - step / steps)
             batch = draw(BATCH_SIZE)
