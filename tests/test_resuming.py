@@ -84,6 +84,12 @@ def test_pictures_that_are_asked_for_later_are_made_for_all():
     assert len(list(Path("crops").iterdir())) == 4
 
 
+def test_pictures_that_one_run_was_not_asked_for_are_made_later():
+    for arguments in (["a/1.jpg", "--draw", "drawn"], ["a"], ["a", "--draw", "drawn"]):
+        run_cli("detect", *arguments, *JOB)
+    assert sorted(path.name for path in Path("drawn").iterdir()) == ["1.jpg", "2.jpg"]
+
+
 def replace_photo(path, pixels):
     """By one that was taken earlier, as a copy that keeps its time."""
     before = Path(path).stat()

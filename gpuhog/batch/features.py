@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gpuhog import stopping
 from gpuhog.backends import Backend
 from gpuhog.batch.files import Outcome, Reading, Source, process
 from gpuhog.batch.spreading import FileWork
@@ -38,11 +40,9 @@ def describe_files(
     outputs.refuse_inputs([output, sources], listing.files)
     hardware = Hardware.of(device, threads, pixels=0)  # decoding sets the pace
     summary = Summary(hardware.name, boxes=None, passed_over=listing.passed_over)
-    with (
-        outputs.reserved([output, sources], overwrite),
-        records.writing(sources) as write_source,
-        matrix.writing(output, hog.length) as append,
-    ):
+    with outputs.reserved([output, sources], overwrite), ExitStack() as writing:
+        write_source = writing.enter_context(records.writing(sources))
+        append = writing.enter_context(matrix.writing(output, hog.length))
         files = FileWork(partial(_described, hog), Reading(frame_step))
         described = summary._counted(files.spread(map(Source, listing.sources), hardware))
         for record in summary._tallied(described, len(listing.files), progress or silent):
@@ -52,6 +52,8 @@ def describe_files(
             if row is not None:
                 append(row)
                 write_source(record)
+        with stopping.held():  # or a new matrix could lie beside the old list of its rows
+            writing.close()
     return summary
 
 

@@ -74,7 +74,8 @@ class Outputs:
         resumed: Remainder | None = None,
     ) -> Iterator[Sink]:
         """Everything is checked before any file changes. A `resumed` job keeps some of its JSON Lines."""
-        own, kept = (self._own(), resumed.kept) if resumed else ([], ())
+        own, complete = self._earlier_outputs() if resumed else ([], set())
+        kept = resumed.kept if resumed else ()
         self._check_files(inputs, protected, own, resuming=resumed is not None)
         draw, crops = (
             PictureFolder(path, inputs, self.overwrite or _name(path) in own) if path else None
@@ -89,13 +90,13 @@ class Outputs:
             folder.remove_pictures_of(resumed.outdated if resumed else [])
         if self.counts:
             tables.check_writable(self.counts)  # while nothing has been emptied yet
-        if crops and not (kept and _name(crops.path) in own):
+        if crops and not (kept and _name(crops.path) in complete):
             crops.remove_earlier_crops()
         with ExitStack() as stack:
             writers: list[Write] = []
             if self.output and self.suffix in JSON_LINES:
                 records.keep_only(self.output, kept)  # first, so that old records never get a new note
-                _draw_earlier_records(self.output, illustrator, own)
+                _draw_earlier_records(self.output, illustrator, complete)
                 self._leave_note(self.output, note, inputs, own)
                 writers.append(stack.enter_context(records.appending(self.output)))
             elif self.output:
@@ -118,17 +119,20 @@ class Outputs:
             or_resume = " or resume=True" if path.suffix.lower() in JSON_LINES else ""
             outputs.refuse_existing(path, f"choose another name, or add overwrite=True{or_resume}")
 
-    def _own(self) -> list[str]:
-        """The files and folders that earlier runs of this job wrote."""
-        return records.read_note(self.output).get("outputs", []) if self.output and self.output.exists() else []
+    def _earlier_outputs(self) -> tuple[list[str], set[str]]:
+        """The files and folders that earlier runs of this job wrote, and those of them that the last run did."""
+        note = records.read_note(self.output) if self.output and self.output.exists() else {}
+        own = note.get("outputs", [])
+        return own, {*own} - {*note.get("behind", [])}
 
     def _leave_note(self, results: Path, note: dict[str, Any], inputs: Sequence[Input], own: list[str]) -> None:
         if "model" not in note:  # converted results are no job to resume
             records.remove_note(results)
             return
-        written = {*own, *(_name(path) for path in (self.counts, self.draw, self.crops) if path)}
+        current = {_name(path) for path in (self.counts, self.draw, self.crops) if path}
+        written = {"outputs": sorted({*own, *current}), "behind": sorted({*own} - current)}
         folders = list(dict.fromkeys(each.folder for each in inputs if each.folder))
-        records.write_note(results, note | {"outputs": sorted(written), "folders": folders})
+        records.write_note(results, note | written | {"folders": folders})
 
 
 def _written(
@@ -149,10 +153,10 @@ def _name(path: Path) -> str:
     return str(path.resolve())
 
 
-def _draw_earlier_records(results: Path, illustrator: Illustrator, own: list[str]) -> None:
-    """Fill the folders that earlier runs were not asked for."""
+def _draw_earlier_records(results: Path, illustrator: Illustrator, complete: set[str]) -> None:
+    """Fill the folders that an earlier run was not asked for."""
     drawings, crops = (
-        folder if folder and _name(folder.path) not in own else None
+        folder if folder and _name(folder.path) not in complete else None
         for folder in (illustrator.drawings, illustrator.crops)
     )
     if (folder := drawings or crops) and records.has_content(results):

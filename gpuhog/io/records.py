@@ -79,6 +79,7 @@ _NOTE_FIELDS: Fields = {
     "frame_step": _WHOLE,
     "value_range": ("null, or [black, white]", lambda value: value is None or _is_range(value)),
     "outputs": _TEXTS,
+    "behind": _TEXTS,
     "folders": _TEXTS,
     "stamps": ("an object of lists", lambda value: isinstance(value, dict) and all(map(_is_stamp, value.values()))),
 }
