@@ -2,15 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 
+from gpuhog.detection.crops import is_in_unit_range
 from gpuhog.features import HOG
 from gpuhog.geometry import Size
 
 __all__ = ["HOGTransformer"]
+
+_SAMPLES = 64
+"""So many images tell the range of the pixels."""
 
 _DESCRIPTOR_PARAMETERS = (
     "orientations",
@@ -47,6 +52,7 @@ class HOGTransformer(TransformerMixin, BaseEstimator):
     Attributes:
         hog_: The descriptor, after `fit`.
         sample_shape_: The shape of each image that `fit` saw.
+        sample_white_: 255 if those images were bytes, 1 if they were floats in 0..1, and otherwise None.
     """
 
     def __init__(
@@ -93,6 +99,7 @@ class HOGTransformer(TransformerMixin, BaseEstimator):
         """
         images = self._images(X)
         self.hog_, self.sample_shape_ = self._descriptor(images), _sample_shape(images)
+        self.sample_white_ = _white(images)
         return self
 
     def transform(self, X: Any) -> Any:
@@ -155,12 +162,21 @@ class HOGTransformer(TransformerMixin, BaseEstimator):
                 f"each sample must be an image shaped (height, width[, channels]), not {shape}: "
                 "for flattened images give image_shape=(height, width)"
             )
+        if not channels_first and len(shape) == 3 and shape[0] in (1, 3, 4) and shape[2] > 4:
+            raise ValueError(f"images shaped {shape} have their channels before their pixels: give channel_axis=1")
         height, width = shape[-2:] if channels_first else shape[:2]
         return HOG.skimage((height, width), channels=channels, **parameters)
 
 
 def _sample_shape(images: Any) -> tuple[int, ...]:
     return tuple(np.shape(next(iter(images), ())))
+
+
+def _white(images: Any) -> int | None:
+    samples = [each for each in islice(images, _SAMPLES) if isinstance(each, np.ndarray) and each.size]
+    if samples and all(each.dtype == np.uint8 for each in samples):
+        return 255
+    return 1 if samples and all(map(is_in_unit_range, samples)) else None
 
 
 def _repeatable(samples: Any) -> Any:

@@ -25,6 +25,7 @@ class Crops(NamedTuple):
     stride: Size
     channels: int | None = None  # None for as many as the image has
     layout: Literal["channels last", "channels first", "plain grey", "flattened"] = "channels last"
+    white: int | None = None  # 255 for bytes and 1 for floats in 0..1, if it is known
 
     @classmethod
     def for_pipeline(cls, steps: Sequence[Any], window: Any) -> "Crops":
@@ -47,7 +48,8 @@ class Crops(NamedTuple):
         """For a `HOGTransformer` that was fitted on the pipeline's own input."""
         if self.window != transformer.hog_.window:
             raise ValueError(f"the pipeline was fitted on crops of {transformer.hog_.window}: leave `window` out")
-        crops = self._replace(channels=math.prod(transformer.sample_shape_) // math.prod(self.window))
+        channels = math.prod(transformer.sample_shape_) // math.prod(self.window)
+        crops = self._replace(channels=channels, white=getattr(transformer, "sample_white_", None))
         if transformer.image_shape is not None:
             return crops._replace(layout="flattened")
         if len(transformer.sample_shape_) == 2:
@@ -61,13 +63,20 @@ class Crops(NamedTuple):
         return HOG.skimage(self.window, pixels_per_cell=cell, cells_per_block=1)
 
     def batches(self, image: np.ndarray, plan: Plan) -> Iterator[tuple[int, np.ndarray]]:
-        """All of a plan's windows in the image's own type, some at a time, each batch with its first one's number."""
-        image = with_channels(image, self.channels or image.shape[2])
+        """All of a plan's windows as the pipeline takes them, in batches, each with its first window's number."""
+        image = with_channels(self._in_range(image), self.channels or image.shape[2])
         sources = {side: reduce(image, side) for side in plan.reductions}
         most = max(CHUNK_VALUES // (math.prod(self.window) * image.shape[2]), 1)
         for first, chunk in plan.chunks(most):
             parts = [_windows(sources[scan["reduction"]], chunk, scan, image.dtype) for scan in chunk.scans]
             yield first, self._arranged(np.concatenate(parts))
+
+    def _in_range(self, image: np.ndarray) -> np.ndarray:
+        if self.white == 1 and image.dtype == np.uint8:
+            return image / np.float32(255)
+        if self.white == 255 and is_in_unit_range(image):
+            return np.rint(255 * image.clip(0, 1)).astype(np.uint8)
+        return image
 
     def _arranged(self, crops: np.ndarray) -> np.ndarray:
         """From (crop, y, x, channel)."""
@@ -77,6 +86,11 @@ class Crops(NamedTuple):
             return crops.transpose(0, 3, 1, 2)
         is_plain_grey = self.layout == "plain grey" or (self.channels is None and crops.shape[3] == 1)
         return crops[..., 0] if is_plain_grey else crops
+
+
+def is_in_unit_range(image: np.ndarray) -> bool:
+    """With room for the overshoot of resizing."""
+    return image.dtype.kind == "f" and image.min(initial=0) >= -0.05 and image.max(initial=0) <= 1.5
 
 
 def _windows(source: np.ndarray, plan: Plan, scan: np.void, dtype: np.dtype) -> np.ndarray:

@@ -106,8 +106,8 @@ class Detector:
         Scores are those of `decision_function` or, without one, the object's probability.
 
         Args:
-            estimator: The fitted classifier, `Pipeline` or `GridSearchCV`. The object must be the larger of its two
-                class labels.
+            estimator: The fitted classifier, `Pipeline` or `GridSearchCV`. The object is the class that `label` names,
+                or else the one whose name does not stand for background, as "notcar" does, or else the larger.
             hog: The descriptor, if the estimator was fitted on `hog.describe(crops)`.
             window: The crops' (height, width) or (height, width, channels), if the estimator was fitted on the crops
                 themselves and makes its own features. It then gets batches shaped (N, height, width[, channels]) in
@@ -123,7 +123,7 @@ class Detector:
             ValueError: The estimator is not fitted, has more than two classes, or does not fit the descriptor.
             TypeError: Nothing tells what the estimator takes: give `hog` or `window`.
         """
-        scorer, hog = Estimator.unwrapped(estimator, hog, window)
+        scorer, hog = Estimator.unwrapped(estimator, hog, window, options.get("label"))
         if fused and (template := scorer.template(hog.length)):
             return cls(hog, template.weights, template.biases, **options)
         if not scorer.crops:

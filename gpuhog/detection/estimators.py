@@ -1,32 +1,39 @@
 """Fitted classifiers of scikit-learn's kind, as the scorers of windows."""
 
 import pickle
+import re
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from gpuhog import stopping
 from gpuhog.backends import Array, Backend, Hits, Job, Templates, to_numpy
 from gpuhog.detection.crops import Crops
 from gpuhog.detection.pipelines import hog_transformers, steps_of
 from gpuhog.features.hog import CHUNK_VALUES, HOG
 
+_BACKGROUND = re.compile(r"(no[nt]?|neg(ative)?|background|bg|other|rest|unknown|none)s?([\W_].*)?", re.IGNORECASE)
+"""The names that people give a background class."""
+
 
 @dataclass(frozen=True, eq=False)
 class Estimator:
-    """Transformers, if any, and then a classifier of two classes, of which the larger is the object."""
+    """Transformers, if any, and then a classifier of two classes."""
 
     steps: Sequence[Any]
     crops: Crops | None = None  # if the steps take pixels, and not a descriptor's features
+    object_is_first: bool = False  # among the classifier's classes
 
     @classmethod
-    def unwrapped(cls, fitted: Any, hog: HOG | None, window: Any = None) -> tuple["Estimator", HOG]:
+    def unwrapped(cls, fitted: Any, hog: HOG | None, window: Any = None, label: Any = None) -> tuple["Estimator", HOG]:
         """The steps of a pipeline or a search's best one. A leading `HOGTransformer` gives the descriptor."""
         steps = steps_of(fitted)
         _check_classifier(steps[-1])
+        object_is_first = _is_object_first(steps[-1], label)
         if hog is not None and window is not None:
             raise ValueError("give `hog` for an estimator that takes features, or `window` for one that takes crops")
         transformer = next(hog_transformers(steps), None)
@@ -36,7 +43,7 @@ class Estimator:
             hog = steps.pop(0).hog_
         elif transformer is not None or window is not None:
             crops = Crops.for_pipeline(steps, window)
-            return cls(steps, crops), crops.hog
+            return cls(steps, crops, object_is_first), crops.hog
         if not isinstance(hog, HOG):
             raise TypeError(
                 f"hog must be the gpuhog.HOG that made the training features, not a {type(hog).__name__}; "
@@ -47,7 +54,7 @@ class Estimator:
                 f"the descriptor needs {hog.length} weights or features, and the estimator has {length}: "
                 "use the window, cells and bins that it was trained with"
             )
-        return cls(steps), hog
+        return cls(steps, None, object_is_first), hog
 
     @property
     def gives_probabilities(self) -> bool:
@@ -59,7 +66,7 @@ class Estimator:
         import joblib
 
         try:
-            return joblib.hash((self.steps, self.crops))
+            return joblib.hash((self.steps, self.crops, self.object_is_first))
         except (pickle.PicklingError, TypeError, AttributeError):
             return uuid.uuid4().hex
 
@@ -67,10 +74,14 @@ class Estimator:
         *transformers, classifier = self.steps
         for step in transformers:
             features = step.transform(features)
+        method = classifier.predict_proba if self.gives_probabilities else classifier.decision_function
+        # A kernel SVM takes seconds over a chunk. Work on a GPU must stay on this thread's stream.
+        on_host = isinstance(features, np.ndarray)
+        scores = to_numpy(stopping.aside(partial(method, features)) if on_host else method(features))
         if self.gives_probabilities:
-            scores = to_numpy(classifier.predict_proba(features))[:, -1]
-        else:
-            scores = to_numpy(classifier.decision_function(features))
+            scores = scores[:, 0 if self.object_is_first else -1]
+        elif self.object_is_first:
+            scores = -scores
         if scores.size != features.shape[0] or np.isnan(scores).any():
             raise ValueError(f"the {type(classifier).__name__} must give one score for each window, and no NaN")
         return scores.ravel().astype(np.float32)
@@ -87,7 +98,8 @@ class Estimator:
         for scaler in reversed(scalers):
             weights = weights / to_numpy(scaler.scale_) if scaler.with_std else weights
             bias = bias - weights @ to_numpy(scaler.mean_) if scaler.with_mean else bias
-        return Templates.checked(weights, bias, length)
+        sign = -1 if self.object_is_first else 1
+        return Templates.checked(sign * weights, sign * bias, length)
 
     def scan(self, job: Job, hog: HOG, backend: Backend, threshold: float) -> Hits:
         with backend.device.serving(job.image):
@@ -105,6 +117,18 @@ class Estimator:
         for first, chunk in job.plan.chunks(max(CHUNK_VALUES // hog.length, 1)):
             features = hog._computed(image, chunk, job.rule, backend)[0]
             yield first, features if on_device else device.to_host(features)
+
+
+def _is_object_first(classifier: Any, label: Any) -> bool:
+    """Classes are sorted, so the object is the second of 0 and 1, but the first of "car" and "notcar"."""
+    classes = getattr(classifier, "classes_", None)
+    if not isinstance(classes, np.ndarray) or not isinstance(classes[0], str):
+        return False
+    first, second = classes
+    if label in (first, second):
+        return label == first
+    negates_first = re.fullmatch(f"no[nt]?{re.escape(first)}s?", second, re.IGNORECASE)
+    return bool(negates_first or _BACKGROUND.fullmatch(second)) and not _BACKGROUND.fullmatch(first)
 
 
 def _check_classifier(classifier: Any) -> None:

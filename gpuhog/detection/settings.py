@@ -59,6 +59,8 @@ class Settings:
     def _updated(self, **changes: Any) -> "Settings":
         """These settings with the changes that are not None."""
         names = vars(self).keys()
+        if misplaced := sorted(changes.keys() & {"device", "threads", "box", "label"}):
+            raise TypeError(f"{misplaced[0]} belongs to the detector: give it to `Detector.load`, or to `replace`")
         if unknown := changes.keys() - names:
             raise TypeError(f"{', '.join(sorted(unknown))}: no such setting; there are {', '.join(names)}")
         given = {name: value for name, value in changes.items() if value is not None}

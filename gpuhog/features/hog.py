@@ -384,7 +384,7 @@ class HOG:
         elif len(array) in (1, 3, 4) and array.shape[2] > 4 and len(array) < self.window[0]:
             raise ValueError(
                 f"an image shaped {array.shape} has {array.shape[2]} channels on its last axis: "
-                "put the channels last, or give channel_axis=0"
+                "put the channels last, or give channel_axis=0 (channel_axis=1 for a batch)"
             )
         return self._accepted(array, device)
 
@@ -464,6 +464,8 @@ class HOG:
                 "put a single image in a list"
             )
         images = _channels_last(images, channels_first)
+        if images.shape[1:3] != self.window and images.shape[2:] == self.window and not channels_first:
+            raise ValueError(f"a batch shaped {images.shape} has its channels before its pixels: give channel_axis=1")
         if images.shape[1:3] != self.window:
             raise ValueError(
                 f"`describe` takes a batch of images of the window's size, {self.window} as (height, width), not "
@@ -480,6 +482,7 @@ class HOG:
             kinds[array.shape, array.dtype].append(n)
         if len({gpu_of(array) for array in arrays}) > 1:
             raise ValueError("the images must all be in main memory, or all on one GPU")
+        self._check_sizes(arrays, [members[0] for members in kinds.values()], channels_first)
         step = max(max(backend.device.batch_pixels, 1 << 20) // math.prod(self.window), 1)
         parts = [
             self._describe_batch(np.stack([arrays[n] for n in members[first : first + step]]), channels_first, backend)
@@ -492,6 +495,16 @@ class HOG:
             return parts[0]
         features = np.concatenate(parts) if parts else np.empty((0, self.length), np.float32)
         return features[np.argsort(np.concatenate([*kinds.values()])).tolist()] if len(kinds) > 1 else features
+
+    def _check_sizes(self, images: list[Array], samples: list[int], channels_first: bool) -> None:
+        """Names the odd one out. `samples` are the first image of each shape."""
+        sizes = {n: images[n].shape[-2:] if channels_first else images[n].shape[:2] for n in samples}
+        right = [n for n in samples if sizes[n] == self.window]
+        if right and (wrong := [n for n in samples if n not in right]):
+            raise ValueError(
+                f"image {wrong[0]} is {sizes[wrong[0]]} as (height, width), and image {right[0]} is {self.window}, "
+                "the window's size: give all the images one size"
+            )
 
 
 def pixel_count(image: Any) -> int:
