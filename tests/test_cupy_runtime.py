@@ -7,10 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
-from gpuhog import DeviceError, Index
+from gpuhog import DeviceError, Index, iter_records
 from gpuhog.backends import choose
 from gpuhog.backends.cuda import pinned
+from tests.films import write_film
 from tests.support import assert_close, assert_same_detections, noise
 from tests.test_device_arrays import FRAMES, SMALL, detector_of
 
@@ -117,3 +119,18 @@ def test_an_old_cupy_is_named(cupy, softgpu, monkeypatch):
     monkeypatch.setattr(cupy, "__version__", "13.6.0")
     with pytest.raises(DeviceError, match=r"CuPy 13\.6\.0 is installed.*14 or later.*pip install"):
         choose("cuda", None)
+
+
+@pytest.mark.parametrize("name", ["photo.jpg", "film.mp4"])
+def test_the_cpu_takes_over_from_nvidias_decoders_if_they_cannot_start(softgpu, monkeypatch, tmp_path, name):
+    pytest.importorskip("nvidia.nvimgcodec")  # which finds no driver here
+    pytest.importorskip("PyNvVideoCodec")
+    monkeypatch.setattr("tests.softgpu.api.decoder.can_be_created", False)
+    monkeypatch.chdir(tmp_path)
+    Image.fromarray(FRAMES[0]).save("photo.jpg")
+    write_film("film.mp4")
+    detector = detector_of("weights")
+    with pytest.warns(RuntimeWarning, match="decoded on the CPU"):
+        found = list(iter_records(name, detector, frame_step=20, gpu_decode=True))
+    assert found[0]["boxes"]
+    assert found == list(iter_records(name, detector, frame_step=20))
