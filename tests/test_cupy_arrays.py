@@ -114,6 +114,14 @@ def test_frames_that_the_users_own_stream_is_still_making(cupy):
         assert_same_detections(found, detector("numpy").detect(RGB), 1e-3)
 
 
+def test_a_stream_of_frames_is_shared_among_the_gpus(softgpu, monkeypatch):
+    monkeypatch.setattr("gpuhog.backends.cuda.device.Gpu.batch_pixels", 1)
+    frames, before = noise((4, *RGB.shape)), [gpu.memory.used for gpu in softgpu.gpus]
+    for found, frame in zip(detector("cuda:all").detect_many(frames), frames, strict=True):
+        assert_same_detections(found, detector("numpy").detect(frame), 1e-3)
+    assert all(gpu.memory.used > used for gpu, used in zip(softgpu.gpus, before, strict=True)), "a GPU was left idle"
+
+
 def test_an_index_takes_numpys_integers(cupy):
     indexes = Index(device="cuda"), Index(device="numpy")
     for index in indexes:

@@ -1,4 +1,4 @@
-"""nvImageCodec in its CPU mode, and NVIDIA's decoders as stand-ins on the emulator."""
+"""nvImageCodec in its CPU mode, PyNvVideoCodec on the software GPU, and both as stand-ins on the emulator."""
 
 import sys
 from pathlib import Path
@@ -195,3 +195,26 @@ def test_a_job_searches_video_on_the_emulator_whole_or_in_parts(nvdec, monkeypat
     expected = records(name, "cuda", frame_step=7, threads=1)
     assert records(name, "cuda", frame_step=7, threads=threads, gpu_decode=True) == expected
     assert (nvdec.sessions, nvdec.frames >= 45) == (sessions, True)
+
+
+@pytest.fixture
+def pynvvideocodec(softgpu, monkeypatch):
+    """The real library, whose frames there have no true pixels."""
+    monkeypatch.setattr("gpuhog.io.video_gpu._MOST_DIFFERENCE", 255)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("name", "number"), [("b-frames.mp4", 0), ("open-gop.mkv", 1), ("vp9.webm", 1)])
+def test_the_real_library_gives_each_frame_on_the_chosen_gpu(pynvvideocodec, name, number):
+    decoder = gpuhog.backends.nvdec.decoder(choose(f"cuda:{number}", 1))
+    frames = list(open_frames(write_film(name, *KINDS[name]), gpu=decoder))
+    assert [frame.place() for frame in frames] == [frame.place() for frame in open_frames(name)]
+    assert all(frame.on_device for frame in frames)
+    assert {(frame.decode().device.id, frame.decode().shape) for frame in frames} == {(number, (64, 80, 3))}
+
+
+@pytest.mark.gpu
+def test_pyav_decodes_if_the_real_library_cannot_make_a_decoder(pynvvideocodec, monkeypatch):
+    monkeypatch.setattr("tests.softgpu.api.decoder.can_be_created", False)
+    with pytest.warns(RuntimeWarning, match="video is decoded on the CPU"):
+        assert frames_on_the_device(write_film("a.mp4")) == 0
