@@ -9,16 +9,9 @@ from PIL import Image
 
 import gpuhog
 from tests.support import street, write_video
-from tests.test_docs import run_page
 
 pytest.importorskip("trackers")
-DOCS = Path(__file__).parents[1] / "docs"
-EXAMPLE = runpy.run_path(DOCS / "examples/counting.py")
-
-
-def test_the_page(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    run_page(DOCS / "counting.md")
+EXAMPLE = runpy.run_path(Path(__file__).parents[1] / "docs/examples/counting.py")
 
 
 @pytest.mark.parametrize("step", [1, 2])

@@ -45,20 +45,26 @@ def anchors_of(page):
     return [anchor(heading) for heading in re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page, tmp_path, monkeypatch):
-    if page.name != "counting.md":  # which needs the tracker, and runs in test_counting.py
-        monkeypatch.chdir(tmp_path)
-        run_page(page)
-
-
-def run_page(page):
+def examples_of(page):
+    """Its Python code, and the arguments of its `gpuhog` commands."""
     text = page.read_text(encoding="utf-8")
+    code, shell = ("\n".join(re.findall(rf"```{kind}\n(.*?)```", text, re.DOTALL)) for kind in ("python", "sh"))
+    return code, re.findall(r"^gpuhog (.*)", shell, re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any(examples_of(page))], ids=lambda page: page.name)
+def test_page(page, tmp_path, monkeypatch):
+    code, commands = examples_of(page)
+    if "from trackers import" in code:
+        pytest.importorskip("trackers")
+    monkeypatch.chdir(tmp_path)
     make_the_readers_files()
-    exec(compile("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), page.name, "exec"), {})
-    for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL):
-        for command in re.findall(r"^gpuhog (.*)", block, re.MULTILINE):
-            run_cli(*shlex.split(command, comments=True), *["--quick"] * command.startswith("bench"))
+    variables = {}
+    exec(compile(code, page.name, "exec"), variables)
+    for command in commands:
+        run_cli(*shlex.split(command, comments=True), *["--quick"] * command.startswith("bench"))
+    if page.name == "counting.md":
+        assert (variables["people"].tracker_id >= 0).any(), "the tracker followed nobody"
 
 
 def make_the_readers_files():
