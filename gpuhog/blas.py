@@ -3,37 +3,20 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
-_lock = threading.Lock()
-_wanted: list[int] = []
-_originals: dict[str, tuple[Any, int]] = {}  # by each library's path: its controller, and its own setting
+_owner = threading.RLock()
 
 
 @contextmanager
 def limited(threads: int | None) -> Iterator[None]:
-    """While calls on several threads overlap, the lowest limit holds. The last to end restores the setting."""
-    if threads is None:
+    """Only one thread at a time sets a limit. A second would take the first one's for the setting to restore."""
+    if threads is None or not _owner.acquire(blocking=False):
         yield
         return
-    from threadpoolctl import ThreadpoolController
-
-    libraries = ThreadpoolController().select(user_api="blas").lib_controllers
     try:
-        with _lock:
-            _wanted.append(threads)
-            for library in libraries:
-                _originals.setdefault(library.filepath, (library, library.num_threads))
-            _apply()
-        yield
+        from threadpoolctl import threadpool_limits
+
+        with threadpool_limits(threads, "blas"):
+            yield
     finally:
-        with _lock:
-            _wanted.remove(threads)
-            _apply()
-
-
-def _apply() -> None:
-    for library, original in _originals.values():
-        library.set_num_threads(min(_wanted, default=original))
-    if not _wanted:
-        _originals.clear()
+        _owner.release()

@@ -91,7 +91,6 @@ def two_blas_threads():
         if blas_threads() != {2}:
             pytest.skip("this BLAS has no setting for its threads")
         yield
-        assert blas_threads() == {2}, "the process's setting has changed"
 
 
 def test_training_on_one_thread_holds_blas_to_one(two_blas_threads):
@@ -99,6 +98,7 @@ def test_training_on_one_thread_holds_blas_to_one(two_blas_threads):
     scenes = [shapes_scene(seed) for seed in range(3)]
     gpuhog.train(scenes, hog=SMALL, C=0.1, regression=False, threads=1, progress=lambda *_: seen.update(blas_threads()))
     assert seen == {1}
+    assert blas_threads() == {2}
 
 
 def test_limits_that_overlap_leave_blas_as_it_was(two_blas_threads):
@@ -113,7 +113,6 @@ def test_limits_that_overlap_leave_blas_as_it_was(two_blas_threads):
     with blas.limited(1):
         other.start()
         entered.wait()
-    during = blas_threads()
     may_leave.set()
     other.join()
-    assert during == {1}
+    assert blas_threads() == {2}
