@@ -67,6 +67,8 @@ def record(event_handle: Handle, stream_handle: Handle):
         raise CudaError(Status.InvalidResourceHandle, "an event and its stream are on different GPUs")
     stream.add(lambda: setattr(event, "time", time.perf_counter()))
     event.mark, event.queries = stream.mark(), 0
+    if stream.queued == stream.started + 1:  # with nothing before it, it happens now
+        event.mark.reach()
 
 
 @exported("cudaStreamWaitEvent", "cuStreamWaitEvent")
