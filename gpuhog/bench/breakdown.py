@@ -34,7 +34,7 @@ def cpu_stages(stage: Stage, detector: Detector, frame: np.ndarray) -> dict[str,
     five = Templates(np.tile(one.weights, (5, 1)), np.tile(one.biases, 5))
     runs = {name: partial(search.backend.scan, jobs, each, np.inf) for name, each in (("one", one), ("five", five))}
     times = medians(runs | {"all": partial(search.run, jobs)}, stage.seconds)
-    scoring = max(times["five"] - times["one"], 0) / 4
+    scoring = float(np.clip((times["five"] - times["one"]) / 4, 0, times["one"]))  # noise can put it outside
     return {
         "pixels to blocks": times["one"] - scoring,
         "scoring": scoring,
