@@ -99,8 +99,6 @@ def main(report: Path, tiny: bool) -> int:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("report", nargs="?", type=Path, default=time.strftime("gpu-report-%Y%m%d-%H%M%S.md"))
-    parser.add_argument(
-        "--tiny", action="store_true", help="sizes that only show whether it all runs, with no time limit"
-    )
+    parser.add_argument("--tiny", action="store_true", help="only show whether it all runs, with no time limit")
     arguments = parser.parse_args()
     sys.exit(main(arguments.report, arguments.tiny))
