@@ -77,12 +77,14 @@ def aside(function: Callable[[], Result]) -> Result:
 @contextmanager
 def held() -> Iterator[None]:
     """Inside `on_signals`, a signal takes effect only once this block is done."""
+    is_cleaning_up = any(request.made for request in _thread.requests)
     _thread.holds += 1
     try:
         yield
     finally:
         _thread.holds -= 1
-    check()
+    if not is_cleaning_up:
+        check()
 
 
 @contextmanager

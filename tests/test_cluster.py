@@ -1,8 +1,10 @@
 """A real Dask cluster, on the loopback address only."""
 
 import contextlib
+import gc
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -97,3 +99,16 @@ def test_workers_do_not_share_a_gpu(monkeypatch, lists, ranks):
 def test_workers_are_asked_which_gpus_they_see(client):
     threads, seats = cluster._workers(client, gpuhog.Detector.load("person"), {})
     assert seats == dict.fromkeys(threads, ("127.0.0.1", os.getenv("CUDA_VISIBLE_DEVICES")))
+
+
+def test_ctrl_c_stops_a_job_and_the_cluster_drops_its_tasks(client):
+    def interrupt(record):
+        if record["source"].endswith("020.jpg"):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        gpuhog.detect_files("photos", "r.jsonl", client=client, on_record=interrupt)
+    gc.collect()
+    while client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)):
+        time.sleep(0.01)
+    assert gpuhog.detect_files("photos", "r.jsonl", client=client, resume=True).skipped_files == 21

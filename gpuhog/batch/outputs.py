@@ -140,6 +140,7 @@ def _written(
 ) -> Generator[Record, None, None]:
     """A record's pictures come first, so that a resumed job lacks none. It then gets into all the files or none."""
     for record in illustrator.illustrated(results):
+        stopping.check()  # a decoder may have swallowed the signal, and failed for that
         with stopping.held():
             for write in writers:
                 write(record)

@@ -1,7 +1,7 @@
 """Drawn images, drawn videos and crops. They are made from records, so finished results can be drawn too."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,7 +34,7 @@ class Illustrator:
             return
         results = ordered_map(self._pictures, with_frames(records), self.threads, _area, _PIXELS_IN_FLIGHT)
         previous, append = None, None
-        with ExitStack() as film:
+        with closing(results), ExitStack() as film:  # no thread may go on saving after an error
             for record, drawn in results:
                 if starts_a_file(record, previous) or "frame" not in record:
                     film.close()

@@ -29,6 +29,9 @@ from gpuhog.cli.train import train
 from gpuhog.errors import DeviceError, MissingDependencyError
 from gpuhog.io.addresses import without_secrets
 
+_INTERRUPTED = 130
+"""The exit status that shells give a program which Ctrl-C ended."""
+
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 """Importing Numba and compiling kernels make millions of lasting objects, which Python would search again and again."""
 
@@ -58,14 +61,18 @@ class _Commands(click.Group):
         try:
             return super().__call__(*arguments, **options)
         except SystemExit as end:
-            if not isinstance(end.__context__, click.Abort):  # click has printed its one line
+            if end.code != _INTERRUPTED:
                 raise
         sys.excepthook = lambda *_: None
         raise KeyboardInterrupt
 
     def invoke(self, ctx: click.Context) -> Any:
-        with stopping.on_signals():
-            return super().invoke(ctx)
+        try:
+            with stopping.on_signals():
+                return super().invoke(ctx)
+        except KeyboardInterrupt:
+            click.echo("Stopped.", err=True)
+            sys.exit(_INTERRUPTED)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         name, command, arguments = super().resolve_command(ctx, _without_stray_secrets(args))

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, cycle
 from typing import NamedTuple, TypeVar
@@ -77,7 +77,7 @@ def ordered_map(
     threads: int,
     size: Callable[[Item], int] = lambda _: 0,
     limit: int = 1,
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """`map` on threads. It works ahead by two items a thread, and no further than sizes that add up to `limit`.
 
     Once no more results are wanted, the calls that are under way end at their next `stopping.check`.
