@@ -1,9 +1,7 @@
 """gpuhog.dlib against dlib on the labelled photos: whether the results are the same, and the speed on one thread."""
 
 import argparse
-import time
-from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +11,8 @@ from PIL import Image
 
 import gpuhog.dlib
 from benchmarks import begin, show
-from gpuhog.bench.faces import SCORE_TOLERANCE, table
-from gpuhog.bench.harness import Contender
+from gpuhog.bench.faces import same_work_race
 from gpuhog.bench.stage import Stage
-
-
-def processor_time(work: Callable[[], object]) -> float:
-    start = time.process_time()
-    work()
-    return time.process_time() - start
-
-
-def run_each(detector: Any, photos: list[np.ndarray], upsampling: int) -> list[Any]:
-    return [detector.run(photo, upsampling) for photo in photos]
-
-
-def tables(runs: list[Any]) -> np.ndarray:
-    return np.concatenate([table(run).reshape(-1, 6) for run in runs])
 
 
 def compare(ours: Any, theirs: Any, photos: list[np.ndarray], upsampling: int) -> str:
@@ -50,19 +33,14 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, help="the folder of the labelled photos")
     parser.add_argument("--device", default="cpu", help="the back end whose results are compared")
     arguments = parser.parse_args()
-    begin()
+    stage = replace(begin(), device="cpu", threads=1, seconds=6)
     paths = sorted((arguments.data / "faces/news").rglob("*.jpg"))[::120]
     mosaic = Stage(list(map(str, paths))).photo((1080, 1920))
-    theirs, ours = dlib.get_frontal_face_detector(), gpuhog.dlib.get_frontal_face_detector("cpu", 1)
+    theirs, ours = dlib.get_frontal_face_detector(), gpuhog.dlib.get_frontal_face_detector(arguments.device)
     for colours, mode in {"colour": "RGB", "grey": "L"}.items():
         photos = [np.array(Image.open(path).convert(mode)) for path in paths]
         frame = np.array(Image.fromarray(mosaic).convert(mode))
         for name, images, upsampling in [("photos upsampled once", photos, 1), ("1080p", [frame], 0)]:
-            contenders = [
-                Contender(label, partial(run_each, detector, images, upsampling), tables, processor_time)
-                for label, detector in {"dlib": theirs, "gpuhog": ours}.items()
-            ]
-            show(f"{len(images)} x {colours} {name}, processor time", len(images), contenders, SCORE_TOLERANCE, 3)
-        compared = gpuhog.dlib.get_frontal_face_detector(arguments.device)
+            show(same_work_race(stage, f"{len(images)} x {colours} {name}", images, upsampling))
         for upsampling in (0, 1, 2):
-            print(f"Upsampled {upsampling} times: {compare(compared, theirs, photos, upsampling)}")
+            print(f"Upsampled {upsampling} times: {compare(ours, theirs, photos, upsampling)}")

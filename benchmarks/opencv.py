@@ -10,7 +10,7 @@ from benchmarks import begin, host, show
 from benchmarks.gil import held_seconds
 from gpuhog import Detector
 from gpuhog.bench.detection import SIZES, template
-from gpuhog.bench.harness import Contender, take_turns
+from gpuhog.bench.harness import Contender, race, take_turns
 from gpuhog.opencv import HOGDescriptor
 
 THRESHOLD = -1.0  # at 0 these photos have no hit, and there would be nothing to compare
@@ -37,7 +37,7 @@ if __name__ == "__main__":
             hog.setSVMDetector(cv2.HOGDescriptor.getDefaultPeopleDetector())
             contenders.append(Contender(label, partial(hog.detectMultiScale, image, THRESHOLD), rows))
         with stage.opencv_threads(threads):
-            show(f"detectMultiScale, {name}, {threads} threads", 1, contenders, 1e-3, seconds=10)
+            show(race(f"detectMultiScale, {name}, {threads} threads", 1, contenders, 1e-3, seconds=10))
 
     frames = [stage.photo(SIZES["640x480"], n) for n in range(48)]
     for label, detector in {
@@ -45,7 +45,7 @@ if __name__ == "__main__":
         "person": Detector.load("person", "cpu", threshold=-1),
     }.items():
         pair = [Contender(f"{n} threads", partial(scores, detector.replace(threads=n), frames)) for n in (1, 2)]
-        show(f"A batch of 48 frames of 640x480, {label}", 48, pair, 0, seconds=15)
+        show(race(f"A batch of 48 frames of 640x480, {label}", 48, pair, 0, seconds=15))
 
     search = template(frames[0]).replace(threads=1)._search()
     jobs = {name: search.prepare(stage.photo(size)) for name, size in SIZES.items()}

@@ -1,7 +1,8 @@
 """Races of descriptors: of a batch of crops, and of every window of an image."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -15,16 +16,18 @@ from gpuhog.features import HOG
 SKIMAGE, DALAL_TRIGGS = HOG.skimage((62, 47)), HOG.dalal_triggs()
 
 
-def contenders(stage: Stage, call: Callable[..., Any], pixels: np.ndarray, threads: int = 1) -> Iterator[Contender]:
+def contenders(
+    stage: Stage, call: Callable[..., Any], pixels: np.ndarray, threads: Sequence[int]
+) -> Iterator[Contender]:
     """Every back end. A GPU comes twice: with the copies, and with data that is already on it."""
-    for device in stage.devices:
-        run, clock = partial(call, device=device, threads=threads), stage.clock(device)
+    for device, count in product(stage.devices, threads):
+        run, clock = partial(call, device=device, threads=count), stage.clock(device)
         if gpu := stage.gpus.get(device):
             yield Contender(f"gpuhog {device}, with copies", partial(run, pixels), np.ravel, clock)
             on_device = partial(run, gpu.device.to_device(pixels))
             yield Contender(f"gpuhog {device}, on the device", on_device, partial(_fetched, gpu), clock)
         else:
-            yield Contender(label(device, threads), partial(run, pixels), np.ravel)
+            yield Contender(label(device, count), partial(run, pixels), np.ravel)
 
 
 def _fetched(gpu: Backend, features: Array) -> np.ndarray:
@@ -39,45 +42,52 @@ def crops(image: np.ndarray, window: tuple[int, int], count: int) -> np.ndarray:
 
 def races(stage: Stage) -> Iterator[Race]:
     """On one thread, which is all that the peers use for this work."""
-    photo, count, seconds = stage.photo((480, 640)), 6 if stage.quick else 500, stage.seconds / 2
-    grey, scene = (
-        crops(photo[..., 1], SKIMAGE.window, count),
-        photo[200:, 200:, 1][: 66 if stage.quick else 110, :100].copy(),
-    )
-    scene_crops = sliding_window_view(scene, SKIMAGE.window)[::2, ::2].reshape(-1, *SKIMAGE.window)
-
-    def skimage_loop(images: np.ndarray) -> list[Contender]:
-        peer = stage.peers.get("scikit-image")
-        return [Contender("scikit-image", lambda: [peer.hog(image) for image in images], np.ravel)] if peer else []
-
-    ours = contenders(stage, SKIMAGE.describe, grey)
-    yield race(
-        f"scikit-image's features of {count} grey crops, 62x47", count, [*skimage_loop(grey), *ours], 1e-5, seconds
-    )
-    ours = contenders(stage, partial(SKIMAGE.windows, stride=2), scene)
-    title = f"scikit-image's features of {len(scene_crops)} windows, stride 2"
-    yield race(title, len(scene_crops), [*skimage_loop(scene_crops), *ours], 1e-5, seconds)
-
+    photo, count = stage.photo((480, 640)), 6 if stage.quick else 500
+    grey = photo[..., 1]
+    yield crops_race(stage, SKIMAGE, crops(grey, SKIMAGE.window, count))
+    yield windows_race(stage, SKIMAGE, grey[200:, 200:][: 66 if stage.quick else 110, :100].copy(), 2)
     if stage.gpus:  # a batch that fills a GPU, against all the cores
-        many = crops(photo[..., 1], SKIMAGE.window, 12 if stage.quick else 1 << 16)
-        fast = [each for each in contenders(stage, SKIMAGE.describe, many, stage.threads) if "numpy" not in each.name]
-        yield race(f"scikit-image's features of {len(many):,} grey crops, 62x47", len(many), fast, 1e-5, seconds)
+        many = crops(grey, SKIMAGE.window, 12 if stage.quick else 1 << 16)
+        fast = [each for each in contenders(stage, SKIMAGE.describe, many, [stage.threads]) if "numpy" not in each.name]
+        yield _race(stage, SKIMAGE, "grey crops, 62x47", len(many), fast)
+    yield crops_race(stage, DALAL_TRIGGS, crops(photo, DALAL_TRIGGS.window, count // 2))
+    yield windows_race(stage, DALAL_TRIGGS, photo[:136, :80].copy() if stage.quick else photo, 8)
 
-    def opencv_loop(images: Any, *stride: Any) -> list[Contender]:
-        if "OpenCV" not in stage.peers:
-            return []
-        compute, bgr = stage.peers["OpenCV"].HOGDescriptor().compute, np.ascontiguousarray(images[..., ::-1])
-        return [Contender("OpenCV, 1 thread", lambda: [compute(image, *stride) for image in bgr], np.ravel)]
 
-    colour, scene = crops(photo, DALAL_TRIGGS.window, count // 2), photo[:136, :80].copy() if stage.quick else photo
-    windows = ((len(scene) - 128) // 8 + 1) * ((scene.shape[1] - 64) // 8 + 1)
+def crops_race(stage: Stage, hog: HOG, images: np.ndarray, threads: Sequence[int] = (1,)) -> Race:
+    """`hog` is `SKIMAGE`, with grey images, or `DALAL_TRIGGS`, with colour ones."""
+    peer = _skimage_loop(stage, images) if hog is SKIMAGE else _opencv_loop(stage, images)
+    work = f"{'grey' if hog is SKIMAGE else 'colour'} crops, {hog.window[0]}x{hog.window[1]}"
+    return _race(stage, hog, work, len(images), [*peer, *contenders(stage, hog.describe, images, threads)])
+
+
+def windows_race(stage: Stage, hog: HOG, scene: np.ndarray, stride: int, threads: Sequence[int] = (1,)) -> Race:
+    """OpenCV takes the whole scene. scikit-image cannot, so it gets the windows as crops."""
+    windows = sliding_window_view(scene, hog.window, (0, 1))[::stride, ::stride]
+    if hog is SKIMAGE:
+        peer = _skimage_loop(stage, windows.reshape(-1, *hog.window))
+    else:
+        peer = _opencv_loop(stage, scene[None], (stride, stride))
+    ours = contenders(stage, partial(hog.windows, stride=stride), scene, threads)
+    return _race(stage, hog, f"windows, stride {stride}", windows.shape[0] * windows.shape[1], [*peer, *ours])
+
+
+def _skimage_loop(stage: Stage, images: np.ndarray) -> list[Contender]:
+    peer = stage.peers.get("scikit-image")
+    return [Contender("scikit-image", lambda: [peer.hog(image) for image in images], np.ravel)] if peer else []
+
+
+def _opencv_loop(stage: Stage, images: np.ndarray, *stride: Any) -> list[Contender]:
+    if "OpenCV" not in stage.peers:
+        return []
+    compute, bgr = stage.peers["OpenCV"].HOGDescriptor().compute, np.ascontiguousarray(images[..., ::-1])
+    return [Contender("OpenCV, 1 thread", lambda: [compute(image, *stride) for image in bgr], np.ravel)]
+
+
+def _race(stage: Stage, hog: HOG, work: str, items: int, everyone: list[Contender]) -> Race:
+    peer, tolerance = ("scikit-image", 1e-5) if hog is SKIMAGE else ("OpenCV", 1e-4)
     with stage.opencv_threads(1):
-        ours = contenders(stage, DALAL_TRIGGS.describe, colour)
-        title = f"OpenCV's features of {len(colour)} colour crops, 128x64"
-        yield race(title, len(colour), [*opencv_loop(colour), *ours], 1e-4, seconds)
-        ours = contenders(stage, partial(DALAL_TRIGGS.windows, stride=8), scene)
-        title = f"OpenCV's features of {windows:,} windows, stride 8"
-        yield race(title, windows, [*opencv_loop(scene[None], (8, 8)), *ours], 1e-4, seconds)
+        return race(f"{peer}'s features of {items:,} {work}", items, everyone, tolerance, stage.seconds / 2)
 
 
 def crossover(stage: Stage, device: str) -> int | None:
