@@ -4,9 +4,14 @@
 // In `choose_conversions` a block takes one image: first the results of its tiles, and then its samples.
 #include "values.cuh"
 
-constexpr int GROUPS = 16, GROUP_SAMPLES = 256, NEAR_GROUND = 48;
-constexpr unsigned GOLDEN = 2654435769u;
-constexpr double OFF_LEVEL = .13, LEVELS_WANTED = IS_INTEGER ? 128 : 64;
+#ifndef GROUPS
+#define GROUPS 1
+#define GROUP_SAMPLES 1
+#define GOLDEN 1u
+#define LEVELS_WANTED 1
+#define OFF_LEVEL 0.
+#define NEAR_GROUND 1
+#endif
 
 // All are maxima, so the least values are negated. The "shown" ones leave out pixels with an alpha of 0.
 enum { DARKEST, BRIGHTEST, DARKEST_SHOWN, BRIGHTEST_SHOWN, LOWEST_ALPHA, HIGHEST_ALPHA, EXTREMES };

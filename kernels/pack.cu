@@ -7,6 +7,9 @@
 
 #ifndef PLAIN
 #define PLAIN 0  // whether the values are levels already, and none is hidden
+#define LUMA_RED 1
+#define LUMA_GREEN 1
+#define LUMA_BLUE 1
 #endif
 
 constexpr int SQUARES = TILE_SIDE / 2;
@@ -26,7 +29,7 @@ __device__ __forceinline__ void read_pixel(unsigned (&levels)[CHANNELS], const I
   if (CHANNELS == 3)
     for (int c = 0; c < CHANNELS; c++) levels[c] = level(blue_first ? c : 2 - c);
   else if (image.channels < 3) levels[0] = level(0);
-  else levels[0] = (9798 * level(0) + 19235 * level(1) + 3735 * level(2) + (1 << 14)) >> 15;  // as cv2.cvtColor
+  else levels[0] = (LUMA_RED * level(0) + LUMA_GREEN * level(1) + LUMA_BLUE * level(2) + (1 << 14)) >> 15;
 }
 
 // One reduction of an image, among the packed pixels.

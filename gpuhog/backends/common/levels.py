@@ -14,20 +14,20 @@ LUMA_WEIGHTS = (9798, 19235, 3735)
 
 NOT_FINITE = "the image has NaN or infinite pixels: replace them, for instance with numpy.nan_to_num"
 
-_GROUPS, _GROUP_SAMPLES = 16, 256
+GROUPS, GROUP_SAMPLES = 16, 256
 """The bulk of an image ends at the median of its groups' extremes. Up to 0.27% of its pixels may lie beyond."""
 
-_GOLDEN = 2654435769
+GOLDEN = 2654435769
 """2**32 over the golden ratio. Its multiples spread samples evenly over any image, in no row or column."""
 
-_LEVELS_OF_INTEGERS, _LEVELS_OF_FLOATS = 128, 64
+LEVELS_OF_INTEGERS, LEVELS_OF_FLOATS = 128, 64
 """Data that would span fewer levels is stretched. `person` loses a quarter of its boxes at 96 bright levels, and half
 at 32. Floats get more patience, since 0..1 is their stated range and plain crops of ordinary photos are dim too."""
 
-_OFF_LEVEL = 0.13
+OFF_LEVEL = 0.13
 """Bytes that were rounded to 10 bits, or to float16, lie within this of their level."""
 
-_NEAR_GROUND = 48
+NEAR_GROUND = 48
 """A colour within so many levels of the ground is hard to see on it."""
 
 
@@ -100,8 +100,8 @@ def _levels(images: np.ndarray, rule: PixelRule) -> np.ndarray:
     if fault(darkest.min(), brightest.max(), images.dtype, rule):
         raise next(filter(None, (fault(*each, images.dtype, rule) for each in zip(darkest, brightest, strict=True))))
 
-    numbers = np.arange(_GROUPS * min(max(height * width // 256, 1), _GROUP_SAMPLES))
-    y, x = np.divmod((numbers * _GOLDEN % 2**32 * (height * width)) >> 32, width)
+    numbers = np.arange(GROUPS * min(max(height * width // 256, 1), GROUP_SAMPLES))
+    y, x = np.divmod((numbers * GOLDEN % 2**32 * (height * width)) >> 32, width)
     samples = colours[:, y, x]  # [image, sample, channel]
     seen = np.ones((count, len(numbers), 1), bool) if visible is None else visible[:, y, x]
     if rule.value_range is None:
@@ -154,7 +154,7 @@ def _choose_scale(samples: np.ndarray, seen: np.ndarray, darkest: np.ndarray, br
     has_bulk = low < high
     low, high = np.where(has_bulk, low, darkest), np.where(has_bulk, high, brightest)
     spans = high - low
-    fills_its_range = spans * own.gains >= (_LEVELS_OF_INTEGERS if is_integer else _LEVELS_OF_FLOATS)
+    fills_its_range = spans * own.gains >= (LEVELS_OF_INTEGERS if is_integer else LEVELS_OF_FLOATS)
     if fills_its_range.all():
         return own
 
@@ -162,7 +162,7 @@ def _choose_scale(samples: np.ndarray, seen: np.ndarray, darkest: np.ndarray, br
     evidence = np.where(inner, values, low[:, None, None]).reshape(count, -1)
     evidence = np.column_stack([evidence, low, high])
     exact_levels = evidence * (255 / (256 * steps[:, None] - 1) if is_integer else 255)
-    on_levels = np.all(np.abs(exact_levels - np.rint(exact_levels)) <= _OFF_LEVEL, axis=1)
+    on_levels = np.all(np.abs(exact_levels - np.rint(exact_levels)) <= OFF_LEVEL, axis=1)
     scaled_bytes = on_levels & (spans * own.gains > 0.5)
     shifted_bytes = is_integer & np.all(evidence % steps[:, None] == 0, axis=1)
     is_constant = spans <= (0 if is_integer else 1e-5 * np.maximum(np.abs(high), 1e-4))  # up to rounding
@@ -176,9 +176,9 @@ def _choose_scale(samples: np.ndarray, seen: np.ndarray, darkest: np.ndarray, br
 
 
 def _bulk_end(values: np.ndarray, inner: np.ndarray) -> np.ndarray:
-    """For each image, the median of its groups' greatest inner values. Sample n is in group `n % _GROUPS`."""
-    by_group = np.where(inner, values, -np.inf).reshape(len(values), -1, _GROUPS, values.shape[2])
-    return np.sort(by_group.max(axis=1).max(axis=2), axis=1)[:, _GROUPS // 2]
+    """For each image, the median of its groups' greatest inner values. Sample n is in group `n % GROUPS`."""
+    by_group = np.where(inner, values, -np.inf).reshape(len(values), -1, GROUPS, values.shape[2])
+    return np.sort(by_group.max(axis=1).max(axis=2), axis=1)[:, GROUPS // 2]
 
 
 def _choose_ground(samples: np.ndarray, seen: np.ndarray, brightest: np.ndarray) -> np.ndarray:
@@ -187,7 +187,7 @@ def _choose_ground(samples: np.ndarray, seen: np.ndarray, brightest: np.ndarray)
     A drawing so small that no sample meets it goes by its brightest level.
     """
     counts = seen.sum(axis=1)
-    lost_on_white = (seen & (samples.min(axis=2) > 255 - _NEAR_GROUND)).sum(axis=1)
-    lost_on_black = (seen & (samples.max(axis=2) < _NEAR_GROUND)).sum(axis=1)
-    suits_white = np.where(counts > 0, 4 * lost_on_white <= counts, brightest <= 255 - _NEAR_GROUND)
+    lost_on_white = (seen & (samples.min(axis=2) > 255 - NEAR_GROUND)).sum(axis=1)
+    lost_on_black = (seen & (samples.max(axis=2) < NEAR_GROUND)).sum(axis=1)
+    suits_white = np.where(counts > 0, 4 * lost_on_white <= counts, brightest <= 255 - NEAR_GROUND)
     return np.select([suits_white, 4 * lost_on_black <= counts], [255, 0], 128).astype(np.uint16)

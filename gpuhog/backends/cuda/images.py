@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuhog.backends.common import levels
 from gpuhog.backends.common.levels import is_plain
 from gpuhog.backends.cuda import sources
 from gpuhog.backends.cuda.chain import Chains, chain_pixels
@@ -177,7 +178,7 @@ class Images:
         return black, 255 / (white - black)
 
 
-def pack_macros(dtype: np.dtype, channels: int, plain: bool) -> dict[str, int | str]:
+def pack_macros(dtype: np.dtype, channels: int, plain: bool) -> dict[str, float | str]:
     return {
         "CHANNELS": channels,
         "STORED": _C_TYPES[dtype.str[1:]],
@@ -185,6 +186,13 @@ def pack_macros(dtype: np.dtype, channels: int, plain: bool) -> dict[str, int | 
         "IS_HALF": int(dtype == np.float16),
         "IS_INTEGER": int(dtype.kind in "ui"),
         "PLAIN": int(plain),
+        **dict(zip(("LUMA_RED", "LUMA_GREEN", "LUMA_BLUE"), levels.LUMA_WEIGHTS, strict=True)),
+        "GROUPS": levels.GROUPS,
+        "GROUP_SAMPLES": levels.GROUP_SAMPLES,
+        "GOLDEN": f"{levels.GOLDEN}u",
+        "LEVELS_WANTED": levels.LEVELS_OF_INTEGERS if dtype.kind in "ui" else levels.LEVELS_OF_FLOATS,
+        "OFF_LEVEL": levels.OFF_LEVEL,
+        "NEAR_GROUND": levels.NEAR_GROUND,
     }
 
 
@@ -195,7 +203,7 @@ def device_bytes(images: DeviceArray) -> int:
 
 
 @lru_cache(maxsize=32)
-def _launcher(runtime: Runtime, **macros: int | str) -> Launcher:
+def _launcher(runtime: Runtime, **macros: float | str) -> Launcher:
     return Launcher(runtime, macros)
 
 
