@@ -28,7 +28,7 @@ store_votes(Vote* __restrict__ votes, const unsigned char* __restrict__ levels, 
   votes[scan.votes + n] = vote(dx, dy, x >= scan.tie_column);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 8)
 sum_cells(float* __restrict__ blocks, const Vote* __restrict__ votes, const float* __restrict__ row_weights,
           const float* __restrict__ column_weights, const Scan* __restrict__ scans,
           const int* __restrict__ first_tiles, const int* __restrict__ count) {
@@ -47,9 +47,10 @@ sum_cells(float* __restrict__ blocks, const Vote* __restrict__ votes, const floa
     for (int j = max(cell_x * CELL_X - CELL_X / 2, 0); j < BLOCK_X && counts_toward(j, cell_x, CELL_X); j++) {
       const Vote vote = corner[i * pixel_columns(scan) + j];
       const float weight = vote.magnitude * row_weights[cell_y * BLOCK_Y + i] * column_weights[cell_x * BLOCK_X + j];
-      const float lower = floorf(vote.position), upper_share = weight * (vote.position - lower);
-      histogram[((int)lower + BINS) % BINS * stride] += weight - upper_share;
-      histogram[((int)lower + 1) % BINS * stride] += upper_share;
+      const float position = fmaxf(vote.angle - FIRST_CENTRE, 0), lower = floorf(position);
+      const float upper_share = weight * (position - lower);
+      histogram[bin_at(lower) * stride] += weight - upper_share;
+      histogram[bin_at(lower + 1) * stride] += upper_share;
     }
 }
 

@@ -21,12 +21,12 @@ struct Link {
 
 // Doubles are slow on most GPUs, so a few threads unpack the rows' positions for all.
 struct Row {
-  long long above, below;  // among the packed pixels
+  unsigned above, below;  // among the packed pixels
   double wide_lower;
   float upper, lower;  // the shares of those two
 };
 
-__device__ __forceinline__ float level_of(unsigned pixel, int channel) { return __byte_perm(pixel, 0, 0x4440 + channel); }
+__device__ __forceinline__ float level_of(unsigned pixel, int channel) { return biased_level(pixel, channel) - LEVEL_BIAS; }
 
 // `four` is the upper left, upper right, lower left and lower right neighbour. Grey is rounded, and colour is cut off.
 __device__ __forceinline__ unsigned body_pixel(const unsigned (&four)[4], const Row& row, float right) {
@@ -76,28 +76,35 @@ resize_link(Pixel* pixels, const double* __restrict__ positions, const Link* __r
   const Link link = links[tile.row];
   const int tiles_across = groups(link.width, THREADS), t = threadIdx.x;
   const int top = tile.number / tiles_across * TILE_ROWS, column = tile.number % tiles_across * THREADS + t;
-  const int height = min(TILE_ROWS, (int)link.height - top);
-  if (t < height) {
-    const double y = positions[link.row_positions + top + t];
+  const int height = min(TILE_ROWS, (int)link.height - top), width = link.width;
+  const double x = positions[link.column_positions + min(column, width - 1)];
+  if (t < TILE_ROWS) {
+    const double y = positions[link.row_positions + top + min(t, height - 1)];
     const long long above = y, below = min(above + 1, link.source_height - 1);
     const double lower = y - above;
-    rows[t] = {link.source + above * link.source_width, link.source + below * link.source_width, lower,
-               (float)(1 - lower), (float)lower};
+    rows[t] = {(unsigned)(link.source + above * link.source_width), (unsigned)(link.source + below * link.source_width),
+               lower, (float)(1 - lower), (float)lower};
   }
   __syncthreads();
   if (column >= link.width) return;
 
-  const double x = positions[link.column_positions + column];
   const int left = x, next = min(left + 1, (int)link.source_width - 1);
   const double right = x - left;
   const float narrow_right = right;
-  Pixel* target = pixels + link.target + top * link.width + column;
-#pragma unroll 4
-  for (int r = 0; r < height; r++, target += link.width) {
-    const Row& row = rows[r];
-    const unsigned four[4] = {__ldg(pixels + row.above + left), __ldg(pixels + row.above + next),
-                              __ldg(pixels + row.below + left), __ldg(pixels + row.below + next)};
-    *target = column < link.body ? body_pixel(four, row, narrow_right) : tail_pixel(four, row, right);
+  Pixel* const target = pixels + link.target + top * link.width + column;
+  unsigned fours[TILE_ROWS][4];  // all loads come first, so that they are under way together
+#pragma unroll
+  for (int r = 0; r < TILE_ROWS; r++)
+#pragma unroll
+    for (int k = 0; k < 4; k++) fours[r][k] = __ldg(pixels + ((k / 2 ? rows[r].below : rows[r].above) + (k % 2 ? next : left)));
+  if (column < link.body) {
+#pragma unroll
+    for (int r = 0; r < TILE_ROWS; r++)
+      if (r < height) target[r * width] = body_pixel(fours[r], rows[r], narrow_right);
+  } else {
+#pragma unroll
+    for (int r = 0; r < TILE_ROWS; r++)
+      if (r < height) target[r * width] = tail_pixel(fours[r], rows[r], right);
   }
   if (top + height == link.height && column == link.width - 1) pixels[link.target + link.height * link.width] = 0;
 }

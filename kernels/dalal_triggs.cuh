@@ -19,6 +19,5 @@ __host__ __device__ constexpr bool counts_toward(int pixel, int cell, int side) 
 }
 
 // L2-Hys scales twice, by these functions of the sum of squares.
-__device__ __forceinline__ float root(float x) { return x * rsqrtf(x + 1e-30f); }
-__device__ __forceinline__ float first_scale(float energy) { return __fdividef(1.f, root(energy) + .1f * BLOCK_LENGTH); }
-__device__ __forceinline__ float second_scale(float energy) { return __fdividef(1.f, root(energy) + .001f); }
+__device__ __forceinline__ float first_scale(float energy) { return __fdividef(1.f, quick_root(energy) + .1f * BLOCK_LENGTH); }
+__device__ __forceinline__ float second_scale(float energy) { return __fdividef(1.f, quick_root(energy) + .001f); }

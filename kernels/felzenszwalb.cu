@@ -6,22 +6,27 @@
 //   1. They fetch CHUNK rows of pixels into shared memory.
 //   2. Each adds its votes to its own column's sums, for the row of cells above the pixel and the one below. The sums
 //      are in shared memory, where the direction can be an index, and need no atomics.
-//   3. At the middle of each row of cells, the row above is complete, and they sum it across.
+//   3. At the middle of each row of cells, the row above is complete, and a thread sums one direction
+//      across a RUN of cells.
 //
 // In `normalise_directions` a tile is THREADS consecutive lattice points, with a thread for each.
 #include "lattice.cuh"
 #include "resample.cuh"
+#include "tiles.cuh"
 
 #ifndef CELL_Y
 #define CELL_Y 8  // pixels in a cell
 #define CELL_X 8
+#define TILE_ROWS 16
+#define CHUNK 8  // it divides CELL_Y
 #define CHAINED 0  // whether pixels are taken as they are, and taps hold marks in place of weights
 #endif
 
 constexpr int DIRECTIONS = 18, ORIENTATIONS = 9, GROUPS = 4;
 constexpr int VOTES = 1, LAST_WINS = 2, DESCRIBED = 4;
 constexpr int HALO_Y = 2 * CELL_Y - CELL_Y / 2 + 1, HALO_X = 2 * CELL_X - CELL_X / 2 + 1;
-constexpr int TILE_ROWS = 16, TILE_COLUMNS = THREADS / CELL_X - 1, CHUNK = 8;
+constexpr int TILE_COLUMNS = THREADS / CELL_X - 1, STRIP_ROWS = strip_rows(CHUNK);
+constexpr int RUN = groups(TILE_COLUMNS, THREADS / DIRECTIONS), RUNS = groups(TILE_COLUMNS, RUN);
 
 // A scan's histograms are [row][direction][column], for its lattice and a ring of one cell round it.
 __device__ __forceinline__ int ringed_rows(const Scan& scan) { return scan.lattice_rows + 2 * BLOCK_STEP_Y; }
@@ -33,10 +38,10 @@ __device__ __forceinline__ int marks(int tap) { return CHAINED ? tap : VOTES | D
 // Pixel i after the middle of a cell gives this share of its vote to the next cell.
 __host__ __device__ constexpr float later_share(int i, int side) { return (2 * i + 1 - side % 2) * (.5f / side); }
 
-__device__ __forceinline__ unsigned fetch(const Pixel* __restrict__ pixels, const Origin& origin, int y_tap, int x_tap) {
-  if (CHAINED) return __ldg(pixels + origin.pixels + (y_tap >> 8) * origin.width + (x_tap >> 8));
+__device__ __forceinline__ unsigned fetch(const Origin& origin, int y_tap, ColumnTap column) {
+  if (CHAINED) return __ldg(column.left + ((unsigned)origin.pixels + (y_tap >> 8) * (unsigned)origin.width));
   unsigned levels[CHANNELS], pixel = 0;
-  resample(pixels, row_tap(y_tap, origin), column_tap(x_tap), levels);
+  resample(row_tap(y_tap, origin), column, levels);
   for (int c = 0; c < CHANNELS; c++) pixel |= levels[c] << 8 * c;
   return pixel;
 }
@@ -46,23 +51,25 @@ struct Vote {
   float magnitude;
 };
 
-// `last_wins` is 1 where a tie between channels goes to the last, and 0 where it goes to the first.
-__device__ __forceinline__ Vote vote(unsigned left, unsigned right, unsigned above, unsigned below, int last_wins) {
-  int dx = 0, dy = 0, strongest = 0;
+// Strengths are whole numbers, so adding `tie_break` for each channel decides only ties. Floats hold all this exactly.
+__device__ __forceinline__ Vote vote(unsigned left, unsigned right, unsigned above, unsigned below, float tie_break) {
+  float dx = 0, dy = 0, strongest = 0;
 #pragma unroll
   for (int c = 0; c < CHANNELS; c++) {
-    const auto level = [c](unsigned pixel) { return (int)__byte_perm(pixel, 0, 0x4440 + c); };
-    const int across = level(right) - level(left), down = level(below) - level(above);
-    const int strength = across * across + down * down;
-    if (c == 0 || strength + last_wins > strongest) dx = across, dy = down, strongest = strength;
+    const float across = biased_level(right, c) - biased_level(left, c), down = biased_level(below, c) - biased_level(above, c);
+    const float strength = fmaf(across, across, fmaf(down, down, c * tie_break));
+    if (c == 0 || strength > strongest) dx = across, dy = down, strongest = strength;
   }
-  const float across = fabsf((float)dx), down = fabsf((float)dy);
-  const int steepness = (down > 603.f / 3420 * across) + (down > 1737.f / 3008 * across) +
-                        (down > 2660.f / 2232 * across) + (down > 3264.f / 1188 * across);
+  // No gradient of bytes comes within 1 / 3008 of an edge between directions, so at this scale each term is 0 or 1.
+  constexpr float SCALE = 8192, edges[] = {603.f / 3420, 1737.f / 3008, 2660.f / 2232, 3264.f / 1188};
+  float direction = -0.f;
+#pragma unroll
+  for (int k = 0; k < 4; k++) direction += saturated_fma(fabsf(dx), -SCALE * edges[k], SCALE * fabsf(dy));
   // An upward gradient is the opposite of a downward one.
-  const int downward = (dy < 0 ? -dx : dx) < 0 ? ORIENTATIONS - steepness : steepness;
-  const int direction = dy < 0 ? downward + ORIENTATIONS : downward;
-  return {direction < DIRECTIONS ? direction : 0, strongest * rsqrtf(strongest + 1e-30f)};
+  if ((dy < 0 ? -dx : dx) < 0) direction = ORIENTATIONS - direction;
+  if (dy < 0) direction += ORIENTATIONS;
+  const int whole = unbiased(direction + LEVEL_BIAS);
+  return {whole < DIRECTIONS ? whole : 0, quick_root(fmaf(dx, dx, dy * dy))};
 }
 
 // One column's sums of one direction, for the row of cells above its pixels and for the one below.
@@ -70,31 +77,35 @@ struct alignas(8) ColumnSums {
   float upper, lower;
 };
 
-struct Shared {
+struct alignas(16) Shared {
+  float finished[DIRECTIONS][padded((RUNS * RUN + 1) * CELL_X > THREADS ? (RUNS * RUN + 1) * CELL_X : THREADS)];
   ColumnSums sums[DIRECTIONS][THREADS];  // a thread's column is in its own banks, whatever the direction
-  float finished[DIRECTIONS][THREADS + 1];  // the padding puts the directions of one column in different banks
-  unsigned pixels[CHUNK][THREADS + 2];
+  Strip<unsigned, STRIP_ROWS> pixels[CHUNK / STRIP_ROWS][THREADS + 2];  // with the column on either side of the tile
+  int row_taps[(TILE_ROWS + 1) * CELL_Y + CHUNK + 2];
 };
 
-// Step 3, for the first `count` cells of the tile.
-__device__ __forceinline__ void close_row(float* __restrict__ row, int stride, int count, Shared& shared) {
-  const int t = threadIdx.x;
-  __syncthreads();
+// The row of cells above is complete, and the one below takes its place.
+__device__ __forceinline__ void close_row(Shared& shared) {
 #pragma unroll
   for (int direction = 0; direction < DIRECTIONS; direction++) {
-    const ColumnSums sums = shared.sums[direction][t];
-    shared.finished[direction][t] = sums.upper;
-    shared.sums[direction][t] = {sums.lower, 0.f};
+    const ColumnSums sums = shared.sums[direction][threadIdx.x];
+    shared.finished[direction][threadIdx.x] = sums.upper;
+    shared.sums[direction][threadIdx.x] = {sums.lower, 0.f};
   }
-  __syncthreads();
-  for (int n = t; n < count * DIRECTIONS; n += THREADS) {
-    const int cell = n / DIRECTIONS, direction = n % DIRECTIONS;
-    const float* const columns = shared.finished[direction] + cell * CELL_X;
+}
+
+// Step 3, for the first `count` cells of the tile.
+__device__ __forceinline__ void sum_across(float* __restrict__ row, int stride, int count, const Shared& shared) {
+  const int first = threadIdx.x / DIRECTIONS * RUN, direction = threadIdx.x % DIRECTIONS;
+  if (first >= count) return;
+  const float* const columns = shared.finished[direction] + first * CELL_X;
+#pragma unroll
+  for (int cell = 0; cell < RUN; cell++) {
     float sum = 0;
 #pragma unroll
-    for (int i = 0; i < CELL_X; i++)
-      sum += later_share(i, CELL_X) * columns[i] + (1 - later_share(i, CELL_X)) * columns[CELL_X + i];
-    row[direction * stride + cell * BLOCK_STEP_X] = sum;
+    for (int i = 0; i < 2 * CELL_X; i++)
+      sum = fmaf(i < CELL_X ? later_share(i, CELL_X) : 1 - later_share(i - CELL_X, CELL_X), columns[cell * CELL_X + i], sum);
+    if (first + cell < count) row[direction * stride + (first + cell) * BLOCK_STEP_X] = sum;
   }
 }
 
@@ -120,44 +131,57 @@ sum_directions(float* __restrict__ histograms, const long long* __restrict__ his
   const int columns = min(TILE_COLUMNS, groups(stride - left, BLOCK_STEP_X));
   const int height = (rows + 1) * CELL_Y, width = (columns + 1) * CELL_X;  // of the pixels that vote for them
 
-  // Voting pixel n has the tap n + 1.
-  const int* const row_taps = taps + scan.row_taps + top * PITCH_Y;
+  // Voting pixel n has the tap n + 1. The last threads, which have the least to do in step 3, also fetch a pixel on one
+  // side of the tile.
+  for (int n = t; n < height + CHUNK + 2; n += THREADS) shared.row_taps[n] = taps[scan.row_taps + top * PITCH_Y + min(n, height + 1)];
   const int* const column_taps = taps + scan.column_taps + left * PITCH_X;
-  const int own_tap = column_taps[min(t, width) + 1], edge_tap = column_taps[t % 2 ? min(THREADS, width) + 1 : 0];
-  const bool column_votes = t < width && (marks(own_tap) & VOTES);
-  const int last_wins = (marks(own_tap) & LAST_WINS) != 0;
+  const int outer_row = (THREADS - 1 - t) / 2, outer_column = t % 2 ? width + 1 : 0, own_tap = column_taps[min(t, width) + 1];
+  const ColumnTap own_column = column_tap(own_tap, pixels), outer = column_tap(column_taps[outer_column], pixels);
+  const int column_marks = t < width ? marks(own_tap) : 0;
+  const float tie_break = column_marks & LAST_WINS ? .25f : -.25f;
   float* const first_cell = histograms + histogram_starts[tile.row] + (long long)top * DIRECTIONS * stride + left;
-
   for (int direction = 0; direction < DIRECTIONS; direction++) shared.sums[direction][t] = {0.f, 0.f};
-  unsigned own[CHUNK + 2];  // this thread's column, from the row above the chunk to the row below it
-  for (int row = 0; row < 2; row++) own[CHUNK + row] = fetch(pixels, origin, row_taps[row], own_tap);
-  for (int first = 0; first < height; first += CHUNK) {
-    const auto tap_of = [&](int row) { return row_taps[min(first + row, height) + 1]; };
-    own[0] = own[CHUNK], own[1] = own[CHUNK + 1];
-#pragma unroll
-    for (int row = 0; row < CHUNK; row++) own[row + 2] = t <= width ? fetch(pixels, origin, tap_of(row + 1), own_tap) : 0;
-    __syncthreads();
-#pragma unroll
-    for (int row = 0; row < CHUNK; row++) shared.pixels[row][t + 1] = own[row + 1];
-    if (t < 2 * CHUNK) shared.pixels[t / 2][t % 2 * (THREADS + 1)] = fetch(pixels, origin, tap_of(t / 2), edge_tap);
-    __syncthreads();
+  __syncthreads();
 
+  // A chunk's pixels are under way while the chunk before it votes.
+  unsigned own[CHUNK + 2], next[CHUNK], next_outer = 0;  // `own` is from the row above the chunk to the row below it
+  const auto fetch_chunk = [&](int first) {
 #pragma unroll
-    for (int row = 0; row < CHUNK; row++) {
-      const int y = first + row, band = y / CELL_Y, i = CHUNK % CELL_Y ? y % CELL_Y : row % CELL_Y;
-      if (y >= height) break;
-      if (column_votes && (marks(tap_of(row)) & VOTES)) {
-        const Vote cast = vote(shared.pixels[row][t], shared.pixels[row][t + 2], own[row], own[row + 2], last_wins);
-        const ColumnSums sums = shared.sums[cast.direction][t];
-        const float lower_share = later_share(i, CELL_Y);
-        shared.sums[cast.direction][t] = {fmaf(1 - lower_share, cast.magnitude, sums.upper),
-                                          fmaf(lower_share, cast.magnitude, sums.lower)};
+    for (int row = 0; row < CHUNK; row++) next[row] = fetch(origin, shared.row_taps[first + row + 2], own_column);
+    if (outer_row < CHUNK) next_outer = fetch(origin, shared.row_taps[first + outer_row + 1], outer);
+  };
+  for (int row = 0; row < 2; row++) own[CHUNK + row] = fetch(origin, shared.row_taps[row], own_column);
+  fetch_chunk(0);
+  for (int first = 0; first < height; first += CHUNK) {
+#pragma unroll
+    for (int row = 0; row < CHUNK + 2; row++) own[row] = row < 2 ? own[CHUNK + row] : next[row - 2];
+    if (t < width)
+#pragma unroll
+      for (int row = 0; row < CHUNK; row++) shared.pixels[row / STRIP_ROWS][t + 1].rows[row % STRIP_ROWS] = own[row + 1];
+    if (outer_row < CHUNK) shared.pixels[outer_row / STRIP_ROWS][outer_column].rows[outer_row % STRIP_ROWS] = next_outer;
+    __syncthreads();
+    fetch_chunk(first + CHUNK);
+
+    const bool ends_cell = (first + CHUNK) % CELL_Y == 0 || CHUNK == CELL_Y;
+    if (t < width) {
+      Vote votes[CHUNK];
+#pragma unroll
+      for (int row = 0; row < CHUNK; row++) {
+        const auto* const strips = shared.pixels[row / STRIP_ROWS] + t;
+        votes[row] = vote(strips[0].rows[row % STRIP_ROWS], strips[2].rows[row % STRIP_ROWS], own[row], own[row + 2], tie_break);
+        if (!(column_marks & marks(shared.row_taps[first + row + 1]) & VOTES)) votes[row].magnitude = 0;
       }
-      // The cells above the first band are another tile's.
-      if (i == CELL_Y - 1)
-        close_row(first_cell + (long long)max(band - 1, 0) * BLOCK_STEP_Y * DIRECTIONS * stride, stride,
-                  band ? columns : 0, shared);
+#pragma unroll
+      for (int row = 0; row < CHUNK; row++) {
+        const float lower_share = later_share(CHUNK == CELL_Y ? row : first % CELL_Y + row, CELL_Y);
+        ColumnSums& sums = shared.sums[votes[row].direction][t];
+        sums = {fmaf(1 - lower_share, votes[row].magnitude, sums.upper), fmaf(lower_share, votes[row].magnitude, sums.lower)};
+      }
+      if (ends_cell) close_row(shared);
     }
+    __syncthreads();
+    const int finished = first / CELL_Y - 1;  // the cells above the first are another tile's
+    if (ends_cell && finished >= 0) sum_across(first_cell + (long long)finished * BLOCK_STEP_Y * DIRECTIONS * stride, stride, columns, shared);
   }
 }
 

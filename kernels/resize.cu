@@ -25,6 +25,6 @@ resize_levels(unsigned char* __restrict__ levels, const Pixel* __restrict__ pixe
   constexpr int UNMARKED = CHAINED ? ~255 : ~0;
   const RowTap row = row_tap(taps[scan.row_taps + y] & UNMARKED, origins[tile.row]);
   unsigned pixel[CHANNELS];
-  resample(pixels, row, column_tap(taps[scan.column_taps + x] & UNMARKED), pixel);
+  resample(row, column_tap(taps[scan.column_taps + x] & UNMARKED, pixels), pixel);
   for (int c = 0; c < CHANNELS; c++) levels[(scan.levels + n) * CHANNELS + c] = pixel[c];
 }

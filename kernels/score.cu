@@ -19,7 +19,7 @@ constexpr int QUAD = 4;
 // Three tiles at once leave a thread 168 registers. Windows that are not one block apart share less, and need more.
 constexpr int RESIDENT_TILES = WINDOW_STEP_Y * BLOCK_STEP_Y * WINDOW_STEP_X * BLOCK_STEP_X == 1 ? 3 : 2;
 constexpr int PATCH_QUADS = groups((QUAD - 1) * WINDOW_STEP_X + (BLOCKS_X - 1) * BLOCK_STEP_X + 1, QUAD);
-constexpr int ROW_WEIGHTS = BLOCKS_X * GROUP_TEMPLATES, STEP_QUADS = groups(STEP_ROWS * ROW_WEIGHTS, QUAD);
+constexpr int WEIGHTS_IN_A_ROW = BLOCKS_X * GROUP_TEMPLATES, STEP_QUADS = groups(STEP_ROWS * WEIGHTS_IN_A_ROW, QUAD);
 constexpr int STEPS = BLOCKS_Y / STEP_ROWS, LENGTH = BLOCKS_Y * BLOCK_LENGTH * BLOCKS_X;
 
 typedef float PatchScores[GROUP_TEMPLATES][PATCH_ROWS][QUAD];
@@ -44,8 +44,8 @@ __device__ __forceinline__ void add_step(PatchScores& scores, const float4* __re
         under[i][r][q] = lower_window_had_it ? under[i - WINDOW_STEP_Y][r + BLOCK_STEP_Y][q] : row[q];
     }
 #pragma unroll
-    for (int n = 0; n < ROW_WEIGHTS; n++) {
-      const int place = i * ROW_WEIGHTS + n, column = n / GROUP_TEMPLATES, t = n % GROUP_TEMPLATES;
+    for (int n = 0; n < WEIGHTS_IN_A_ROW; n++) {
+      const int place = i * WEIGHTS_IN_A_ROW + n, column = n / GROUP_TEMPLATES, t = n % GROUP_TEMPLATES;
       if (place % QUAD == 0) weight_quad = weights[place / QUAD];
 #pragma unroll
       for (int window = 0; window < PATCH_ROWS * QUAD; window++) {

@@ -1,8 +1,8 @@
 // From the pixels of crops, or of whole images, to their descriptors in one launch. Pixels have any strides.
 //
 // An image is cut into parts of PART_ROWS x PART_COLUMNS cells, which overlap so that each block lies in one of them.
-// A crop is a single part. A tile is PARTS parts side by side, with a thread for each column of their pixels, so loads
-// are contiguous and no pixel is stored anywhere.
+// A crop is a single part. A tile is PARTS parts side by side, with a thread for each SPAN columns of their pixels,
+// so loads are contiguous and no pixel is stored anywhere.
 //   1. For each row of cells, a thread adds its pixels' votes to its own column of `column_sums`. Then a thread for each
 //      cell and bin sums those across.
 //   2. A thread finds the two scales of one block.
@@ -15,12 +15,14 @@
 #define PART_ROWS 7
 #define PART_COLUMNS 5
 #define IS_CUT 0  // whether an image has several parts
+#define SPAN 1    // it divides CELL_X
 #define RUN 8     // the rows of pixels that a thread loads at once; it divides CELL_Y
 #define ROW_STRIDE 47  // 0 if it is left to the launch. Knowing it saves two instructions for each load
 #endif
 
 constexpr int PART_HEIGHT = PART_ROWS * CELL_Y, PART_WIDTH = PART_COLUMNS * CELL_X, TILE_COLUMNS = PARTS * PART_COLUMNS;
 constexpr int PART_BLOCKS_Y = PART_ROWS - CELLS_Y + 1, PART_BLOCKS_X = PART_COLUMNS - CELLS_X + 1;
+constexpr int PART_THREADS = PART_WIDTH / SPAN, CELL_THREADS = CELL_X / SPAN;
 constexpr int BLOCK_ROW = CELLS_X * BINS;  // the values of a block that lie together among the cells
 
 struct alignas(16) Shared {
@@ -38,38 +40,50 @@ __device__ __forceinline__ Place part_place(int part, int blocks_y, int blocks_x
   return {at.image, min(at.y * PART_BLOCKS_Y, blocks_y - PART_BLOCKS_Y), min(at.x * PART_BLOCKS_X, blocks_x - PART_BLOCKS_X)};
 }
 
-// One thread's column of pixels. The gradient across an image's outline is zero, so there both neighbours are one pixel.
-struct Column {
-  const char* pixel;  // in the next row that votes
-  int row_stride, neighbour;
+// One thread's columns of pixels.
+struct Columns {
+  const char* pixel;  // the first, in the next row that votes
+  int row_stride, column_stride;
+  int before, after;  // where the neighbours are. The gradient across an image's outline is zero, so there they mirror
   long long channel_stride;
-  Level above[CHANNELS], here[CHANNELS];
+  Level above[SPAN][CHANNELS], here[SPAN][CHANNELS];
 
   __device__ const char* moved(const char* from, int rows) const { return from + (long long)rows * row_stride; }
   __device__ Level level(const char* from, int rows, int c) const { return level_at(moved(from + c * channel_stride, rows)); }
 
   __device__ void begin(bool at_top) {
-    for (int c = 0; c < CHANNELS; c++) above[c] = level(pixel, at_top ? 1 : -1, c), here[c] = level(pixel, 0, c);
+    for (int j = 0; j < SPAN; j++)
+      for (int c = 0; c < CHANNELS; c++)
+        above[j][c] = level(pixel + j * column_stride, at_top ? 1 : -1, c), here[j][c] = level(pixel + j * column_stride, 0, c);
   }
 
   // All loads come first, so that they are under way together.
   __device__ void vote(float* sums, bool to_bottom, const double* __restrict__ hypots) {
     const char* const past_the_run = moved(pixel, to_bottom ? RUN - 2 : RUN);
-    Level down[RUN][CHANNELS], across[RUN][CHANNELS];
+    Level down[RUN][SPAN][CHANNELS], across[RUN][SPAN][CHANNELS];
 #pragma unroll
     for (int i = 0; i < RUN; i++)
 #pragma unroll
       for (int c = 0; c < CHANNELS; c++) {
-        const Level below = i + 1 < RUN ? level(pixel, i + 1, c) : level(past_the_run, 0, c);
-        down[i][c] = below - above[c], above[c] = here[c], here[c] = below;
-        across[i][c] = level(pixel + neighbour, i, c) - level(pixel - neighbour, i, c);
+        Level row[SPAN + 2];
+        row[0] = level(pixel + before, i, c), row[SPAN + 1] = level(pixel + after, i, c);
+#pragma unroll
+        for (int j = 0; j < SPAN; j++) {
+          const int offset = j * column_stride;
+          const Level below = i + 1 < RUN ? level(pixel + offset, i + 1, c) : level(past_the_run + offset, 0, c);
+          down[i][j][c] = below - above[j][c];
+          row[j + 1] = above[j][c] = here[j][c], here[j][c] = below;
+        }
+#pragma unroll
+        for (int j = 0; j < SPAN; j++) across[i][j][c] = row[j + 2] - row[j];
       }
     pixel = moved(pixel, RUN);
 #pragma unroll
-    for (int i = 0; i < RUN; i++) {
-      Strongest strongest(down[i][0], across[i][0]);
+    for (int n = 0; n < RUN * SPAN; n++) {
+      const int i = n / SPAN, j = n % SPAN;
+      Strongest strongest(down[i][j][0], across[i][j][0]);
 #pragma unroll
-      for (int c = 1; c < CHANNELS; c++) strongest.offer(down[i][c], across[i][c], hypots);
+      for (int c = 1; c < CHANNELS; c++) strongest.offer(down[i][j][c], across[i][j][c], hypots);
       sums[strongest.bin() * THREADS] += strongest.magnitude();
     }
   }
@@ -83,9 +97,9 @@ __device__ __forceinline__ void close_row(float* cells, Shared& shared) {
     if (bin >= BINS) return;
     float sum = -0.f;
 #pragma unroll
-    for (int j = 0; j < CELL_X; j++) sum += shared.column_sums[bin][cell * CELL_X + j];
+    for (int j = 0; j < CELL_THREADS; j++) sum += shared.column_sums[bin][cell * CELL_THREADS + j];
 #pragma unroll
-    for (int j = 0; j < CELL_X; j++) shared.column_sums[bin][cell * CELL_X + j] = 0;
+    for (int j = 0; j < CELL_THREADS; j++) shared.column_sums[bin][cell * CELL_THREADS + j] = 0;
     cells[cell * BINS + bin] = sum * (1.f / CELL_Y / CELL_X);
   }
 }
@@ -128,25 +142,27 @@ fused_descriptors(float* __restrict__ features, int* flag, const char* __restric
                   const double* __restrict__ hypots) {
   __shared__ Shared shared;
   if (ROW_STRIDE) row_stride = ROW_STRIDE;
-  const int t = threadIdx.x, own_parts = min(parts - (int)blockIdx.x * PARTS, PARTS), own_part = t / PART_WIDTH;
+  const int t = threadIdx.x, own_parts = min(parts - (int)blockIdx.x * PARTS, PARTS), own_part = t / PART_THREADS;
   const int blocks_y = IS_CUT ? height / CELL_Y - CELLS_Y + 1 : PART_BLOCKS_Y;
   const int blocks_x = IS_CUT ? width / CELL_X - CELLS_X + 1 : PART_BLOCKS_X;
   // Spare threads repeat the last part, which costs less than a branch in the loop. Nothing of theirs is written.
   const Place part = part_place(blockIdx.x * PARTS + min(own_part, own_parts - 1), blocks_y, blocks_x);
-  if (t % PART_WIDTH == 0 && own_part < PARTS)
+  if (t % PART_THREADS == 0 && own_part < PARTS)
     shared.first_values[own_part] = (((long long)part.image * blocks_y + part.y) * blocks_x + part.x) * BLOCK_LENGTH;
   for (int bin = 0; bin <= BINS; bin++) shared.column_sums[bin][t] = 0;
 
-  const int top = part.y * CELL_Y, x = part.x * CELL_X + t % PART_WIDTH;
+  const int top = part.y * CELL_Y, in_part = t % PART_THREADS * SPAN, x = part.x * CELL_X + in_part;
   pixels += part.image * image_stride + (long long)top * row_stride + (long long)x * column_stride;
-  if (IS_FLOAT) {  // the pixels that fill no cell count too, so the check reaches up to a cell past the part
-    const int rows = min(height - top, PART_HEIGHT + CELL_Y - 1);
-    check_column(flag, pixels, rows, row_stride, channel_stride);
-    if (t % PART_WIDTH < CELL_X && x + PART_WIDTH < width)
-      check_column(flag, pixels + (long long)PART_WIDTH * column_stride, rows, row_stride, channel_stride);
-  }
+  if (IS_FLOAT)  // the pixels that fill no cell count too, so the check reaches up to a cell past the part
+    for (int j = 0; j < SPAN; j++) {
+      const int rows = min(height - top, PART_HEIGHT + CELL_Y - 1);
+      check_column(flag, pixels + j * column_stride, rows, row_stride, channel_stride);
+      if (in_part + j < CELL_X && x + j + PART_WIDTH < width)
+        check_column(flag, pixels + (long long)(j + PART_WIDTH) * column_stride, rows, row_stride, channel_stride);
+    }
 
-  Column column = {pixels, row_stride, x > 0 && x + 1 < width ? column_stride : 0, channel_stride};
+  const int before = x > 0 ? -column_stride : column_stride, after = (x + SPAN < width ? SPAN : SPAN - 2) * column_stride;
+  Columns column = {pixels, row_stride, column_stride, before, after, channel_stride};
   column.begin(top == 0);
 #pragma unroll 1
   for (int row = 0; row < PART_ROWS; row++) {

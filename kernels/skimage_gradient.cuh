@@ -24,17 +24,6 @@ __device__ __forceinline__ Level level_at(const char* address) {
   return SQRT ? (Level)sqrt((Real)level) : level;
 }
 
-// One instruction, and up to 2 ulp off.
-__device__ __forceinline__ float quick_root(float x) {
-#ifdef __CUDA_ARCH__
-  float root;
-  asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(x));
-  return root;
-#else
-  return sqrtf(x) * 1.0000002f;
-#endif
-}
-
 // What a pixel adds inside a window, on its top or bottom line, and on its left or right line.
 struct alignas(16) Gradient {
   float bin;  // BINS stands for none
@@ -52,12 +41,13 @@ __device__ __noinline__ Working exact_length(double down, double across, const d
 // The slopes of bytes are at least 1 / 255**2 apart. BYTE_EDGES has one from the middle of such a gap for each edge
 // below 90 degrees, and the other edges mirror those. The nudge puts 45, 90 and 135 degrees in the bin that they begin.
 __device__ __forceinline__ int bin_of(float down, float across) {
-  constexpr float edges[] = {BYTE_EDGES}, NUDGE = 2e-6f;
+  constexpr float edges[] = {BYTE_EDGES}, NUDGE = 2e-6f, SCALE = 1 << 24;  // at which each term is 0 or 1
+  constexpr int MINUS_INFINITY = -0x800000;  // the bits of finite negative floats are below its own
   const float slope = fmaf(across, __fdividef(1.f, down), -NUDGE);
-  int bin = 0;
+  float bin = LEVEL_BIAS;
 #pragma unroll
-  for (int k = 1; 2 * k < BINS; k++) bin = fabsf(slope) < edges[k - 1] ? k : bin;
-  return slope < 0 && down != 0 ? BINS - 1 - bin : bin;
+  for (int k = 1; 2 * k < BINS; k++) bin += saturated_fma(fabsf(slope), -SCALE, SCALE * edges[k - 1]);
+  return __float_as_int(slope) < MINUS_INFINITY ? BINS - 1 - unbiased(bin) : unbiased(bin);
 }
 #else
 // [edge][cosine, sine, angle, remainder], from gpuhog/backends/cuda/bin_edges.py.

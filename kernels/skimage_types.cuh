@@ -41,7 +41,5 @@ __device__ __forceinline__ void check_column(int* flag, const char* pixel, int r
 }
 
 // Never fused, since the last bit of a pixel or a strength can change a channel or a bin.
-__device__ __forceinline__ float times(float a, float b) { return __fmul_rn(a, b); }
-__device__ __forceinline__ double times(double a, double b) { return __dmul_rn(a, b); }
 template <class T>
 __device__ __forceinline__ T dot(T a, T x, T b, T y) { return times(a, x) + times(b, y); }

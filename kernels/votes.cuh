@@ -4,8 +4,16 @@
 
 __device__ __forceinline__ float brightness(unsigned level) { return GAMMA ? __fsqrt_rn((float)level) : (float)level; }
 
+// Angles are measured in bins, and bin k is centred on k + 0.5. The arctangent's range is kept as it comes, a quarter
+// turn to either side of 0, so the centres in it are numbered as positions 0 to BINS. The first and the last are one bin.
+constexpr float HALF_TURN = SIGNED ? BINS * .5f : BINS;
+constexpr int FIRST_BIN = -(SIGNED ? (BINS + 2) / 4 : (BINS + 1) / 2);
+constexpr float FIRST_CENTRE = FIRST_BIN + .5f;
+
+__host__ __device__ constexpr int bin_at(int position) { return (position + FIRST_BIN + BINS) % BINS; }
+
 struct alignas(8) Vote {
-  float position;  // in bins, from -0.5 to BINS - 0.5; bin k is centred on k
+  float angle;  // from FIRST_CENTRE to FIRST_CENTRE + BINS; NaN if the magnitude is 0
   float magnitude;
 };
 
@@ -20,13 +28,13 @@ __device__ __forceinline__ Vote vote(const float (&dxs)[CHANNELS], const float (
       dx = dxs[c], dy = dys[c], strongest = strength;
   }
 
-  // OpenCV's arctangent, in units of one bin.
-  constexpr float HALF_TURN = SIGNED ? BINS * .5f : BINS, UNIT = HALF_TURN / 3.14159265f;
-  const float across = fabsf(dx), down = fabsf(dy);
-  const float t = __fdividef(fminf(across, down), fmaxf(across, down) + 2.22e-16f), s = t * t;
+  // OpenCV's polynomial for the arctangent.
+  constexpr float UNIT = HALF_TURN / 3.14159265f;
+  const bool steep = fabsf(dx) < fabsf(dy);
+  const float t = __fdividef(steep ? dx : dy, steep ? dy : dx), s = t * t;
   float angle = t * (.99978784f * UNIT + s * (-.32580840f * UNIT + s * (.15557865f * UNIT - s * (.044326556f * UNIT))));
-  if (across < down) angle = HALF_TURN / 2 - angle;
-  if (dx < 0) angle = HALF_TURN - angle;
-  if (dy < 0) angle = BINS - angle;
-  return {angle - .5f, root(strongest)};
+  if (steep) angle = copysignf(HALF_TURN / 2, t) - angle;
+  if (SIGNED && dx < 0) angle += HALF_TURN;
+  if (FIRST_CENTRE > -HALF_TURN / 2 && angle < FIRST_CENTRE) angle += BINS;
+  return {angle, quick_root(strongest)};
 }

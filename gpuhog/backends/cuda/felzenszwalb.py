@@ -10,11 +10,11 @@ from gpuhog.backends.cuda.engine import Piece
 from gpuhog.backends.cuda.lattice import LatticeEngine
 from gpuhog.backends.cuda.launch import THREADS
 from gpuhog.backends.cuda.runtime import Runtime
-from gpuhog.backends.cuda.tables import groups, per_axis, starts
+from gpuhog.backends.cuda.tables import groups, largest_divisor, per_axis, starts
 from gpuhog.geometry import Lattice
 from gpuhog.geometry.felzenszwalb import DIRECTIONS
 
-_TILE_ROWS = 16
+_TILE_ROWS, _MOST_CHUNK = 12, 8
 
 
 class FelzenszwalbEngine(LatticeEngine):
@@ -25,8 +25,10 @@ class FelzenszwalbEngine(LatticeEngine):
         self.pixel_bytes = math.ceil(4 * DIRECTIONS * most_histograms / math.prod(lattice.pitch))
 
     @classmethod
-    def macros(cls, lattice: Lattice, channels: int) -> dict[str, int]:
-        return super().macros(lattice, channels) | per_axis(CELL=lattice.descriptor.cell)
+    def macros(cls, lattice: Lattice, channels: int) -> dict[str, int | str]:
+        cell = lattice.descriptor.cell
+        tile = {"TILE_ROWS": _TILE_ROWS, "CHUNK": largest_divisor(cell[0], _MOST_CHUNK)}
+        return super().macros(lattice, channels) | per_axis(CELL=cell) | tile
 
     def fill_blocks(self, commands: Commands, piece: Piece, pixels: Buffer, taps: Buffer) -> None:
         rows, columns = self.ringed(piece.table["lattice_rows"], piece.table["lattice_columns"])

@@ -29,7 +29,7 @@ class LatticeEngine(ABC):
         self._scorers: dict[Patches, Launcher] = {}
 
     @classmethod
-    def macros(cls, lattice: Lattice, channels: int) -> dict[str, int]:
+    def macros(cls, lattice: Lattice, channels: int) -> dict[str, int | str]:
         (block_y, block_x), (halo_y, halo_x) = lattice.descriptor.block, lattice.descriptor.halo
         return {
             **per_axis(REACH=(block_y + 2 * halo_y, block_x + 2 * halo_x)),

@@ -10,7 +10,7 @@ from gpuhog.backends.cuda import sources
 from gpuhog.backends.cuda.commands import Buffer, Commands
 from gpuhog.backends.cuda.runtime import Function, Runtime
 
-THREADS = sources.BLOCK_SIZES["THREADS"]
+THREADS, WARP = sources.BLOCK_SIZES["THREADS"], 32
 
 _FLOAT_GROUPS = {"Vote": 2, "Gradient": 4, "float4": 4}
 """Structs that Python sees as the last axis of an array of floats."""
@@ -22,10 +22,10 @@ _COMPILING = threading.Lock()
 class Launcher:
     """The kernels for one set of macros, each compiled when first used."""
 
-    def __init__(self, runtime: Runtime, macros: Mapping[str, int | str]) -> None:
+    def __init__(self, runtime: Runtime, macros: Mapping[str, float | str]) -> None:
         self.runtime, self.macros = runtime, macros
         self._scalars = sources.SCALARS | {
-            "Pixel": np.uint8 if macros["CHANNELS"] == 1 else np.uint32,
+            "Pixel": np.uint8 if macros.get("CHANNELS") == 1 else np.uint32,
             "Working": np.float32 if macros.get("PIXEL_BYTES") == 4 else np.float64,
         }
         self._functions: dict[str, Function] = {}
@@ -42,7 +42,7 @@ class Launcher:
 
     def launch(self, commands: Commands, kernel: str, grid: int, /, **arguments: Any) -> None:
         """Run `grid` thread blocks."""
-        file, threads, parameters = sources.kernels()[kernel]
+        file, block_size, parameters = sources.kernels()[kernel]
         if not 0 < grid < 2**31:
             raise ValueError(f"{kernel}: a grid holds at least one tile and fewer than 2**31, not {grid}")
         if set(arguments) != {parameter.name for parameter in parameters}:
@@ -51,6 +51,7 @@ class Launcher:
         if kernel not in self._functions:
             with _COMPILING:
                 self._functions[kernel] = self.runtime.compile(sources.specialised(file, self.macros), kernel)
+        threads = self.macros.get(block_size, sources.BLOCK_SIZES[block_size])
         commands.call(_run, self._functions[kernel], (grid,), (threads,), *values)
 
     def element(self, c_type: str) -> tuple[np.dtype, int]:

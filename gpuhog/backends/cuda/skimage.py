@@ -86,7 +86,7 @@ class SkimageEngine:
         dtype, (_, row_stride, column_stride, _) = place.pixels.dtype, place.strides
         is_one_crop = plan.window_count == 1 and plan.image_size == self.descriptor.window and not plan.resamples
         parts = Parts.of(self.descriptor, self.channels, dtype) if self.reads_in_place and is_one_crop else None
-        if parts is None or max(abs(row_stride), abs(column_stride)) >= 2**31:
+        if parts is None or max(abs(row_stride), 2 * abs(column_stride)) >= 2**31:
             return None
         height, width = plan.image_size
         # Crops with no gaps between their rows have few layouts. Other strides are not worth a compilation each.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuhog.backends.cuda.launch import THREADS
-from gpuhog.backends.cuda.tables import groups
+from gpuhog.backends.cuda.tables import groups, largest_divisor
 from gpuhog.geometry import Skimage
 
 _MOST_ROWS = 16
@@ -28,6 +28,7 @@ class Parts(NamedTuple):
     across: int
     an_image: int
     run: int
+    span: int  # the columns of pixels that a thread takes
 
     @classmethod
     def of(cls, descriptor: Skimage, channels: int, dtype: np.dtype) -> "Parts | None":
@@ -35,7 +36,10 @@ class Parts(NamedTuple):
         (cell_y, cell_x), (cells_y, cells_x), bins = descriptor.cell, descriptor.cells, descriptor.bins
         if min(descriptor.cell) < 2 or channels > _MOST_CHANNELS or cells_x * bins > _MOST_BLOCK_ROW:
             return None
-        tile_columns = THREADS // cell_x
+        in_doubles = dtype == np.float64 or (descriptor.transform_sqrt and dtype != np.float32)
+        # Two columns share their loads and their sums. Large images would make too few tiles of that width.
+        span = 2 if channels == 1 and not in_doubles and cell_x % 2 == 0 and descriptor.window[1] <= THREADS else 1
+        tile_columns = THREADS * span // cell_x
         # Each cell has its bins and the two scales of a block. The column sums and the parts' places take the rest.
         room = _MOST_SHARED - 4 * (bins + 1) * THREADS - 8 * (tile_columns + 2)
         most_rows = min(room // (4 * (bins + 2) * max(tile_columns, 1)), _MOST_ROWS)
@@ -47,11 +51,9 @@ class Parts(NamedTuple):
             return None
         blocks_y, blocks_x = descriptor.blocks
         an_image = groups(blocks_y, rows - cells_y + 1) * groups(blocks_x, columns - cells_x + 1)
-        in_doubles = dtype == np.float64 or (descriptor.transform_sqrt and dtype != np.float32)
-        longest = max(_LOADED_WORDS // (channels * (2 if in_doubles else 1)), 1)
-        run = max(n for n in range(1, longest + 1) if cell_y % n == 0)
-        return cls(rows, columns, tile_columns // columns, an_image, run)
+        run = largest_divisor(cell_y, _LOADED_WORDS // (channels * (2 if in_doubles else 1)))
+        return cls(rows, columns, tile_columns // columns, an_image, run, span)
 
     def macros(self) -> dict[str, int]:
         sizes = {"PARTS": self.across, "PART_ROWS": self.rows, "PART_COLUMNS": self.columns}
-        return sizes | {"IS_CUT": int(self.an_image > 1), "RUN": self.run}
+        return sizes | {"IS_CUT": int(self.an_image > 1), "RUN": self.run, "SPAN": self.span}

@@ -14,12 +14,16 @@ FOLDER = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.p
 
 _KERNEL = r'extern "C" __global__ void __launch_bounds__\((\w+)[^)]*\)\s+(\w+)\(([^)]*)\)'
 
-BLOCK_SIZES = {"THREADS": 128, "WIDE": 512}
+BLOCK_SIZES = {"THREADS": 128, "WIDE": 512, "TILE_THREADS": 128}
+"""A macro of the same name takes the place of one."""
+
 SCALARS: dict[str, type] = {
     "char": np.int8,
     "unsigned char": np.uint8,
     "int": np.int32,
     "long long": np.int64,
+    "unsigned": np.uint32,
+    "unsigned long long": np.uint64,
     "float": np.float32,
     "double": np.float64,
 }
@@ -33,7 +37,7 @@ class Parameter(NamedTuple):
 
 class Kernel(NamedTuple):
     file: str
-    threads: int  # in a block
+    block_size: str  # its name
     parameters: list[Parameter]
 
 
@@ -52,7 +56,7 @@ def text(file: str) -> str:
     return expanded(file)
 
 
-def specialised(file: str, macros: Mapping[str, int | str]) -> str:
+def specialised(file: str, macros: Mapping[str, float | str]) -> str:
     """A file with those macros defined that it mentions. Geometries that agree on them share compiled code."""
     used = [name for name in macros if re.search(rf"\b{name}\b", text(file))]
     return "".join(f"#define {name} {macros[name]}\n" for name in used) + text(file)
@@ -61,9 +65,9 @@ def specialised(file: str, macros: Mapping[str, int | str]) -> str:
 @cache
 def kernels() -> dict[str, Kernel]:
     return {
-        name: Kernel(file.name, BLOCK_SIZES[threads], list(map(_parameter, parameters.split(","))))
+        name: Kernel(file.name, block_size, list(map(_parameter, parameters.split(","))))
         for file in sorted(FOLDER.glob("*.cu"))
-        for threads, name, parameters in re.findall(_KERNEL, text(file.name))
+        for block_size, name, parameters in re.findall(_KERNEL, text(file.name))
     }
 
 

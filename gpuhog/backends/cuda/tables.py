@@ -15,6 +15,10 @@ def groups(count: Any, size: int) -> Any:
     return -(-count // size)
 
 
+def largest_divisor(number: int, most: int) -> int:
+    return max(n for n in range(1, max(most, 1) + 1) if number % n == 0)
+
+
 def starts(sizes: np.ndarray) -> np.ndarray:
     return np.cumsum(sizes) - sizes
 
