@@ -1,50 +1,72 @@
 // One convolution of a second stage, with its ReLU and its pooling, for all the slots that are in use.
 //
-// A thread takes VISITS visits of the patch, which are one point if they are pooled, and FILTERS channels of the result.
-// So 7 loads feed 32 multiplications. Grids are stored as (row, channel, column), so neighbouring threads read
-// neighbouring values. gpuhog/geometry/convolution.py says what `corners` and `taps` hold.
+// A thread takes VISITS visits of the patch and GROUP filters. If the visits are pooled they make one point, and share
+// most of their loads. If not, they lie a warp's width apart. Either way, neighbouring lanes take neighbouring points,
+// and all of a warp's lanes take the same filters. The result is stored as [slot][channel][row][column].
 #include "batch.cuh"
 
-constexpr int VISITS = 4, FILTERS = 8;
+#ifndef FILTERS
+#define FILTERS 32
+#define GROUP 16
+#define SIDE 3
+#define POOLS 1
+#define SOURCE_CHANNELS 32
+#define SOURCE_LENGTH 4608
+#define ROW_STRIDE 12  // in the source
+#define CHANNEL_STRIDE 144
+#define TARGET_ROWS 5
+#define TARGET_COLUMNS 5
+#endif
 
-// `corners` and `places` have an entry for each visit, and repeat their last up to a whole tile. A place is where the
-// visit's point has its first channel. `weights` is [tap][channel].
-extern "C" __global__ void __launch_bounds__(THREADS, 4)
+constexpr int VISITS = 4, POINTS = TARGET_ROWS * TARGET_COLUMNS, THREAD_POINTS = POOLS ? 1 : VISITS, POOLING = POOLS ? 2 : 1;
+constexpr int UNROLLED_CHANNELS = SIDE == 1 ? 4 : 1, UNROLLED_ROWS = SIDE <= 3 ? SIDE : 1;
+
+// `weights` is [group][source channel][row of the patch][column of the patch][filter].
+extern "C" __global__ void __launch_bounds__(THREADS, 3)
 convolve(float* __restrict__ target, const float* __restrict__ source, const float4* __restrict__ weights,
-         const float* __restrict__ biases, const int* __restrict__ corners, const int* __restrict__ taps,
-         const int* __restrict__ places, int tiles, int patch_length, int channels, int pools, int source_length,
-         int target_length, int channel_stride, const int* __restrict__ count) {
-  const long long thread = (long long)blockIdx.x * THREADS + threadIdx.x;
-  const int filter_groups = channels / FILTERS, first_channel = thread % filter_groups * FILTERS;
-  const int first_visit = thread / filter_groups % tiles * VISITS;
-  const long long slot = thread / filter_groups / tiles;
-  if (slot >= *count) return;
+         const float* __restrict__ biases, const int* __restrict__ count) {
+  const int warp = blockIdx.x * (THREADS / WARP) + threadIdx.x / WARP, group = warp % (FILTERS / GROUP);
+  const int first_point = warp / (FILTERS / GROUP) * THREAD_POINTS * WARP + threadIdx.x % WARP;  // among all the slots'
+  const int points = *count * POINTS;
+  if (first_point >= points) return;
 
   const float* patches[VISITS];
 #pragma unroll
-  for (int i = 0; i < VISITS; i++) patches[i] = source + slot * source_length + corners[first_visit + i];
-  weights += first_channel / 4;
-  float sums[VISITS][FILTERS] = {};
-#pragma unroll 4
-  for (int k = 0; k < patch_length; k++, weights += channels / 4) {
-    const float4 low = weights[0], high = weights[1];
-    const float weight[FILTERS] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-#pragma unroll
-    for (int i = 0; i < VISITS; i++) {
-      const float value = patches[i][taps[k]];
-#pragma unroll
-      for (int j = 0; j < FILTERS; j++) sums[i][j] = fmaf(value, weight[j], sums[i][j]);
-    }
+  for (int i = 0; i < VISITS; i++) {
+    const int point = min(first_point + i % THREAD_POINTS * WARP, points - 1), own = point % POINTS;
+    const int corner = POOLING * (own / TARGET_COLUMNS * ROW_STRIDE + own % TARGET_COLUMNS);
+    patches[i] = source + ((long long)(point / POINTS) * SOURCE_LENGTH + corner) + (POOLS ? i / 2 * ROW_STRIDE + i % 2 : 0);
   }
+  weights += group * SOURCE_CHANNELS * SIDE * SIDE * (GROUP / 4);
 
-  target += slot * target_length;
+  float sums[VISITS][GROUP] = {};
+#pragma unroll UNROLLED_CHANNELS
+  for (int channel = 0; channel < SOURCE_CHANNELS; channel++)
+#pragma unroll UNROLLED_ROWS
+    for (int y = 0; y < SIDE; y++)
 #pragma unroll
-  for (int j = 0; j < FILTERS; j++) {
-    float largest = 0;
+      for (int x = 0; x < SIDE; x++)
 #pragma unroll
-    for (int i = 0; i < VISITS; i++) {
-      largest = fmaxf(sums[i][j] + biases[first_channel + j], pools ? largest : 0);
-      if (!pools || i == VISITS - 1) target[places[first_visit + i] + (first_channel + j) * channel_stride] = largest;
+        for (int quad = 0; quad < GROUP / 4; quad++) {
+          const float4 four = weights[((channel * SIDE + y) * SIDE + x) * (GROUP / 4) + quad];
+          const float weight[4] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+          for (int i = 0; i < VISITS; i++) {
+            const float value = (patches[i] + channel * CHANNEL_STRIDE + y * ROW_STRIDE)[x];
+#pragma unroll
+            for (int k = 0; k < 4; k++) sums[i][4 * quad + k] = fmaf(value, weight[k], sums[i][4 * quad + k]);
+          }
+        }
+
+#pragma unroll
+  for (int i = 0; i < THREAD_POINTS; i++) {
+    const int point = first_point + i * WARP;
+    if (point >= points) return;
+    float* const results = target + ((long long)(point / POINTS) * FILTERS + group * GROUP) * POINTS + point % POINTS;
+#pragma unroll
+    for (int k = 0; k < GROUP; k++) {
+      const float sum = POOLS ? fmaxf(fmaxf(sums[0][k], sums[1][k]), fmaxf(sums[2][k], sums[3][k])) : sums[i][k];
+      results[k * POINTS] = fmaxf(sum + biases[group * GROUP + k], 0);
     }
   }
 }

@@ -1,14 +1,21 @@
-// The lists of windows that reach a threshold: `capacity` places for each image.
+// The scores of a batch, and the lists of those that are worth a box.
 //
-// Hits come in no order. `hit_counts` counts them all, also those past the capacity, which are not stored.
+// An image's scores are [window][template], so a score's place among them is also the number that breaks ties.
+#include "batch.cuh"
+
 struct Hit {
   int window;  // in its plan
   int model;   // the template
   float score;
 };
 
-__device__ __forceinline__ void add_hit(Hit hit, int image, Hit* __restrict__ hits, int* __restrict__ hit_counts,
-                                        int capacity) {
-  const int slot = atomicAdd(hit_counts + image, 1);
-  if (slot >= 0 && slot < capacity) hits[(long long)image * capacity + slot] = hit;
-}
+// Where the scoring kernels write.
+struct Scores {
+  float* scores;
+  const long long* first_scores;  // of each image
+  int templates;
+
+  __device__ float* of_window(const Origin& origin, int window) const {
+    return scores + first_scores[origin.image] + (long long)window * templates;
+  }
+};

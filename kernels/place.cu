@@ -1,6 +1,4 @@
-// Turns hits into candidates: from the windows of pyramid levels to boxes in the image.
-//
-// The grid has `groups(capacity, THREADS)` blocks for each image, and a thread for each place in its list of hits.
+// Turns hits into candidates: from the windows of pyramid levels to boxes in the image. A thread takes one hit.
 #include "candidates.cuh"
 #include "hits.cuh"
 
@@ -10,28 +8,29 @@ struct Placement {
   long long columns;
   long long y;  // the first window's corner in the level
   long long x;
-  long long level;
   long long level_height;
   long long level_width;
   long long row_edges;  // the first window's rows in the table of edges, if the plan has a chain
   long long column_edges;
 };
 
-// `plans[image]` says which placements are its own. `inner[template]` is its region in the window, and then its box.
-// `levels[template]` is the first and the last level on which its size is wanted.
-extern "C" __global__ void __launch_bounds__(THREADS)
-place_hits(Candidate* __restrict__ candidates, Span* __restrict__ spans, const Hit* __restrict__ hits,
-           const int* __restrict__ hit_counts, int capacity, const Image* __restrict__ images,
-           const Span* __restrict__ plans, const Placement* __restrict__ placements, int stride_y, int stride_x,
-           const double* __restrict__ inner, const int* __restrict__ levels, int templates,
-           const int* __restrict__ edges, int chained) {
-  const int image = blockIdx.x / groups(capacity, THREADS), n = blockIdx.x % groups(capacity, THREADS) * THREADS + threadIdx.x;
-  const long long first = (long long)image * capacity;
-  const int count = min(hit_counts[image], capacity);
-  if (n == 0) spans[image] = {first, max(count, 0)};
-  if (n >= count) return;
+// An image's placements.
+struct Span {
+  long long first;
+  long long count;
+};
 
-  const Hit hit = hits[first + n];
+// `plans[image]` says which placements are its own. `inner[template]` is its region in the window, and then its box.
+extern "C" __global__ void __launch_bounds__(THREADS)
+place_hits(Candidate* __restrict__ candidates, const Hit* __restrict__ hits, const int* __restrict__ hit_counts,
+           int capacity, const Image* __restrict__ images, const Span* __restrict__ plans,
+           const Placement* __restrict__ placements, int stride_y, int stride_x, const double* __restrict__ inner,
+           int templates, const int* __restrict__ edges, int chained) {
+  const Item item = item_of_thread(hit_counts, capacity);
+  if (!item.exists()) return;
+
+  const Hit hit = hits[item.place()];
+  const int image = item.image;
   int low = plans[image].first, high = low + plans[image].count;
   while (high - low > 1) {
     const int middle = (low + high) / 2;
@@ -42,7 +41,7 @@ place_hits(Candidate* __restrict__ candidates, Span* __restrict__ spans, const H
   const int window = hit.window - scan.first_window, columns = scan.columns;
   const double x = scan.x + window % columns * stride_x, y = scan.y + window / columns * stride_y;
 
-  Candidate& candidate = candidates[first + n];
+  Candidate& candidate = candidates[item.place()];
 #pragma unroll
   for (int k = 0; k < 4; k++) {
     if (chained) {
@@ -55,7 +54,6 @@ place_hits(Candidate* __restrict__ candidates, Span* __restrict__ spans, const H
     candidate.region[k] = (corner + inner[8 * hit.model + k]) * side / level_side;
     candidate.box[k] = (corner + inner[8 * hit.model + 4 + k]) * side / level_side;
   }
-  const bool wanted = levels[2 * hit.model] <= scan.level && scan.level <= levels[2 * hit.model + 1];
-  candidate.number = wanted ? (long long)hit.window * templates + hit.model : -1;
+  candidate.number = hit.window * templates + hit.model;
   candidate.score = hit.score, candidate.model = hit.model, candidate.image = image;
 }

@@ -71,9 +71,9 @@ copy_blocks(float* __restrict__ features, const float* __restrict__ blocks, cons
 
 // The second bound allows 64 registers. Left to itself, the compiler spills to get down to 32.
 extern "C" __global__ void __launch_bounds__(THREADS, 8)
-score_blocks(Hit* __restrict__ hits, int* __restrict__ hit_counts, int capacity, const Origin* __restrict__ origins,
-             const float* __restrict__ blocks, const float* __restrict__ weights,
-             const float* __restrict__ biases, int templates, float threshold,
+score_blocks(float* __restrict__ scores, const long long* __restrict__ first_scores, int templates,
+             const Origin* __restrict__ origins, const float* __restrict__ blocks, const float* __restrict__ weights,
+             const float* __restrict__ biases,
              const int* __restrict__ row_blocks, const int* __restrict__ column_blocks,
              const Patch* __restrict__ patches, const int* __restrict__ first_tiles, const int* __restrict__ count) {
   const Tile tile = own_tile(first_tiles, count);
@@ -86,6 +86,6 @@ score_blocks(Hit* __restrict__ hits, int* __restrict__ hit_counts, int capacity,
   const float score = biases[t] + warp_sum(LENGTH, [&](int k) {
     return weights[k] * blocks[value_index(patch, window, k, row_blocks, column_blocks)];
   });
-  if (threadIdx.x % WARP == 0 && score >= threshold)
-    add_hit({(int)patch.first_window + n, t, score}, origins[tile.row].image, hits, hit_counts, capacity);
+  if (threadIdx.x % WARP == 0)
+    Scores{scores, first_scores, templates}.of_window(origins[tile.row], patch.first_window + n)[t] = score;
 }

@@ -135,9 +135,10 @@ def test_auto_passes_over_a_wrong_gpu_and_says_so_once(emulator, monkeypatch):
 
 @pytest.mark.parametrize("channels", [1, 3])
 def test_parsed_signatures_equal_the_compilers(emulator, channels):
-    pixels = pack_macros(np.dtype("u2"), channels, plain=False) | {"PIXEL_BYTES": channels + 1}
+    pixels = pack_macros(np.dtype("u2"), channels, plain=False)
     for name, (file, _, parameters) in sources.kernels().items():
-        launcher = Launcher(emulator, (SKIMAGE_MACROS if file.startswith("skimage") else MACROS) | pixels)
+        own = SKIMAGE_MACROS if file.startswith("skimage") else pixels if file in ("levels.cu", "pack.cu") else {}
+        launcher = Launcher(emulator, own | {"PIXEL_BYTES": channels + 1, "CHANNELS": channels})
         sizes = library(sources.specialised(file, launcher.macros), emulator.build)[f"sizes_{name}"]
         sizes.restype = ctypes.POINTER(ctypes.c_int)
         elements = [(*launcher.element(each.type), each.is_pointer) for each in parameters]

@@ -7,8 +7,9 @@ import pytest
 
 from gpuhog import HOG, Detector
 from gpuhog.backends.cuda import skimage, sources
-from gpuhog.backends.cuda.dalal_triggs import DalalTriggsEngine, can_fuse
+from gpuhog.backends.cuda.dalal_triggs import DalalTriggsEngine
 from gpuhog.backends.cuda.felzenszwalb import FelzenszwalbEngine
+from gpuhog.backends.cuda.fused_tiles import FusedTiles
 from gpuhog.backends.cuda.images import pack_macros
 from gpuhog.backends.cuda.lattice import LatticeEngine
 from gpuhog.backends.cuda.scoring import Patches
@@ -21,7 +22,7 @@ FILES = sorted({kernel.file for kernel in sources.kernels().values()})
 SKIMAGE_FILES = [file for file in FILES if file.startswith("skimage")]
 PIXEL_FILES, SEARCH_FILES = (
     ["levels.cu", "pack.cu"],
-    ["chain.cu", "convolve.cu", "place.cu", "refine.cu", "suppress.cu"],
+    ["chain.cu", "gather.cu", "hits.cu", "place.cu", "refine.cu", "sort.cu", "suppress.cu"],
 )
 DALAL_TRIGGS_FILES = ["blocks_fused.cu", "blocks_staged.cu", "descriptors.cu", "resize.cu"]
 CUPY_OPTIONS = [b"--std=c++17", b"-ftz=true", b"--device-as-default-execution-space"]
@@ -55,7 +56,9 @@ def compile_cleanly(source, architecture, doubles=False):
     assert set(re.findall(r"(\d+) bytes (?:spill|stack)", log)) == {"0"}, log
     assert doubles or ".f64" not in ptx
     bounds = dict(re.findall(r"\.entry (\w+)\([^)]*\)\s*\.maxntid (\d+)", ptx))
-    assert bounds == {name: str(sources.kernels()[name].threads) for name in re.findall(r"\.entry (\w+)", ptx)}
+    sizes = sources.BLOCK_SIZES | dict(re.findall(r"^#define (TILE_THREADS) (\d+)", source.partition("//")[0], re.M))
+    entries = re.findall(r"\.entry (\w+)", ptx)
+    assert bounds == {name: str(sizes[sources.kernels()[name].block_size]) for name in entries}
     assert not re.search(r"\b(atom|red)\.\S*f32", ptx)
     return ptx, max(map(int, re.findall(r"Used (\d+) registers", log)))
 
@@ -67,7 +70,7 @@ def test_default_kernels(architecture, channels):
     scanned = [HOG.dalal_triggs().descriptor, *(model.hog.descriptor for model in models)]
     lattices = [Lattice(descriptor, descriptor.block_stride) for descriptor in scanned]
     for lattice in lattices + [Lattice.of_one_window(model.refiner.descriptor) for model in models]:
-        assert can_fuse(lattice)
+        assert FusedTiles.of(lattice)
         for file in DALAL_TRIGGS_FILES:
             source = sources.specialised(file, DalalTriggsEngine.macros(lattice, channels))
             assert compile_cleanly(source, architecture)[1] <= (255 if lattice.lone else 168)  # three tiles at once
@@ -100,12 +103,27 @@ def test_the_kernels_before_and_after_the_scan(architecture):
     """Boxes, and the choice of levels, are defined in doubles. Plain bytes are packed without any."""
     for channels in (1, 3):
         compile_cleanly(sources.specialised("pack.cu", pack_macros(np.dtype("u1"), channels, True)), architecture)
-        for file in SEARCH_FILES:
-            compile_cleanly(sources.specialised(file, {"CHANNELS": channels}), architecture, doubles=True)
+        compile_cleanly(sources.specialised("chain.cu", {"CHANNELS": channels}), architecture, doubles=True)
     for channels, dtype in [(1, "?"), (3, "u1"), (1, "u2"), (3, "i8"), (3, "f2"), (3, "f4"), (1, "f8")]:
         for file in PIXEL_FILES:
             source = sources.specialised(file, pack_macros(np.dtype(dtype), channels, False))
             compile_cleanly(source, architecture, doubles=True)
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 90, 120])
+def test_all_that_the_built_in_models_launch(emulator, monkeypatch, architecture):
+    launched, compile_source = {}, emulator.compile
+
+    def noting(source, name):
+        launched[source] = sources.kernels()[name].file
+        return compile_source(source, name)
+
+    monkeypatch.setattr(emulator, "compile", noting)
+    for name in ("person", "face", "pedestrian", "dlib"):
+        Detector.load(name, "cuda").detect(np.zeros((100, 100, 3), np.uint8))
+    assert {*SEARCH_FILES, "convolve.cu", "layer.cu"} <= set(launched.values())
+    for source, file in launched.items():
+        compile_cleanly(source, architecture, doubles=file in SEARCH_FILES)
 
 
 @pytest.mark.parametrize("architecture", [50, 60, 70])
@@ -172,7 +190,7 @@ GEOMETRIES = [
 @pytest.mark.parametrize(("hog", "stride"), GEOMETRIES, ids=range(len(GEOMETRIES)))
 def test_other_geometries(hog, stride):
     lattice = Lattice(hog.descriptor, stride if isinstance(stride, tuple) else (stride, stride))
-    for file in ("blocks_fused.cu" if can_fuse(lattice) else "blocks_staged.cu", "descriptors.cu"):
+    for file in ("blocks_fused.cu" if FusedTiles.of(lattice) else "blocks_staged.cu", "descriptors.cu"):
         compile_cleanly(sources.specialised(file, DalalTriggsEngine.macros(lattice, 3)), 90)
     for templates in (1, 5):
         compile_cleanly(scoring_source(lattice, templates), 90)

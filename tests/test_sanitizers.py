@@ -59,12 +59,12 @@ def test_kernels_are_clean(build, emulator):
 @pytest.mark.parametrize(
     ("build", "right", "wrong", "report"),
     [
-        ("address", "if (top >= rows) return;", "if (top >= rows + 99) return;", "AddressSanitizer"),
+        ("address", "if (top < rows) {", "if (top < rows + 99) {", "AddressSanitizer"),
         ("address", "level < 256", "level <= 256", "out of bounds"),
-        ("thread", "atomicAdd(hit_counts + image, 1)", "hit_counts[image]++", "data race"),
-        ("thread", "__syncthreads();\n    const int finished", "\n    const int finished", "data race"),
-        ("plain", "if (t <= last_thread) {", "if (t > last_thread) return; {", "misses the __syncthreads"),
-        ("plain", "if (finished >= 0)", "if (finished >= 0 && t != 5)", "misses the shuffle"),
+        ("thread", "atomicAdd(hit_counts + image, __popc(taken))", "hit_counts[image]++", "data race"),
+        ("thread", "__syncthreads();\n    if (band >= OPEN", "\n    if (band >= OPEN", "data race"),
+        ("plain", "const bool works =", "if (t >= width) return; const bool works =", "misses the __syncthreads"),
+        ("plain", "if (!wanted[image])", "if (!wanted[image] || threadIdx.x == 5)", "misses the shuffle"),
         ("plain", "shared.brightness[level] = brightness(level)", "", "off the reference"),
     ],
 )

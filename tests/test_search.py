@@ -1,15 +1,17 @@
 """The whole search on each back end against the reference, and what a batch costs a GPU."""
 
 from dataclasses import replace
+from itertools import groupby
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from gpuhog import HOG, Detector, read_annotations
-from gpuhog.backends import Job, choose
+from gpuhog.backends import Job, Layer, choose
 from gpuhog.backends.cuda import backend as cuda_backend
 from gpuhog.backends.cuda.batches import Room
 from gpuhog.backends.reference import search as steps
@@ -27,7 +29,8 @@ from tests.support import (
 
 SMALL = HOG.dalal_triggs((24, 16), cell=4)
 MIXED = [photo("coffee", (70, 90)), photo("astronaut", (61, 47)), noise((9, 9, 3)), photo("chelsea", (50, 141))]
-SCAN = ["pack_pixels", "fused_blocks", "score_windows", "place_hits"]
+SCAN = ["pack_pixels", "fused_blocks", "score_windows"]
+CONTEST = ["rank_candidates", "merge_keys", "line_up_rivals", "suppress_rivals"]
 LOOK = ["place_regions", "fused_blocks", "apply_layer"]
 
 
@@ -97,11 +100,48 @@ def test_large_regions_come_from_reduced_images(tuned_device):
     assert_similar_detections(*(each.detect(image, -9, 40, overlap=1) for each in detectors))
 
 
-def test_the_second_stage_is_bounded(device):
-    detector = refined_detector(SMALL, device, least_candidates=7).replace(overlap=1, threshold=-np.inf)
+def scoring_all_alike(device, score):
+    """The second stage gives each candidate that score, and no box suppresses another."""
+    detector = refined_detector(SMALL, device, least_candidates=7, scan_weight=0.0)
+    refiner = detector._model.refiner
+    output = Layer(np.zeros_like(refiner.output.weights), np.float32([score]))
+    model = replace(detector._model, refiner=replace(refiner, output=output))
+    return Detector._of(model, device, None).replace(overlap=1, threshold=-np.inf)
+
+
+def test_the_second_stage_is_bounded_while_it_finds_nothing(device):
+    detector = scoring_all_alike(device, -0.5)
     assert len(detector.detect(MIXED[0])) == 7
     windows = detector._search().prepare(photo()).plan.window_count
     assert len(detector.detect(photo())) == windows // 128 > 7
+
+
+def test_the_second_stage_goes_on_while_it_finds_new_objects(tuned_device):
+    found, expected = (scoring_all_alike(device, 0.5).detect(MIXED[0]) for device in (tuned_device, "numpy"))
+    assert len(expected) in (28, 56, 112, 224)
+    assert_similar_detections(found, expected)
+
+
+@pytest.mark.parametrize("settings", [{"min_size": 120, "max_size": 160}, {"min_size": 100, "stride": 8}], ids=str)
+def test_a_narrower_search_loses_no_face_of_a_crowd(settings):
+    crowd = np.tile(photo(size=(512, 512))[40:200, 145:305], (10, 10, 1))
+    assert len(Detector.load("face", "cpu").detect(crowd, **settings)) == 100
+
+
+def test_faces_packed_edge_to_edge_are_all_found(tuned_device):
+    """They are more than the candidates that the second stage begins with."""
+    face = np.asarray(Image.fromarray(photo(size=(512, 512))[50:190, 160:290]).resize((44, 48)))
+    detector, crowd = Detector.load("face", tuned_device, stride=8, max_size=45), np.tile(face, (6, 8, 1))
+    assert detector._model.refiner.first_candidates(detector._model.plan(crowd.shape[:2])) < 2 * 48
+    assert len(detector.detect(crowd)) == 48
+
+
+def test_hits_that_tie_in_their_thousands_make_the_same_shortlist(tuned_device):
+    """The best hits then hold too few distinct ones, or are more than any quota."""
+    flat, fields = np.full((90, 120, 3), 99, np.uint8), {"least_candidates": 2, "windows_per_candidate": 999}
+    for image in (flat, np.tile(noise((2, 2, 3)), (45, 60, 1))):
+        detectors = (refined_detector(SMALL, device, **fields) for device in (tuned_device, "numpy"))
+        assert_similar_detections(*(each.detect(image, -np.inf, stride=2, max_size=24) for each in detectors))
 
 
 def test_results_do_not_depend_on_the_batch(tuned_device):
@@ -148,11 +188,15 @@ def costs(emulator, work):
 )
 def test_a_batch_is_one_upload_a_fixed_run_of_launches_one_download_and_one_wait(emulator, fields, looks):
     detector = refined_detector(SMALL, "cuda", 3, **fields).replace(refine=bool(looks), threshold=-0.1)
-    second_stage = ["shortlist_candidates", *looks, "finish_candidates"] if looks else []
+    placing, shortlisting = ["list_hits", "place_hits"], [*CONTEST, "gather_shortlist"]
+    one_round = [*placing, *shortlisting, *looks, "finish_candidates", "find_new_objects"]
     list(detector.detect_many(MIXED))  # uploads the weights, and finds how much room such images need
+    rounds = choose("cuda", None)._rooms[detector._model.query].rounds
+    between = ["clear_grades", "grade_hits", *one_round * rounds] if looks else placing
     for images in ([np.zeros((40, 40, 3), np.uint8)], MIXED[:1], MIXED * 3):
         cost = costs(emulator, lambda images=images: detector.detect_many(images))
-        assert cost.launches == [*SCAN, *second_stage, "select_boxes"]
+        steps_taken = [name for name, _ in groupby(cost.launches)]  # a longer list takes more merges
+        assert steps_taken == [*SCAN, *between, *CONTEST, "gather_boxes"]
         assert cost.counts == (1, 1, 1)
     assert len(cost.results[0])
 
@@ -168,7 +212,7 @@ def test_frames_on_the_device_bring_only_their_addresses(emulator, dtype, as_giv
     list(detector.detect_many(on_device))
     cost = costs(emulator, lambda: detector.detect_many(as_given(on_device[::-1])))
     assert cost.counts == (1, 1, 1)
-    assert cost.uploaded < 100 * len(frames)
+    assert cost.uploaded < 150 * len(frames)  # and the zeros of a few counters
     for found, wanted in zip(cost.results, expected[::-1], strict=True):
         assert_same_detections(found, wanted)
 
@@ -188,17 +232,26 @@ def test_a_batch_waits_for_the_stream_that_fills_its_frames(emulator):
         assert_same_detections(found, detector.detect(frame))
 
 
-@pytest.mark.parametrize("full", ["hits", "candidates", "boxes"])
+@pytest.mark.parametrize("full", ["hits", "hits_per_candidate", "candidates", "rounds", "boxes"])
 def test_a_full_list_is_grown(gpu, monkeypatch, full):
     """Every window is a hit in the first case, although the threshold does not tell."""
-    options = {"overlap": 1, "threshold": -1e9 if full == "hits" else 0.2}
-    expected = list(refined_detector(SMALL, "cuda").detect_many(MIXED, **options))
-    room = replace(Room(hits=1 << 20, boxes=1 << 20), **{full: 2})
+    options = {"overlap": 1} | ({"threshold": -1e9, "refine": False} if full == "hits" else {"threshold": 0.2})
+
+    def detector(device):
+        return refined_detector(SMALL, device, least_candidates=20).replace(**options)
+
+    expected = list(detector("cuda").detect_many(MIXED))
+    room = replace(Room(hits=1 << 20, boxes=1 << 20), **{full: 1})
     monkeypatch.setattr(cuda_backend, "Room", lambda: room)
-    for found, wanted in zip(refined_detector(SMALL, "cuda").detect_many(MIXED, **options), expected, strict=True):
+    for found, wanted in zip(detector("cuda").detect_many(MIXED), expected, strict=True):
         assert_same_detections(found, wanted)
-    assert getattr(room, full) > 2
-    assert_similar_detections(expected[0], refined_detector(SMALL, "numpy").detect(MIXED[0], **options))
+    assert getattr(room, full) > 1
+    assert_similar_detections(expected[0], detector("numpy").detect(MIXED[0]))
+
+
+def test_a_built_in_models_first_batch_runs_once(emulator):
+    detector = Detector.load("person", "cuda")
+    assert costs(emulator, lambda: [detector.detect(street())]).launches.count("pack_pixels") == 1
 
 
 def test_a_full_list_of_raw_hits_is_grown(gpu):

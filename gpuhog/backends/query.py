@@ -1,6 +1,7 @@
 """What a search looks for, as plain data, and what it finds. reference/search.py says what each field does."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -18,6 +19,12 @@ LARGEST_OFFSET = 0.7
 
 VOTING_IOU, VOTING_SHARPNESS = 0.3, 4.0
 """A candidate's vote on a final box weighs its IoU beyond the first, times exp(-second * the score that it lacks)."""
+
+OBJECT_SCORE = 0.0
+"""A candidate that the second stage scores this well has found an object, whatever the threshold is."""
+
+HITS_PER_CANDIDATE = 8
+"""In photos, the shortlist comes from its length times 3 to 5 of the best hits. The rest need no box."""
 
 PLACE_INPUTS = 6
 GAP_RANGE = (-0.1, 0.2)
@@ -97,8 +104,7 @@ class Refiner:
     sees_place: bool = False
     colour_grid: Size = (0, 0)
     size_prior: float = 0.0  # in the contest for a second look, each doubling of height counts as this much score
-    # A candidate costs about as much as 600 windows of the scan, so these bound the second stage at five times the
-    # scan. Faces packed edge to edge give one candidate for every 175 windows.
+    # These set `first_candidates`. A candidate costs about as much as 600 windows of the scan.
     least_candidates: int = 512
     windows_per_candidate: int = 128
 
@@ -169,9 +175,15 @@ class Refiner:
             biases[:, :4] = self.regression.biases.reshape(templates, 4)
         return Network(extra_weights, weights, biases, float(self.scan_weight))
 
-    def most_candidates(self, plan: Plan) -> int:
-        """How many of an image's hits get a second look, at most."""
-        return max(self.least_candidates, plan.window_count // self.windows_per_candidate)
+    def first_candidates(self, plan: Plan) -> int:
+        """How many candidates the second stage begins with. It doubles that for as long as new objects turn up.
+
+        A narrower search has fewer windows but no fewer objects. So it counts as having twice the windows of the image
+        itself at least, which is about half of what a whole pyramid has.
+        """
+        (height, width), (stride_y, stride_x) = plan.image_size, plan.lattice.descriptor.block_stride
+        windows = max(plan.window_count, 2 * (height // stride_y) * (width // stride_x))
+        return max(self.least_candidates, windows // self.windows_per_candidate)
 
 
 class Network(NamedTuple):
@@ -184,6 +196,24 @@ class Network(NamedTuple):
     output_weights: NDArray[np.float32]  # [template, output, unit]
     output_biases: NDArray[np.float32]
     scan_weight: float
+
+
+class Measure(IntEnum):
+    """Of the overlap of two boxes. SMALLER is the share of the smaller box, in float32. DLIB is that in float64."""
+
+    IOU = 0
+    SMALLER = 1
+    DLIB = 2
+
+
+class Rules(NamedTuple):
+    """Of one greedy suppression."""
+
+    measure: Measure
+    limit: float
+    enclosed_limit: float  # for dlib: of the share of the rectangle round both boxes
+    size_prior: float  # each doubling of a box's height counts as this much score
+    threshold: float  # the lowest score of a survivor that is listed
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,6 +239,23 @@ class Query:
         return self.refiner is not None and self.refiner.votes and not self.dlib_overlaps
 
     @cached_property
+    def shortlist_rules(self) -> Rules:
+        return Rules(Measure.IOU, DISTINCT, 1.0, float(self.refiner.size_prior if self.refiner else 0), -np.inf)
+
+    @cached_property
+    def final_rules(self) -> Rules:
+        enclosed_limit, limit = self.dlib_overlaps or (1.0, self.overlap)
+        measure = Measure.DLIB if self.dlib_overlaps else Measure.SMALLER
+        return Rules(measure, float(limit), float(enclosed_limit), self.prefer_larger, self.threshold)
+
+    def rank_bonuses(self, plan: Plan) -> np.ndarray:
+        """[level, template]: what a hit's size adds to its rank for the shortlist, or -inf if it is not wanted."""
+        levels, level_heights = np.arange(len(plan.level_sizes))[:, None], plan.level_sizes[:, :1].clip(1)
+        heights = sides(self.boxes)[:, 1] * plan.image_size[0] / level_heights
+        is_wanted = (self.levels[:, 0] <= levels) & (levels <= self.levels[:, 1])
+        return np.where(is_wanted, self.shortlist_rules.size_prior * np.log2(heights), -np.inf)
+
+    @cached_property
     def regions(self) -> Boxes:
         """What the second stage looks at, or else the window, in the window's coordinates."""
         windows = np.tile(np.array([0, 0, *self.window[::-1]], np.float64), (len(self.boxes), 1))
@@ -230,6 +277,9 @@ class Candidates(NamedTuple):
 
     def take(self, index: Any) -> "Candidates":
         return Candidates(*(column[index] for column in self))
+
+    def joined(self, others: "Candidates") -> "Candidates":
+        return Candidates(*map(np.concatenate, zip(self, others, strict=True)))
 
 
 class Found(NamedTuple):

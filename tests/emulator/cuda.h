@@ -22,20 +22,29 @@ inline void __syncthreads(int line = __builtin_LINE()) {
 }
 
 template <class T>
-T __shfl_xor_sync(unsigned mask, T value, int distance, int line = __builtin_LINE()) {
+T __shfl_sync(unsigned mask, T value, int lane, int line = __builtin_LINE()) {
   if (mask != ~0u) emulator::fail("only whole warps can shuffle here", line);
   memcpy(&emulator::fibers[threadIdx.x].offered, &value, sizeof value);
   emulator::wait(emulator::AT_SHUFFLE, line);
-  memcpy(&value, &emulator::fibers[threadIdx.x ^ distance].published, sizeof value);
+  memcpy(&value, &emulator::fibers[threadIdx.x / emulator::WARP * emulator::WARP + lane].published, sizeof value);
   return value;
 }
 
-inline int atomicAdd(int* address, int value) { return __atomic_fetch_add(address, value, __ATOMIC_RELAXED); }
-inline void atomicOr(int* address, int value) { __atomic_fetch_or(address, value, __ATOMIC_RELAXED); }
-inline void atomicMin(int* address, int value) {
-  int seen = __atomic_load_n(address, __ATOMIC_RELAXED);
-  while (value < seen && !__atomic_compare_exchange_n(address, &seen, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {}
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int distance, int line = __builtin_LINE()) {
+  return __shfl_sync(mask, value, threadIdx.x % emulator::WARP ^ distance, line);
 }
+
+inline bool __any_sync(unsigned mask, bool own, int line = __builtin_LINE()) {
+  __shfl_sync(mask, (unsigned long long)own, 0, line);
+  const emulator::Fiber* const lanes = emulator::fibers + threadIdx.x / emulator::WARP * emulator::WARP;
+  for (int lane = 0; lane < emulator::WARP; lane++)
+    if (lanes[lane].published) return true;
+  return false;
+}
+
+inline int atomicAdd(int* address, int value) { return __atomic_fetch_add(address, value, __ATOMIC_RELAXED); }
+inline int atomicOr(int* address, int value) { return __atomic_fetch_or(address, value, __ATOMIC_RELAXED); }
 template <class T> T __ldg(const T* address) { return *address; }
 template <class T> T min(T a, T b) { return a < b ? a : b; }
 template <class T> T max(T a, T b) { return a > b ? a : b; }
@@ -53,6 +62,8 @@ inline float rsqrtf(float x) { return 1.0000002f / sqrtf(x); }
 inline float __fdividef(float a, float b) { return a / b * 1.0000002f; }
 
 inline int __clz(int x) { return __builtin_clz(x); }
+inline int __ffs(unsigned x) { return __builtin_ffs(x); }
+inline int __popc(unsigned x) { return __builtin_popcount(x); }
 
 inline int __float_as_int(float x) {
   int bits;

@@ -4,16 +4,21 @@ A batch is written down once for its sizes and model, and then run for any image
 If one overflows, the counts that come back say how much room the batch needs, and it is written down again.
 """
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuhog.backends.arrays import Array
 from gpuhog.backends.cuda import sources
 from gpuhog.backends.cuda.commands import Buffer, Commands, Program
+from gpuhog.backends.cuda.contest import WIDE_WARPS, Contest, Shortlist
 from gpuhog.backends.cuda.device import Lane
+from gpuhog.backends.cuda.hits import List, Placer, Scores
 from gpuhog.backends.cuda.images import Images, Stack
 from gpuhog.backends.cuda.kinds import Kind
 from gpuhog.backends.cuda.launch import THREADS
@@ -21,24 +26,29 @@ from gpuhog.backends.cuda.library import Library
 from gpuhog.backends.cuda.pinned import home_of
 from gpuhog.backends.cuda.runtime import DeviceArray
 from gpuhog.backends.cuda.second_stage import SecondStage
-from gpuhog.backends.cuda.tables import groups, starts
+from gpuhog.backends.cuda.tables import groups
 from gpuhog.backends.cuda.transfers import in_memory_order
-from gpuhog.backends.protocol import Hits, Job, float32_ceiling
-from gpuhog.backends.query import DISTINCT, Found, Layer, Query, Refiner
-from gpuhog.geometry import Lattice, Plan
+from gpuhog.backends.protocol import Hits, Job
+from gpuhog.backends.query import HITS_PER_CANDIDATE, Found, Layer, Query, Refiner
+from gpuhog.geometry import Lattice
 
-_WINDOWS_PER_HIT = 16
-"""In crowded street photos, up to one window in 25 passes the gate of `person`."""
+_SCORES_PER_HIT = 16
+"""The first guess at the room for all of an image's hits."""
+
+_PIXELS_PER_CANDIDATE = 1000
+"""And at that for the second stage. It is what `face` takes."""
 
 _MOST_HITS = 1 << 30
 
 
 @dataclass
 class Room:
-    """The places that each image has had use for in the lists of one model. They only grow."""
+    """What the batches of one model have had use for. It only grows."""
 
-    hits: int = 0  # at first, a share of the windows
-    candidates: int = 256  # on average, since a batch's images share the shortlist
+    hits: int = 0  # in each image, if all are listed
+    hits_per_candidate: int = HITS_PER_CANDIDATE  # if only the best are, for a shortlist
+    candidates: int = 256  # on average, since a batch's images share the slots of the second stage
+    rounds: int = 1  # of the second stage
     boxes: int = 128
 
     def grow(self, name: str, needed: int) -> None:
@@ -46,20 +56,18 @@ class Room:
         setattr(self, name, max(getattr(self, name), 1 << needed.bit_length()))
 
 
-class Batch:
-    """The part that is common to scans and searches: from pixels to the lists of hits."""
+class Batch(ABC):
+    """The part that is common to scans and searches: from pixels to scores."""
 
     program: Program
 
     def __init__(self, library: Library, jobs: Sequence[Job], kind: Kind, room: Room, all_reductions: bool) -> None:
         self.library, self.kind, self.room = library, kind, room
         self.commands = commands = Commands(library.runtime)
-        self.plans = [job.plan for job in jobs]
         self.copies = [self._copy(job.image, n) for n, job in enumerate(jobs)]
         stacks = [Stack(job.plan, 1, job.image.shape[2]) for job in jobs]
         self.images = Images.listed(commands, stacks, kind.dtype, all_reductions)
         self.checks = kind.read(commands, self.images)
-        self.hit_counts = commands.counters(len(jobs))
 
     def bind(self, lane: Lane) -> None:
         self.program = self.commands.bind(lane.staging)
@@ -96,23 +104,26 @@ class Batch:
         else:
             copy.host.reshape(image.shape)[...] = image
 
-    def _hit_capacity(self, templates: Layer, threshold: float) -> int:
-        scores = max(plan.window_count for plan in self.plans) * len(templates)
-        expected = scores if threshold == -np.inf else scores // _WINDOWS_PER_HIT + THREADS
-        return max(min(scores, max(expected, self.room.hits), _MOST_HITS), 1)
+    def _scan(self, templates: Layer, threshold: float, query: Query | None, limit: int) -> Scores:
+        scores = Scores(self.commands, self.library, self.images, templates, threshold, query)
+        scores.compute(self.library.engine(self.kind.lattice, *self.kind.engine_pixels), limit)
+        return scores
 
-    def _scan(self, templates: Layer, threshold: float, hits: Buffer, limit: int) -> None:
-        self.hits, engine = hits, self.library.engine(self.kind.lattice, *self.kind.engine_pixels)
-        arguments = {"hits": hits, "hit_counts": self.hit_counts, "capacity": hits.shape[1]}
-        arguments |= {"templates": len(templates), "threshold": float32_ceiling(threshold)}
-        for piece in engine.pieces(self.commands, self.images, limit):
-            engine.score(self.commands, piece, **arguments, **self.library.templates(engine, templates))
+    def _room_for_all(self, scores: Scores, threshold: float) -> tuple[int, int]:
+        """The shape of the list of hits."""
+        most = int(scores.sizes.max())
+        expected = most if threshold == -np.inf else most // _SCORES_PER_HIT + THREADS
+        return len(scores.sizes), max(min(most, max(expected, self.room.hits), _MOST_HITS), 1)
 
+    @abstractmethod
     def _had_room(self) -> bool:
-        most = int(self.hit_counts.host.view(np.uint32).max())
+        """After a run."""
+
+    def _holds_all(self, hits: List) -> bool:
+        most = int(hits.counts.host.max())
         if most > _MOST_HITS:
             raise ValueError(f"{most:,} hits in one image are past the limit of {_MOST_HITS:,}: raise the threshold")
-        return self._fits("hits", most, self.hits.shape[1])
+        return self._fits("hits", most, hits.capacity)
 
     def _fits(self, name: str, needed: int, capacity: int) -> bool:
         if needed > capacity:
@@ -125,147 +136,120 @@ class ScanBatch(Batch):
         self, library: Library, jobs: Sequence[Job], kind: Kind, room: Room, limit: int, goal: tuple[Layer, float]
     ) -> None:
         super().__init__(library, jobs, kind, room, all_reductions=False)
-        hits = self.commands.output((len(jobs), self._hit_capacity(*goal)), sources.struct("Hit"))
-        self._scan(*goal, hits, limit)
+        templates, threshold = goal
+        scores = self._scan(templates, threshold, None, limit)
+        self.hits = scores.list_hits(self.commands.output(self._room_for_all(scores, threshold), sources.struct("Hit")))
 
     def results(self) -> list[Hits | ValueError]:
         results: list[Hits | ValueError] = []
-        for hits, count, error in zip(self.hits.host, self.hit_counts.host, self.faults, strict=True):
+        for hits, count, error in zip(self.hits.items.host, self.hits.counts.host, self.faults, strict=True):
             found = hits[:count]
             found = found[np.lexsort([found["model"], found["window"]])]
             windows, templates = found["window"].astype(np.int64), found["model"].astype(np.int64)
             results.append(error or Hits(windows, templates, found["score"].copy()))
         return results
 
+    def _had_room(self) -> bool:
+        return self._holds_all(self.hits)
+
+
+class _Round(NamedTuple):
+    """What comes back about one round of the second stage. The counters are for each image, but for the slots."""
+
+    hits: List
+    survivors: Buffer
+    lengths: np.ndarray  # of full shortlists
+    shortlist: Shortlist
+    goes_on: Buffer
+
 
 class SearchBatch(Batch):
     def __init__(self, library: Library, jobs: Sequence[Job], kind: Kind, room: Room, limit: int, query: Query) -> None:
         super().__init__(library, jobs, kind, room, all_reductions=query.refiner is not None)
         commands, self.query = self.commands, query
-        self.kernels = library.search_kernels(1 if kind.channels == 1 else 3)
-        lists = len(jobs), self._hit_capacity(query.templates, query.scan_threshold)
-        self._scan(query.templates, query.scan_threshold, commands.scratch("hits", lists, sources.struct("Hit")), limit)
-
-        self.contest = {name: commands.scratch(name, lists, sources.struct("Key")) for name in ("keys", "kept")}
-        self.contest["kinds"] = commands.table(query.kinds)
-        self.listed, self.listed_capacity = commands.counters(1), 0
-        candidates, spans = self._place()
+        self.kernels = library.kernels(CHANNELS=1 if kind.channels == 1 else 3)
+        self.kinds, self.placer = commands.table(query.kinds), Placer(commands, self.kernels, self.images, query)
+        self.rounds: list[_Round] = []
+        scores = self._scan(query.templates, query.scan_threshold, query, limit)
         if query.refiner:
-            candidates, spans = self._refine(candidates, spans, query.refiner, limit)
-        self._select(candidates, spans)
+            self.candidates = self._refine(scores, query.refiner, limit)
+        else:
+            hits = commands.scratch("hits", self._room_for_all(scores, query.scan_threshold), sources.struct("Hit"))
+            self.candidates = self.placer.place(scores.list_hits(hits))
+
+        contest = Contest(commands, library, self.images, self.kinds, self.candidates, query.final_rules)
+        lists = len(jobs), min(room.boxes, self.candidates.capacity)
+        self.box_counts, self.boxes = contest.listed, commands.output((*lists, 4), np.float32)
+        self.scores, self.templates = commands.output(lists, np.float32), commands.output(lists, np.int32)
+        contest.gather_boxes(self.boxes, self.scores, self.templates, query.votes)
 
     def results(self) -> list[Found | ValueError]:
-        boxes, scores, templates = self.boxes.host, self.scores.host, self.templates.host
-        counts, faults = self.box_counts.host.tolist(), self.faults
-        return [
-            faults[n] or Found(boxes[n, :count].copy(), scores[n, :count].copy(), templates[n, :count].copy())
-            for n, count in enumerate(counts)
-        ]
+        counts = self.box_counts.host.tolist()
+        return [fault or self._found(n, counts[n]) for n, fault in enumerate(self.faults)]
 
-    def _place(self) -> tuple[Buffer, Buffer]:
-        commands, query, (count, capacity) = self.commands, self.query, self.hits.shape
-        distinct = list(dict.fromkeys(self.plans))
-        first_rows = dict(zip(distinct, starts(np.array([len(plan.scans) for plan in distinct])), strict=True))
-        plans = np.array([(first_rows[plan], len(plan.scans)) for plan in self.plans], sources.struct("Span"))
-        candidates = commands.scratch("candidates", self.hits.shape, sources.struct("Candidate"))
-        spans = commands.scratch("spans", (count,), sources.struct("Span"))
-        self.kernels.launch(
-            commands,
-            "place_hits",
-            count * groups(capacity, THREADS),
-            candidates=candidates,
-            spans=spans,
-            hits=self.hits,
-            hit_counts=self.hit_counts,
-            capacity=capacity,
-            images=self.images.table,
-            plans=commands.table(plans),
-            placements=commands.table(_placements(distinct)),
-            stride_y=self.kind.lattice.stride[0],
-            stride_x=self.kind.lattice.stride[1],
-            inner=commands.table(np.hstack([query.regions, query.boxes])),
-            levels=commands.table(query.levels),
-            edges=commands.table(np.concatenate([_edges(plan) for plan in distinct])),
-            chained=self.kind.lattice.chained,
-            templates=len(query.templates),
-        )
-        return candidates, spans
+    def _found(self, image: int, count: int) -> Found:
+        """Boxes come in order of rank, which may favour their size."""
+        scores = self.scores.host[image, :count]
+        order = (-scores).argsort(kind="stable")
+        return Found(self.boxes.host[image].take(order, axis=0), scores[order], self.templates.host[image][order])
 
-    def _refine(self, candidates: Buffer, spans: Buffer, refiner: Refiner, limit: int) -> tuple[Buffer, Buffer]:
-        commands, count = self.commands, len(self.plans)
-        most = np.minimum([refiner.most_candidates(plan) for plan in self.plans], self.hits.shape[1]).astype(np.int32)
-        self.listed_capacity = min(int(most.sum()), count * self.room.candidates)
-        shortlist = commands.scratch("shortlist", (self.listed_capacity,), sources.struct("Candidate"))
-        short_spans = commands.scratch("short spans", (count,), sources.struct("Span"))
-        self.kernels.launch(
-            commands,
-            "shortlist_candidates",
-            count,
-            shortlist=shortlist,
-            short_spans=short_spans,
-            listed=self.listed,
-            capacity=self.listed_capacity,
-            candidates=candidates,
-            spans=spans,
-            size_prior=float(refiner.size_prior),
-            limit=DISTINCT,
-            most=commands.table(most),
-            **self.contest,
-        )
+    def _refine(self, scores: Scores, refiner: Refiner, limit: int) -> List:
+        """Each round doubles the shortlists of the images in which the one before found a new object."""
+        commands, room, count = self.commands, self.room, len(scores.plans)
         engine = self.library.engine(Lattice.of_one_window(refiner.descriptor), *self.kind.engine_pixels)
         stage = SecondStage(commands, self.library, self.kernels, engine, self.images, refiner)
-        stage.write(shortlist, self.listed, limit)
-        return shortlist, short_spans
+        self.hit_totals, self.hits_per_candidate = scores.grade(), room.hits_per_candidate
+        first_lengths = np.array([refiner.first_candidates(plan) for plan in scores.plans])
+        all_lengths = np.minimum(first_lengths << np.arange(room.rounds)[:, None], scores.sizes + 1)
+        items = commands.scratch("shortlist", (count, int(all_lengths.max())), sources.struct("Candidate"))
+        candidates = List(items, commands.counters(count))
+        pixels = sum(math.prod(plan.image_size) for plan in scores.plans)
+        most_slots = max(count * room.candidates, pixels // _PIXELS_PER_CANDIDATE)
 
-    def _select(self, candidates: Buffer, spans: Buffer) -> None:
-        commands, query, count = self.commands, self.query, len(self.plans)
-        lists = count, min(self.room.boxes, self.hits.shape[1])
-        self.box_counts, self.boxes = commands.counters(count), commands.output((*lists, 4), np.float32)
-        self.scores, self.templates = commands.output(lists, np.float32), commands.output(lists, np.int32)
-        limits: dict[str, Any]
-        if query.dlib_overlaps:
-            enclosing, smaller = query.dlib_overlaps
-            kernel, limits = "select_dlib_boxes", {"limit": smaller, "enclosing_limit": enclosing}
-        else:
-            kernel, limits = "select_boxes", {"limit": query.overlap, "images": self.images.table, "votes": query.votes}
+        for done, lengths in pairwise([np.zeros(count, np.int64), *all_lengths]):
+            quotas = np.minimum(lengths * self.hits_per_candidate, scores.sizes)
+            room_for_hits = commands.scratch("hits", (count, max(int(quotas.max()), 1)), sources.struct("Hit"))
+            hits = scores.list_hits(room_for_hits, quotas, self.rounds[-1].goes_on if self.rounds else None)
+            contest = Contest(
+                commands, self.library, self.images, self.kinds, self.placer.place(hits), self.query.shortlist_rules
+            )
+            slots = int(np.clip((lengths - done).sum(), 1, most_slots))
+            shortlist = Shortlist(candidates, commands.scratch("slot places", (slots,), np.int32), commands.counters(1))
+            contest.gather_shortlist(shortlist, done, lengths)
+            stage.write(shortlist, limit)
+            self.rounds.append(_Round(hits, contest.listed, lengths, shortlist, self._goes_on(candidates, lengths)))
+        return candidates
+
+    def _goes_on(self, shortlists: List, lengths: np.ndarray) -> Buffer:
+        goes_on = self.commands.counters(len(lengths))
         self.kernels.launch(
-            commands,
-            kernel,
-            count,
-            boxes=self.boxes,
-            scores=self.scores,
-            models=self.templates,
-            box_counts=self.box_counts,
-            capacity=lists[1],
-            candidates=candidates,
-            spans=spans,
-            size_prior=query.prefer_larger,
-            threshold=float32_ceiling(query.threshold),
-            **limits,
-            **self.contest,
+            self.commands,
+            "find_new_objects",
+            shortlists.grid(WIDE_WARPS),
+            goes_on=goes_on,
+            shortlist=shortlists.items,
+            counts=shortlists.counts,
+            capacity=shortlists.capacity,
+            lengths=self.commands.table(lengths.astype(np.int32)),
+            kinds=self.kinds,
         )
+        return goes_on
 
     def _had_room(self) -> bool:
-        count = len(self.plans)
-        listed_fit = self.listed.host[0] <= self.listed_capacity
-        if not listed_fit:
-            self.room.grow("candidates", groups(int(self.listed.host[0]), count))
-        boxes_fit = self._fits("boxes", int(self.box_counts.host.max()), self.scores.shape[1])
-        return super()._had_room() and listed_fit and boxes_fit
+        had_candidates = self._had_rounds() if self.rounds else self._holds_all(self.candidates)
+        return self._fits("boxes", int(self.box_counts.host.max()), self.scores.shape[1]) and had_candidates
 
-
-def _placements(plans: Sequence[Plan]) -> np.ndarray:
-    scans = np.concatenate([plan.scans for plan in plans])
-    heights, widths = np.concatenate([plan.level_sizes[plan.scans["level"]] for plan in plans]).T
-    columns = {name: scans[name] for name in ("first_window", "columns", "y", "x", "level")}
-    first_edges = np.repeat(
-        starts(np.array([len(_edges(plan)) for plan in plans])), [len(plan.scans) for plan in plans]
-    )
-    columns["row_edges"] = first_edges + scans["row_taps"] // plans[0].lattice.stride[0]
-    columns["column_edges"] = first_edges + scans["column_taps"] // plans[0].lattice.stride[1]
-    return sources.table("Placement", columns | {"level_height": heights, "level_width": widths})
-
-
-def _edges(plan: Plan) -> np.ndarray:
-    """A kernel needs a table even if it does not read it."""
-    return plan.chain.edges if plan.chain and len(plan.scans) else np.zeros((1, 4), np.int32)
+    def _had_rounds(self) -> bool:
+        room, wanted = self.room, True
+        for hits, survivors, lengths, shortlist, goes_on in self.rounds:
+            if (wanted & (survivors.host < lengths) & (hits.counts.host < self.hit_totals.host)).any():
+                room.grow("hits_per_candidate", self.hits_per_candidate)
+                return False
+            if (slots := int(shortlist.slots_needed.host[0])) > shortlist.slot_places.shape[0]:
+                room.grow("candidates", groups(slots, len(lengths)))
+                return False
+            wanted = goes_on.host
+        if goes_on.host.any():
+            room.rounds = max(room.rounds, len(self.rounds) + 1)
+            return False
+        return True

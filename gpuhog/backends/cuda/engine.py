@@ -61,7 +61,7 @@ class Engine(Hashable, Protocol):
         """Templates in the order that `score` reads them."""
 
     def score(self, commands: Commands, piece: Piece, **arguments: Any) -> None:
-        """Add the windows that reach a threshold to the lists of hits."""
+        """Fill in the scores of its windows."""
 
     def describe_slots(self, commands: Commands, images: Images, slots: Slots) -> Buffer:
         """[slot, value], with the values in the order of `slot_order`."""

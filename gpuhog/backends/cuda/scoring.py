@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuhog.backends.cuda.launch import THREADS
-from gpuhog.backends.cuda.tables import Columns, groups
+from gpuhog.backends.cuda.launch import WARP
+from gpuhog.backends.cuda.tables import Columns, groups, largest_divisor
 from gpuhog.geometry import Lattice
 
 QUAD = 4
@@ -20,7 +20,7 @@ _MOST_PRODUCTS = 1800
 
 
 class Patches(NamedTuple):
-    """A thread scores `rows` x 4 windows with `group` templates, taking `step_rows` of their rows at a time."""
+    """A lane scores `rows` x 4 windows with `group` templates, taking `step_rows` of their rows at a time."""
 
     lattice: Lattice
     rows: int
@@ -35,22 +35,22 @@ class Patches(NamedTuple):
         rows = int(np.clip(_MOST_HELD // held_for_a_row, 1, QUAD))
         products_for_a_row = rows * QUAD * group * block_columns
         sparse = lattice.window_step[0] > 2  # a row of blocks would wait too long in registers for its next use
-        most = 1 if sparse else max(_MOST_PRODUCTS // products_for_a_row, 1)
-        return cls(lattice, rows, group, max(n for n in range(1, most + 1) if block_rows % n == 0))
+        most = 1 if sparse else _MOST_PRODUCTS // products_for_a_row
+        return cls(lattice, rows, group, largest_divisor(block_rows, most))
 
     def macros(self) -> dict[str, int]:
         return {"PATCH_ROWS": self.rows, "GROUP_TEMPLATES": self.group, "STEP_ROWS": self.step_rows}
 
     def tiles(self, table: Columns, templates: int) -> np.ndarray:
         patches = groups(table["rows"], self.rows) * groups(table["columns"], QUAD)
-        return groups(patches, THREADS) * groups(templates, self.group)
+        return groups(patches, WARP) * groups(templates, self.group)
 
     def arrange(self, weights: np.ndarray) -> np.ndarray:
         """From [template, block row, value, block column] to quads."""
         templates, _, values, columns = weights.shape
         whole_groups = np.pad(weights, [(0, -templates % self.group), (0, 0), (0, 0), (0, 0)])
         split = whole_groups.reshape(groups(templates, self.group), self.group, -1, self.step_rows, values, columns)
-        steps = split.transpose(0, 2, 4, 3, 5, 1).reshape(-1, self.step_rows * columns * self.group)
+        steps = split.transpose(0, 4, 2, 3, 5, 1).reshape(-1, self.step_rows * columns * self.group)
         return np.pad(steps, [(0, 0), (0, -steps.shape[1] % QUAD)]).reshape(-1, QUAD)
 
 

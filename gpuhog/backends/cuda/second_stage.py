@@ -1,27 +1,34 @@
 """The launches of the second stage, from the shortlist's regions to its fitted boxes and new scores."""
 
+from typing import Any
+
 import numpy as np
 
 from gpuhog.backends.cuda import sources
 from gpuhog.backends.cuda.commands import Buffer, Commands
+from gpuhog.backends.cuda.contest import Shortlist
 from gpuhog.backends.cuda.engine import Engine, Slots
 from gpuhog.backends.cuda.images import Images
-from gpuhog.backends.cuda.launch import THREADS, Launcher
-from gpuhog.backends.cuda.library import Library
+from gpuhog.backends.cuda.launch import THREADS, WARP, Launcher
+from gpuhog.backends.cuda.library import LAYER_SIDE, Library
 from gpuhog.backends.cuda.tables import groups
 from gpuhog.backends.query import Layer, Refiner
 from gpuhog.geometry import Sweep
 from gpuhog.geometry.regions import blank_regions
 
-_LAYER_TILE = 8, 32
-"""The slots and the rows of a layer that one thread block takes."""
+_WARPS = THREADS // WARP
+_VISITS = 4
+"""Of a convolution's patch, in each thread."""
 
-_CONVOLUTION_TILE = 4, 8
-"""The visits and the filters that one thread takes."""
+_FEW_POINTS = 16
+"""A convolution with so small a result gives each thread fewer filters, or a frame would leave most of a GPU idle."""
+
+_Run = dict[str, Any]
+"""The arguments that say which candidates some slots hold."""
 
 
 class SecondStage:
-    """Writes the launches down. `listed` counts the candidates in `shortlist`."""
+    """Writes the launches down."""
 
     def __init__(
         self, commands: Commands, library: Library, kernels: Launcher, engine: Engine, images: Images, refiner: Refiner
@@ -31,21 +38,21 @@ class SecondStage:
         (height, width), (halo_y, halo_x) = refiner.descriptor.window, refiner.descriptor.halo
         self.window = {"images": images.table, "height": height, "width": width, "halo_y": halo_y, "halo_x": halo_x}
 
-    def write(self, shortlist: Buffer, listed: Buffer, limit: int) -> None:
+    def write(self, shortlist: Shortlist, limit: int) -> None:
         """As many slots at a time as fit `limit` bytes, which is all of them unless images are huge."""
-        descriptor, capacity = self.refiner.descriptor, shortlist.shape[0]
-        values = descriptor.length + sum(sweep.target.length for sweep in self.refiner.sweeps)
+        refiner, descriptor, capacity = self.refiner, self.refiner.descriptor, shortlist.slot_places.shape[0]
+        values = descriptor.length + sum(sweep.target.length for sweep in refiner.sweeps)
         slot_bytes = 4 * values + self.engine.pixel_bytes * descriptor.window[0] * descriptor.window[1]
         step = max(limit // slot_bytes, 1)
         for first in range(0, capacity, step):
             slots = self._slots(min(step, capacity - first))
-            if self.refiner.aligns:
-                self._align(
-                    shortlist, first, slots, self._apply(self.refiner.regression, shortlist, listed, first, slots)
-                )
-            self._finish(
-                shortlist, first, slots, self._apply(self.refiner.feature_layer, shortlist, listed, first, slots)
-            )
+            run = {"shortlist": shortlist.candidates.items, "slot_places": shortlist.slot_places, "first_slot": first}
+            run["count"] = slots.in_use
+            if refiner.aligns:
+                self._place(shortlist, run, slots)
+                self._align(run, self._apply(refiner.regression, slots))
+            self._place(shortlist, run, slots)
+            self._finish(run, slots, self._apply(refiner.feature_layer, slots))
 
     def _slots(self, count: int) -> Slots:
         plan, scratch = blank_regions(self.refiner.descriptor, (1, 1), count), self.commands.scratch
@@ -53,70 +60,71 @@ class SecondStage:
         origins = scratch("slot origins", (count,), sources.struct("Origin"))
         return Slots(plan, taps, origins, scratch("slot count", (1,), np.int32))
 
-    def _apply(self, layer: Layer, shortlist: Buffer, listed: Buffer, first: int, slots: Slots) -> Buffer:
+    def _place(self, shortlist: Shortlist, run: _Run, slots: Slots) -> None:
+        count, places = len(slots.plan.scans), {"taps": slots.taps, "origins": slots.origins, **self.window}
+        room = {"slots": count, "slots_needed": shortlist.slots_needed, "slot_capacity": shortlist.slot_places.shape[0]}
+        self.kernels.launch(self.commands, "place_regions", groups(count, _WARPS), **places, **room, **run)
+
+    def _apply(self, layer: Layer, slots: Slots) -> Buffer:
         """[slot, row of the layer], for the regions as they now stand."""
-        commands, count = self.commands, len(slots.plan.scans)
-        places = {"taps": slots.taps, "origins": slots.origins, "count": slots.in_use, **self.window}
-        run = {"shortlist": shortlist, "listed": listed, "capacity": shortlist.shape[0], "first_slot": first}
-        self.kernels.launch(commands, "place_regions", count, slots=count, **places, **run)
+        commands, count, sweeps = self.commands, len(slots.plan.scans), self.refiner.sweeps
         features = self.engine.describe_slots(commands, self.images, slots)
-        sweeps = self.refiner.sweeps
         for n, (convolution, sweep) in enumerate(zip(self.refiner.convolutions, sweeps, strict=True)):
             target = commands.scratch(f"slot grids {n % 2}", (count, sweep.target.length), np.float32)
-            self._convolve(features, convolution.filters, sweep, slots, target)
+            self._convolve(features, convolution.filters, sweep, slots, target, is_first=n == 0)
             features = target
 
         outputs = commands.scratch("slot outputs", (count, len(layer)), np.float32)
-        tiles = groups(count, _LAYER_TILE[0]) * groups(len(layer), _LAYER_TILE[1])
-        matrix = {
-            "rows": len(layer),
-            "length": self.refiner.feature_length,
-            **self.library.slot_layer(self.engine, layer, sweeps[-1].target if sweeps else None),
-        }
-        self.kernels.launch(
-            commands, "apply_layer", tiles, outputs=outputs, features=features, count=slots.in_use, **matrix
+        tiles = groups(count, LAYER_SIDE) * groups(len(layer), LAYER_SIDE * _WARPS)
+        matrix = self.library.slot_layer(self.engine, layer, sweeps[-1].target if sweeps else None)
+        self.library.kernels(LENGTH=self.refiner.feature_length).launch(
+            commands,
+            "apply_layer",
+            tiles,
+            outputs=outputs,
+            features=features,
+            rows=len(layer),
+            count=slots.in_use,
+            **matrix,
         )
         return outputs
 
-    def _convolve(self, source: Buffer, filters: Layer, sweep: Sweep, slots: Slots, target: Buffer) -> None:
-        commands, corners = self.commands, sweep.corners(planar=True)
-        places = sweep.target.places(planar=True)[..., 0].repeat(corners.shape[1])
-        tiles = groups(corners.size, _CONVOLUTION_TILE[0])
-        spare_visits = 0, tiles * _CONVOLUTION_TILE[0] - corners.size
+    def _convolve(
+        self, source: Buffer, filters: Layer, sweep: Sweep, slots: Slots, target: Buffer, is_first: bool
+    ) -> None:
+        """The first reads blocks, which are [row, channel, column]. Results are [channel, row, column]."""
+        (columns, rows, channels), points = sweep.source, sweep.target.rows * sweep.target.columns
+        group = 8 if points * sweep.pooling**2 <= _FEW_POINTS else 16
+        kernels = self.library.kernels(
+            FILTERS=sweep.channels,
+            GROUP=group,
+            SIDE=sweep.side,
+            POOLS=int(sweep.pools),
+            SOURCE_CHANNELS=channels,
+            SOURCE_LENGTH=sweep.source.length,
+            ROW_STRIDE=channels * columns if is_first else columns,
+            CHANNEL_STRIDE=columns if is_first else rows * columns,
+            TARGET_ROWS=sweep.target.rows,
+            TARGET_COLUMNS=sweep.target.columns,
+        )
+        warps = groups(target.shape[0] * points * sweep.pooling**2, _VISITS * WARP) * (sweep.channels // group)
+        grids = {"target": target, "source": source, "count": slots.in_use}
+        weights = self.library.filters(filters, sweep.side, group)
+        kernels.launch(self.commands, "convolve", groups(warps, _WARPS), **grids, **weights)
+
+    def _align(self, run: _Run, outputs: Buffer) -> None:
+        count, rows = outputs.shape
+        axes = dict(zip(("axis_for_x", "axis_for_y"), self.refiner.leading_axes, strict=True))
         self.kernels.launch(
-            commands,
-            "convolve",
-            groups(target.shape[0] * tiles * sweep.channels // _CONVOLUTION_TILE[1], THREADS),
-            target=target,
-            source=source,
-            corners=commands.table(np.pad(corners.ravel(), spare_visits, "edge")),
-            taps=commands.table(sweep.taps(planar=True)),
-            places=commands.table(np.pad(places, spare_visits, "edge")),
-            tiles=tiles,
-            patch_length=sweep.patch_length,
-            channels=sweep.channels,
-            pools=sweep.pools,
-            source_length=sweep.source.length,
-            target_length=sweep.target.length,
-            channel_stride=sweep.target.columns,
-            count=slots.in_use,
-            **self.library.filters(filters),
+            self.commands, "align_candidates", groups(count, THREADS), outputs=outputs, rows=rows, **axes, **run
         )
 
-    def _align(self, shortlist: Buffer, first: int, slots: Slots, outputs: Buffer) -> None:
-        count, rows = outputs.shape
-        run = {"shortlist": shortlist, "first_slot": first, "outputs": outputs, "rows": rows, "count": slots.in_use}
-        axes = dict(zip(("axis_for_x", "axis_for_y"), self.refiner.leading_axes, strict=True))
-        self.kernels.launch(self.commands, "align_candidates", groups(count, THREADS), **axes, **run)
-
-    def _finish(self, shortlist: Buffer, first: int, slots: Slots, outputs: Buffer) -> None:
+    def _finish(self, run: _Run, slots: Slots, outputs: Buffer) -> None:
         commands, refiner, network, (count, rows) = self.commands, self.refiner, self.refiner.network, outputs.shape
         self.kernels.launch(
             commands,
             "finish_candidates",
-            count,
-            shortlist=shortlist,
-            first_slot=first,
+            groups(count, _WARPS),
             outputs=outputs,
             rows=rows,
             units=network.extra_weights.shape[1],
@@ -130,6 +138,6 @@ class SecondStage:
             pixels=self.images.pixels or commands.scratch("pixels", (1,), self.kernels.element("Pixel")[0]),
             taps=slots.taps,
             origins=slots.origins,
-            count=slots.in_use,
+            **run,
             **self.window,
         )

@@ -11,6 +11,7 @@ from gpuhog.backends.query import (
     DISTINCT,
     GAP_RANGE,
     LARGEST_OFFSET,
+    OBJECT_SCORE,
     VOTING_IOU,
     VOTING_SHARPNESS,
     Candidates,
@@ -28,10 +29,8 @@ from gpuhog.geometry import Plan, Size, Sweep, plan_regions
 def boxes_of_hits(backend: Backend, job: Job, hits: Hits, query: Query) -> Found:
     """The job's image is in the form that the descriptor takes."""
     found = place(job.plan, hits, query)
-    if refiner := query.refiner:
-        found = shortlist(found, query, refiner.most_candidates(job.plan))
-        found = align(backend, job.image, found, refiner)
-        found = finish(backend, job.image, found, refiner)
+    if query.refiner:
+        found = refine(backend, job, found, query)
     return select(found, query, job.plan.image_size)
 
 
@@ -49,10 +48,32 @@ def place(plan: Plan, hits: Hits, query: Query) -> Candidates:
     return Candidates(regions, boxes, hits.templates, hits.scores).take(wanted)
 
 
-def shortlist(found: Candidates, query: Query, most: int) -> Candidates:
-    """The best distinct candidates, best first."""
+def refine(backend: Backend, job: Job, found: Candidates, query: Query) -> Candidates:
+    """The second stage, for the best candidates. It takes twice as many for as long as new objects turn up."""
     assert query.refiner
-    return found.take(_survivors(found, query, query.refiner.size_prior, DISTINCT, iou)[:most])
+    waiting, length = shortlist(found, query), query.refiner.first_candidates(job.plan)
+    refined = waiting.take(slice(0))
+    while True:
+        some = align(backend, job.image, waiting.take(slice(len(refined.scores), length)), query.refiner)
+        refined = refined.joined(finish(backend, job.image, some, query.refiner))
+        if len(waiting.scores) <= length or not has_new_object(refined, query):
+            return refined
+        length *= 2
+
+
+def shortlist(found: Candidates, query: Query) -> Candidates:
+    """The distinct candidates, best first."""
+    return found.take(_survivors(found, query, query.shortlist_rules.size_prior, DISTINCT, iou))
+
+
+def has_new_object(refined: Candidates, query: Query) -> bool:
+    """Whether a candidate in the worse half has found an object that no better candidate has."""
+    objects = np.flatnonzero(refined.scores >= OBJECT_SCORE)
+    boxes, kinds = refined.boxes[objects], query.kinds[refined.templates[objects]]
+    return any(
+        not np.any((iou(boxes[n], boxes[:n]) > VOTING_IOU) & (kinds[:n] == kinds[n]))
+        for n in np.flatnonzero(objects >= len(refined.scores) // 2)
+    )
 
 
 def align(backend: Backend, image: np.ndarray, found: Candidates, refiner: Refiner) -> Candidates:

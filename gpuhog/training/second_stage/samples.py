@@ -75,10 +75,10 @@ class Sampler:
         def of_photo(number: int, random: np.random.Generator) -> Samples:
             scanned = scan_photo(context, self.model, number, self.gate, random, mirrored, augmented)
             pixels, example, found, plan = scanned
-            most = min(refiner.most_candidates(plan) + _SPARE_CANDIDATES, max(3 * share, 128))
+            most = min(refiner.first_candidates(plan) + _SPARE_CANDIDATES, max(3 * share, 128))
             ranks = found.scores + refiner.size_prior * np.log2(sides(found.boxes)[:, 1])
             found = found.take(np.argsort(-ranks, kind="stable")[: _HITS_OF_A_CANDIDATE * most])
-            found = steps.shortlist(found, query, most)
+            found = steps.shortlist(found, query).take(slice(most))
             objects, ious, usable = self._matched(found, example, pixels)
             chosen = _balanced_sample(ious, usable, share, random)
             found, objects = found.take(chosen), objects[chosen]

@@ -14,6 +14,9 @@ from gpuhog.geometry import REDUCTIONS, Size
 _COLUMNS = (np.float64, 2), (np.float64, 2), (np.int64, 1), (np.float32, 1)
 CANDIDATES_TYPE = types.NamedTuple([array_type(dtype, axes, readonly=False) for dtype, axes in _COLUMNS], Candidates)
 
+_RANK_RANGE, _HALVINGS = (-16.0, 16.0), 12
+"""The search for the best hits. Ranks outside this range only cost time."""
+
 
 def place(
     hits: Hits,
@@ -23,17 +26,19 @@ def place(
     image: Size,
     regions: np.ndarray,
     boxes: np.ndarray,
-    levels: np.ndarray,
-    found: Candidates,
-) -> int:
-    """Fill in the candidates, and return how many there are. Hits come in the order of the scans."""
-    count, s = 0, 0
+    bonuses: np.ndarray,
+    quota: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, bool]:
+    """The columns of the candidates, and whether any hit of a wanted size was left out to keep to the quota."""
+    ranks, count, s = np.empty(len(hits.scores), np.float32), 0, 0
+    _fill_ranks(hits, scans, bonuses, ranks)
+    lowest, room, wanted = _lowest_rank(ranks, quota)
+    found = Candidates(np.empty((room, 4)), np.empty((room, 4)), np.empty(room, np.int64), np.empty(room, np.float32))
     for n in range(len(hits.scores)):
-        while s + 1 < len(scans) and scans[s + 1]["first_window"] <= hits.windows[n]:
-            s += 1
-        scan, template = scans[s], hits.templates[n]
-        if not levels[template, 0] <= scan["level"] <= levels[template, 1]:
+        if ranks[n] <= lowest:
             continue
+        s = _scan_of(scans, hits.windows[n], s)
+        scan, template = scans[s], hits.templates[n]
         row, column = divmod(hits.windows[n] - scan["first_window"], scan["columns"])
         corner = scan["y"] + row * stride[0], scan["x"] + column * stride[1]
         for k in range(4):
@@ -43,15 +48,56 @@ def place(
             found.boxes[count, k] = (corner[axis] + boxes[template, k]) * image[axis] / level_side
         found.templates[count], found.scores[count] = template, hits.scores[n]
         count += 1
+    return found.regions, found.boxes, found.templates, found.scores, room < wanted
+
+
+@inlined
+def _scan_of(scans: np.ndarray, window: int, earliest: int) -> int:
+    """Hits come in the order of the scans."""
+    while earliest + 1 < len(scans) and scans[earliest + 1]["first_window"] <= window:
+        earliest += 1
+    return earliest
+
+
+@inner
+def _fill_ranks(hits: Hits, scans: np.ndarray, bonuses: np.ndarray, ranks: np.ndarray) -> None:
+    s = 0
+    for n in range(len(ranks)):
+        s = _scan_of(scans, hits.windows[n], s)
+        ranks[n] = hits.scores[n] + bonuses[scans[s]["level"], hits.templates[n]]
+
+
+@inner
+def _count_above(ranks: np.ndarray, lowest: float) -> int:
+    count = 0
+    for n in range(len(ranks)):
+        count += ranks[n] > np.float32(lowest)
     return count
+
+
+@inner
+def _lowest_rank(ranks: np.ndarray, quota: int) -> tuple[float, int, int]:
+    """A rank that a `quota` of the hits exceed, or up to twice as many; how many do; and how many are wanted at all."""
+    lowest = -np.inf
+    count = wanted = _count_above(ranks, lowest)
+    low, high = _RANK_RANGE
+    for _ in range(_HALVINGS):
+        if count <= 2 * quota:
+            break
+        middle = (low + high) / 2
+        above = _count_above(ranks, middle)
+        if above >= quota:
+            low, lowest, count = middle, middle, above
+        else:
+            high = middle
+    return lowest, count, wanted
 
 
 def place_on_chain(hits: Hits, scans: np.ndarray, stride: Size, edges: np.ndarray, found: Candidates) -> None:
     """Every hit is a candidate, since all the templates have one size."""
     s = 0
     for n in range(len(hits.scores)):
-        while s + 1 < len(scans) and scans[s + 1]["first_window"] <= hits.windows[n]:
-            s += 1
+        s = _scan_of(scans, hits.windows[n], s)
         row, column = divmod(hits.windows[n] - scans[s]["first_window"], scans[s]["columns"])
         slots = scans[s]["column_taps"] // stride[1] + column, scans[s]["row_taps"] // stride[0] + row
         for k in range(4):

@@ -1,6 +1,5 @@
 """One image's way from hits to final boxes. Python only hands arrays from one kernel to the next."""
 
-import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -14,11 +13,11 @@ from gpuhog.backends.cpu.pool import Pool
 from gpuhog.backends.cpu.search import candidates, suppression
 from gpuhog.backends.cpu.search.candidates import CANDIDATES_TYPE
 from gpuhog.backends.cpu.search.second_stage import refine
-from gpuhog.backends.cpu.search.suppression import DLIB, IOU, SMALLER, Contest
 from gpuhog.backends.cpu.sources import Source
 from gpuhog.backends.protocol import Backend, Hits
-from gpuhog.backends.query import DISTINCT, Candidates, Found, Query
+from gpuhog.backends.query import HITS_PER_CANDIDATE, Candidates, Found, Measure, Query, Rules
 from gpuhog.backends.reference import search as reference
+from gpuhog.caches import cached_per_owner
 from gpuhog.geometry import SCAN, Plan
 
 _UNCLIPPED = 0, 0
@@ -27,48 +26,76 @@ _UNCLIPPED = 0, 0
 def boxes_of_hits(backend: Backend, pool: Pool, source: Source, plan: Plan, hits: Hits, query: Query) -> Found:
     if not len(hits.scores):
         return Found.nothing()
-    found, survivors = _place(plan, hits, query), _kernel(suppression.survivors)
-    if (refiner := query.refiner) and len(found.scores):
-        shortlist = Contest(IOU, DISTINCT, 1.0, float(refiner.size_prior), refiner.most_candidates(plan))
-        found = Candidates(*survivors(found, query.kinds, shortlist, _UNCLIPPED, math.nan, False))
-        if refiner.descriptor.windows_are_crops:  # whose features take Python's help anyway
-            found = reference.align(backend, source.image, found, refiner)
-            found = reference.finish(backend, source.image, found, refiner)
-        else:
-            refine(pool, source, found, refiner)
-    if query.dlib_overlaps:
-        enclosing_limit, limit = query.dlib_overlaps
-        contest, clip_to = Contest(DLIB, limit, enclosing_limit, query.prefer_larger, len(found.scores)), _UNCLIPPED
+    if query.refiner:
+        found = _refine(backend, pool, source, plan, hits, query)
+    elif plan.chain:
+        found = _place_on_chain(plan, hits)
     else:
-        contest, clip_to = (
-            Contest(SMALLER, query.overlap, 1.0, query.prefer_larger, len(found.scores)),
-            plan.image_size[::-1],
-        )
-    _, boxes, templates, scores = survivors(found, query.kinds, contest, clip_to, query.threshold, query.votes)
+        found, _ = _place(plan, hits, query, len(hits.scores))
+    clip_to = _UNCLIPPED if query.dlib_overlaps else plan.image_size[::-1]
+    _, boxes, templates, scores = _kernel(suppression.survivors)(
+        found, query.kinds, query.final_rules, len(found.scores), clip_to, query.votes
+    )
     return Found(boxes.astype(np.float32), scores, templates)
 
 
-def _place(plan: Plan, hits: Hits, query: Query) -> Candidates:
+def _refine(backend: Backend, pool: Pool, source: Source, plan: Plan, hits: Hits, query: Query) -> Candidates:
+    assert query.refiner
+    refiner, length, refined = query.refiner, query.refiner.first_candidates(plan), None
+    while True:
+        some = _shortlist(plan, hits, query, length).take(slice(length // 2 if refined else 0, None))
+        if refiner.descriptor.windows_are_crops:  # whose features take Python's help anyway
+            some = reference.finish(
+                backend, source.image, reference.align(backend, source.image, some, refiner), refiner
+            )
+        elif len(some.scores):
+            refine(pool, source, some, refiner)
+        refined = refined.joined(some) if refined else some
+        if len(refined.scores) < length or not _kernel(suppression.has_new_object)(refined, query.kinds):
+            return refined
+        length *= 2
+
+
+def _shortlist(plan: Plan, hits: Hits, query: Query, length: int) -> Candidates:
+    """Only the best hits get a box, unless they hold too few distinct ones."""
+    survivors, quota = _kernel(suppression.survivors), length * HITS_PER_CANDIDATE
+    while True:
+        best, is_cut = _place(plan, hits, query, quota)
+        shortlist = Candidates(*survivors(best, query.kinds, query.shortlist_rules, length, _UNCLIPPED, False))
+        if len(shortlist.scores) == length or not is_cut:
+            return shortlist
+        quota *= 4
+
+
+def _place(plan: Plan, hits: Hits, query: Query, quota: int) -> tuple[Candidates, bool]:
+    pyramid = plan.scans, plan.level_sizes, plan.lattice.stride, plan.image_size
+    model = query.regions, query.boxes, _rank_bonuses(query, plan)
+    *columns, is_cut = _kernel(candidates.place)(hits, *pyramid, *model, quota)
+    return Candidates(*columns), is_cut
+
+
+def _place_on_chain(plan: Plan, hits: Hits) -> Candidates:
+    assert plan.chain
     room = len(hits.scores)
     found = Candidates(np.empty((room, 4)), np.empty((room, 4)), np.empty(room, np.int64), np.empty(room, np.float32))
-    if plan.chain:
-        _kernel(candidates.place_on_chain)(hits, plan.scans, plan.lattice.stride, plan.chain.edges, found)
-        return found
-    pyramid = plan.scans, plan.level_sizes, plan.lattice.stride, plan.image_size
-    count = _kernel(candidates.place)(hits, *pyramid, query.regions, query.boxes, query.levels, found)
-    return found if count == room else found.take(slice(count))
+    _kernel(candidates.place_on_chain)(hits, plan.scans, plan.lattice.stride, plan.chain.edges, found)
+    return found
 
+
+_rank_bonuses = cached_per_owner(maxsize=128)(Query.rank_bonuses)
 
 _PAIR = types.UniTuple(types.intp, 2)
 _HITS = types.NamedTuple([array_type(dtype, 1, readonly=False) for dtype in (np.int64, np.int64, np.float32)], Hits)
-_CONTEST = types.NamedTuple([types.intp, types.float64, types.float64, types.float64, types.intp], Contest)
+_RULES = types.NamedTuple([types.IntEnumMember(Measure, types.int64), *[types.float64] * 4], Rules)
+_KINDS = array_type(np.int32, 1)
 _PYRAMID = array_type(SCAN, 1), array_type(np.int64, 2), _PAIR, _PAIR
-_PLACES = array_type(np.float64, 2), array_type(np.float64, 2), array_type(np.int32, 2)
+_PLACES = array_type(np.float64, 2), array_type(np.float64, 2), array_type(np.float64, 2)
 
 _SIGNATURES: dict[Callable[..., Any], tuple[Any, ...]] = {
-    candidates.place: (_HITS, *_PYRAMID, *_PLACES, CANDIDATES_TYPE),
+    candidates.place: (_HITS, *_PYRAMID, *_PLACES, types.intp),
     candidates.place_on_chain: (_HITS, array_type(SCAN, 1), _PAIR, array_type(np.int32, 2), CANDIDATES_TYPE),
-    suppression.survivors: (CANDIDATES_TYPE, array_type(np.int32, 1), _CONTEST, _PAIR, types.float64, types.bool_),
+    suppression.survivors: (CANDIDATES_TYPE, _KINDS, _RULES, types.intp, _PAIR, types.bool_),
+    suppression.has_new_object: (CANDIDATES_TYPE, _KINDS),
 }
 
 

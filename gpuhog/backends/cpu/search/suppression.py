@@ -1,48 +1,39 @@
 """Ranking boxes, and greedy suppression in time that grows with their number and not with its square."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from gpuhog.backends.cpu.jit import inlined, inner, outer
-from gpuhog.backends.query import VOTING_IOU, VOTING_SHARPNESS, Candidates
+from gpuhog.backends.query import OBJECT_SCORE, VOTING_IOU, VOTING_SHARPNESS, Candidates, Measure, Rules
 
 _BOXES_PER_CELL = 64
 """Only the few that are kept are compared with, so a finer grid saves nothing."""
 
-IOU, SMALLER, DLIB = range(3)
-"""The measures of overlap. SMALLER is the share of the smaller box, in float32. DLIB is that share in float64."""
-
-
-class Contest(NamedTuple):
-    measure: int
-    limit: float
-    enclosing_limit: float  # of the share of the rectangle round both boxes
-    size_prior: float
-    most: int  # survivors
+IOU, SMALLER, DLIB = Measure
 
 
 def survivors(
-    found: Candidates, kinds: np.ndarray, contest: Contest, clip_to: tuple[int, int], threshold: float, votes: bool
+    found: Candidates, kinds: np.ndarray, rules: Rules, most: int, clip_to: tuple[int, int], votes: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The columns of the candidates that survive, by rank. Given a threshold, those that reach it, by score.
+    """The columns of the candidates that survive: the first `most` by rank for a shortlist, or else those that reach
+    the threshold, by score.
 
     dlib's detectors compete with their regions, which are their boxes before the last rounding.
     """
-    rivals, count = found.regions if contest.measure == DLIB else found.boxes, len(found.scores)
+    rivals, count = found.regions if rules.measure == DLIB else found.boxes, len(found.scores)
     keys, own_kinds = np.empty(count, np.float32), np.empty(count, np.int64)
     order, spare = np.empty(count, np.int64), np.empty(count, np.int64)
     for n in range(count):
         order[n], own_kinds[n] = n, kinds[found.templates[n]]
-    rank(rivals, found.scores, contest.size_prior, clip_to, keys)
+    rank(rivals, found.scores, rules.size_prior, clip_to, keys)
     _sort(order, keys, spare)
-    kept = suppress(rivals, own_kinds, order, contest)
-    if not math.isnan(threshold):
+    kept = suppress(rivals, own_kinds, order, rules, most)
+    if rules.measure != IOU:
         reaching = 0
         for n in kept:
             keys[n] = -found.scores[n]
-            reaching += found.scores[n] >= threshold
+            reaching += found.scores[n] >= rules.threshold
         _sort(kept, keys, spare)
         kept = kept[:reaching]
 
@@ -97,22 +88,22 @@ def _area(width: float, height: float, single: bool) -> float:
 
 
 @inlined
-def _clash(boxes: np.ndarray, a: int, b: int, contest: Contest) -> bool:
+def _clash(boxes: np.ndarray, a: int, b: int, rules: Rules) -> bool:
     width = min(boxes[a, 2], boxes[b, 2]) - max(boxes[a, 0], boxes[b, 0])
     height = min(boxes[a, 3], boxes[b, 3]) - max(boxes[a, 1], boxes[b, 1])
     if width <= 0 or height <= 0:
         return False
-    single = contest.measure == SMALLER
+    single = rules.measure == SMALLER
     shared = _area(width, height, single)
-    if contest.measure == DLIB:
+    if rules.measure == DLIB:
         across = max(boxes[a, 2], boxes[b, 2]) - min(boxes[a, 0], boxes[b, 0])
         down = max(boxes[a, 3], boxes[b, 3]) - min(boxes[a, 1], boxes[b, 1])
-        if shared / (across * down) > contest.enclosing_limit:
+        if shared / (across * down) > rules.enclosed_limit:
             return True
     first = _area(boxes[a, 2] - boxes[a, 0], boxes[a, 3] - boxes[a, 1], single)
     second = _area(boxes[b, 2] - boxes[b, 0], boxes[b, 3] - boxes[b, 1], single)
-    whole = first + second - shared if contest.measure == IOU else min(first, second)
-    return _rounded(shared / whole, single) > _rounded(contest.limit, single)
+    whole = first + second - shared if rules.measure == IOU else min(first, second)
+    return _rounded(shared / whole, single) > _rounded(rules.limit, single)
 
 
 @inlined
@@ -124,7 +115,7 @@ def _cells(boxes: np.ndarray, n: int, side: float, rows: int, columns: int) -> t
 
 
 @outer
-def suppress(boxes: np.ndarray, kinds: np.ndarray, order: np.ndarray, contest: Contest) -> np.ndarray:
+def suppress(boxes: np.ndarray, kinds: np.ndarray, order: np.ndarray, rules: Rules, most: int) -> np.ndarray:
     """The first boxes in `order` that have an area and clash with no earlier kept box of their kind.
 
     Each cell of a grid lists the kept boxes that touch it: `heads[cell]` is its newest entry, and an entry holds a box
@@ -143,7 +134,7 @@ def suppress(boxes: np.ndarray, kinds: np.ndarray, order: np.ndarray, contest: C
     for cell in range(len(heads)):
         heads[cell] = -1
 
-    kept, count = np.empty(min(contest.most, len(order)), np.int64), 0
+    kept, count = np.empty(min(most, len(order)), np.int64), 0
     for n in order:
         if count == len(kept):
             break
@@ -154,12 +145,12 @@ def suppress(boxes: np.ndarray, kinds: np.ndarray, order: np.ndarray, contest: C
                 entry = heads[y * columns + x]
                 while entry >= 0 and not dropped:
                     other, entry = entries[entry, 0], entries[entry, 1]
-                    dropped = kinds[other] == kinds[n] and _clash(boxes, other, n, contest)
+                    dropped = kinds[other] == kinds[n] and _clash(boxes, other, n, rules)
         if dropped:
             continue
         kept[count] = n
         count += 1
-        for y in range(top, below if min(contest.limit, contest.enclosing_limit) < 1 else top):
+        for y in range(top, below if min(rules.limit, rules.enclosed_limit) < 1 else top):
             for x in range(left, beyond):
                 entries[used, 0], entries[used, 1] = n, heads[y * columns + x]
                 heads[y * columns + x] = used
@@ -167,21 +158,43 @@ def suppress(boxes: np.ndarray, kinds: np.ndarray, order: np.ndarray, contest: C
     return kept[:count]
 
 
+@inlined
+def _iou(boxes: np.ndarray, a: int, b: int) -> float:
+    width = min(boxes[a, 2], boxes[b, 2]) - max(boxes[a, 0], boxes[b, 0])
+    height = min(boxes[a, 3], boxes[b, 3]) - max(boxes[a, 1], boxes[b, 1])
+    if width <= 0 or height <= 0:
+        return 0.0
+    first = (boxes[a, 2] - boxes[a, 0]) * (boxes[a, 3] - boxes[a, 1])
+    second = (boxes[b, 2] - boxes[b, 0]) * (boxes[b, 3] - boxes[b, 1])
+    return width * height / (first + second - width * height)
+
+
 @inner
 def vote(boxes: np.ndarray, scores: np.ndarray, kinds: np.ndarray, winners: np.ndarray, out: np.ndarray) -> None:
     """Fill `out`, which starts at 0, with the weighted mean of the boxes that are like each winner's."""
     for n, a in enumerate(winners):
-        area, total = (boxes[a, 2] - boxes[a, 0]) * (boxes[a, 3] - boxes[a, 1]), 0.0
+        total = 0.0
         for b in range(len(boxes)):
-            width = min(boxes[a, 2], boxes[b, 2]) - max(boxes[a, 0], boxes[b, 0])
-            height = min(boxes[a, 3], boxes[b, 3]) - max(boxes[a, 1], boxes[b, 1])
-            if width <= 0 or height <= 0 or kinds[a] != kinds[b]:
+            likeness = _iou(boxes, a, b) - VOTING_IOU
+            if likeness <= 0 or kinds[a] != kinds[b]:
                 continue
-            union = area + (boxes[b, 2] - boxes[b, 0]) * (boxes[b, 3] - boxes[b, 1]) - width * height
-            likeness = max(width * height / union - VOTING_IOU, 0)
             weight = likeness * math.exp(VOTING_SHARPNESS * min(scores[b] - scores[a], 0))
             total += weight
             for k in range(4):
                 out[n, k] += weight * boxes[b, k]
         for k in range(4):
             out[n, k] /= total
+
+
+def has_new_object(refined: Candidates, kinds: np.ndarray) -> bool:
+    scores, templates = refined.scores, refined.templates
+    for a in range(len(scores) // 2, len(scores)):
+        if scores[a] < OBJECT_SCORE:
+            continue
+        for b in range(a):
+            is_alike = scores[b] >= OBJECT_SCORE and kinds[templates[a]] == kinds[templates[b]]
+            if is_alike and _iou(refined.boxes, a, b) > VOTING_IOU:
+                break
+        else:
+            return True
+    return False
