@@ -3,8 +3,7 @@
 import os
 import pickle
 from collections import deque
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 from operator import itemgetter
 from pathlib import Path
@@ -18,6 +17,7 @@ from gpuhog.batch.spreading import FileWork, PartDone, joined
 from gpuhog.detection import Detector
 from gpuhog.errors import optional
 from gpuhog.io import inputs, video, video_parts
+from gpuhog.io.frames import Frame
 from gpuhog.io.video_parts import Part
 from gpuhog.streaming import Hardware, batches
 
@@ -131,8 +131,17 @@ def rank_of(address: str, seats: dict[str, Seat]) -> int:
 def _detect(job: tuple[Detector, Reading], packed: bytes) -> list[Outcome] | PartDone | None:
     """On a worker. Those with one seat share out its GPUs in the order of their addresses."""
     (detector, reading), (task, folder, seats) = job, pickle.loads(packed)
-    own = optional("distributed", "cluster").get_worker().address
+    worker = optional("distributed", "cluster").get_worker()
+    own, progress = worker.address, worker.state.tasks[worker.get_current_task()]
     threads = detector.threads or 1
     hardware = Hardware(choose_all(worker_device(detector.device, rank_of(own, seats)), threads), threads)
-    files = FileWork(partial(detected, detector._model, reading), reading, folder)
+
+    def while_wanted(frames: Iterable[Frame], hardware: Hardware) -> Iterator[Outcome]:
+        """Dask cannot end a task that its client has given up, and a video may take hours."""
+        for outcome in detected(detector._model, reading, frames, hardware):
+            if progress.state == "cancelled":
+                raise RuntimeError("the job was stopped")
+            yield outcome
+
+    files = FileWork(while_wanted, reading, folder)
     return files.part(task.sources[0], task.part, hardware) if task.part else list(files.whole(task.sources, hardware))
