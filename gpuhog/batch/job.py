@@ -81,10 +81,10 @@ def detect_files(
 
     Args:
         inputs: An image or video file, a folder, a pattern such as "photos/*.jpg", or a list of those. Or one `Camera`
-            or `Stream`, whose job ends with the stream, or cleanly on Ctrl-C.
+            or `Stream`, whose job ends with the stream, or cleanly on Ctrl-C or SIGTERM.
         output: The file for the results. Its suffix chooses JSON Lines (.jsonl), CSV (.csv) or COCO results (.json).
         model: A `Detector`, or a name or a file for `Detector.load`.
-        resume: Finish the .jsonl file of a job that was stopped.
+        resume: Finish the .jsonl file of a job that was stopped. Files that have changed are searched again.
         client: A Dask `Client`, to do the work on its cluster.
         frame_step: Take every Nth frame of videos and stacks.
         fast_decode: Decode JPEGs at a reduced size, where `min_size` is large enough to allow it.

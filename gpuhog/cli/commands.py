@@ -63,6 +63,7 @@ class _Commands(click.Group):
         except SystemExit as end:
             if end.code != _INTERRUPTED:
                 raise
+        gc.freeze()  # or Python would search all of Numba's objects for garbage as it ends
         sys.excepthook = lambda *_: None
         raise KeyboardInterrupt
 
