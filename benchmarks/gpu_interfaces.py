@@ -285,11 +285,13 @@ def cuml_rows(bench: Bench) -> Iterator[Row]:
     features = HOG.skimage().describe(crops(bench.frame[..., 1], (62, 47), bench.sizes.crops // 8), "cuda")
     margins = features @ np.random.default_rng(0).normal(size=features.shape[1])
     problem = margins > np.median(margins), np.ones(len(features)), 0.01
+    on_device = bench.on_device(features)
 
     def agrees(found: Any, expected: Any) -> bool:
-        return np.mean((svm.scores(found, features) > 0) == (svm.scores(expected, features) > 0)) > 0.97
+        found_scores = bench.waited(partial(svm.scores, found, on_device))
+        return np.mean((found_scores > 0) == (svm.scores(expected, features) > 0)) > 0.97
 
-    gpu, cpu = (partial(svm.fit, each, *problem) for each in (bench.on_device(features), features))
+    gpu, cpu = (partial(svm.fit, each, *problem) for each in (on_device, features))
     floor = bench.ceilings.floor(Work(device_bytes=features[0].nbytes))
     yield Row("cuML's SVM, against the CPU's", len(features), gpu, len(features), cpu, agrees, floor)
 

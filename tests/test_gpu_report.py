@@ -8,11 +8,11 @@ from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
-from sklearn.svm import LinearSVC
 
 from benchmarks import gpu_interfaces, gpu_report
 from gpuhog.backends import lending, svm
 from tests.conftest import OPTIONAL
+from tests.emulator.cuml import linear_svc
 
 ROOT = Path(__file__).parents[1]
 
@@ -106,14 +106,7 @@ def test_the_row_of_nvimagecodec_with_a_stand_in(emulator, run_group, monkeypatc
 
 @pytest.mark.thorough
 def test_the_row_of_cuml_with_a_stand_in(emulator, run_group, monkeypatch):
-    class CumlSvm:
-        def __init__(self, *, C, **options):
-            self.svm = LinearSVC(C=C / 2)
-
-        def fit(self, features, labels, sample_weight):
-            return self.svm.fit(emulator.download(features), labels, sample_weight)
-
-    monkeypatch.setattr(svm, "_cuml_svm", lambda: CumlSvm)
+    monkeypatch.setattr(svm, "_cuml_svm", lambda: linear_svc(emulator))
     status, table = run_group("cuml")
     assert (status, "| cuML's SVM" in table) == (0, True), table
 
