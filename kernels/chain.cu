@@ -1,7 +1,8 @@
 // Makes one level of a chain from the one before, for all the images that have it. gpuhog/backends/reference/chain.py
 // has the arithmetic, of which nothing may be fused or reordered.
 //
-// A tile is TILE_ROWS x THREADS pixels, and a thread takes a column of it.
+// A tile is TILE_ROWS x THREADS pixels, and a thread takes a column of it. The last few columns of a level, its tail, are
+// blended in doubles, which are slow on most GPUs. So there a thread takes a single pixel.
 #include "batch.cuh"
 
 constexpr int TILE_ROWS = 8;
@@ -28,16 +29,23 @@ struct Row {
 
 __device__ __forceinline__ float level_of(unsigned pixel, int channel) { return biased_level(pixel, channel) - LEVEL_BIAS; }
 
-// `four` is the upper left, upper right, lower left and lower right neighbour. Grey is rounded, and colour is cut off.
+// The upper left, upper right, lower left and lower right one.
+__device__ __forceinline__ void load_neighbours(unsigned (&four)[4], const Pixel* pixels, const Row& row, int left, int last) {
+#pragma unroll
+  for (int k = 0; k < 4; k++) four[k] = __ldg(pixels + ((k / 2 ? row.below : row.above) + min(left + k % 2, last)));
+}
+
+// Grey is rounded, and colour is cut off.
 __device__ __forceinline__ unsigned body_pixel(const unsigned (&four)[4], const Row& row, float right) {
   const float left = 1 - right;
   const float shares[4] = {row.upper * left, row.upper * right, row.lower * left, row.lower * right};
   unsigned pixel = 0;
 #pragma unroll
   for (int c = 0; c < CHANNELS; c++) {
-    float blend = __fmul_rn(shares[0], level_of(four[0], c));
+    float blend = -0.f;
 #pragma unroll
-    for (int k = 1; k < 4; k++) blend = __fadd_rn(blend, __fmul_rn(shares[k], level_of(four[k], c)));
+    for (int k = 0; k < 4; k++)  // the bias cancels exactly, which leaves the rounded product
+      blend = __fadd_rn(blend, fmaf(shares[k], biased_level(four[k], c), times(shares[k], -LEVEL_BIAS)));
     // Adding the float below a half rounds every value as adding a half in doubles would.
     pixel |= (unsigned)(CHANNELS == 1 ? __fadd_rn(blend, 0x1.fffffep-2f) : blend) << 8 * c;
   }
@@ -86,25 +94,27 @@ resize_link(Pixel* pixels, const double* __restrict__ positions, const Link* __r
                lower, (float)(1 - lower), (float)lower};
   }
   __syncthreads();
-  if (column >= link.width) return;
+  Pixel* const target = pixels + link.target + top * link.width;
+  const int last_source = link.source_width - 1, body = link.body;
 
-  const int left = x, next = min(left + 1, (int)link.source_width - 1);
-  const double right = x - left;
-  const float narrow_right = right;
-  Pixel* const target = pixels + link.target + top * link.width + column;
-  unsigned fours[TILE_ROWS][4];  // all loads come first, so that they are under way together
+  if (column < body) {
+    const int left = x;
+    const float right = x - left;
+    unsigned fours[TILE_ROWS][4];  // all loads come first, so that they are under way together
 #pragma unroll
-  for (int r = 0; r < TILE_ROWS; r++)
-#pragma unroll
-    for (int k = 0; k < 4; k++) fours[r][k] = __ldg(pixels + ((k / 2 ? rows[r].below : rows[r].above) + (k % 2 ? next : left)));
-  if (column < link.body) {
+    for (int r = 0; r < TILE_ROWS; r++) load_neighbours(fours[r], pixels, rows[r], left, last_source);
 #pragma unroll
     for (int r = 0; r < TILE_ROWS; r++)
-      if (r < height) target[r * width] = body_pixel(fours[r], rows[r], narrow_right);
-  } else {
-#pragma unroll
-    for (int r = 0; r < TILE_ROWS; r++)
-      if (r < height) target[r * width] = tail_pixel(fours[r], rows[r], right);
+      if (r < height) target[r * width + column] = body_pixel(fours[r], rows[r], right);
   }
-  if (top + height == link.height && column == link.width - 1) pixels[link.target + link.height * link.width] = 0;
+
+  const int first_of_tail = max(column - t, body), end = min(column - t + THREADS, width);
+  for (int n = THREADS - 1 - t; n < (end - first_of_tail) * TILE_ROWS; n += THREADS) {
+    const int r = n % TILE_ROWS, own_column = first_of_tail + n / TILE_ROWS;
+    const double own_x = positions[link.column_positions + own_column];
+    unsigned four[4];
+    load_neighbours(four, pixels, rows[r], own_x, last_source);
+    if (r < height) target[r * width + own_column] = tail_pixel(four, rows[r], own_x - (int)own_x);
+  }
+  if (top + height == link.height && column == width - 1) target[height * width] = 0;
 }
