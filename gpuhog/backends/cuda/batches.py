@@ -32,7 +32,7 @@ from gpuhog.backends.protocol import Hits, Job
 from gpuhog.backends.query import HITS_PER_CANDIDATE, Found, Layer, Query, Refiner
 from gpuhog.geometry import Lattice
 
-_SCORES_PER_HIT = 16
+_SCORES_PER_HIT = 64
 """The first guess at the room for all of an image's hits."""
 
 _PIXELS_PER_CANDIDATE = 1000
