@@ -14,7 +14,6 @@ from sklearn.svm import SVC, LinearSVC
 
 import gpuhog
 from gpuhog import HOG, Detector, Index
-from gpuhog.detection import crops as crops_module
 from gpuhog.features import channels as channels_module
 from gpuhog.sklearn import HOGTransformer
 from tests.support import (
@@ -163,7 +162,7 @@ PIPELINES = {
 
 @pytest.mark.parametrize(("estimator", "samples", "window"), PIPELINES.values(), ids=PIPELINES)
 def test_pipelines_that_take_crops(estimator, samples, window, monkeypatch):
-    monkeypatch.setattr(crops_module, "CHUNK_VALUES", 7 * CROPS[0].size)
+    monkeypatch.setattr("gpuhog.features.planning._CHUNK_VALUES", 7 * CROPS[0].size)
     fitted = clone(estimator).fit(samples, LABELS)
     margins = hasattr(fitted, "decision_function")
     expected = fitted.decision_function(samples) if margins else fitted.predict_proba(samples)[:, 1]

@@ -19,7 +19,6 @@ from sklearn.svm import SVC, LinearSVC
 
 import gpuhog
 from gpuhog import HOG, Detector
-from gpuhog.detection import estimators
 from tests.support import assert_close, assert_same_detections, iou, noise, photo, random_detector, skimage_windows
 
 SKIMAGE, IMAGE = HOG.skimage((30, 26), cells_per_block=2), photo(size=(60, 70))
@@ -42,7 +41,7 @@ def window_scores(detector):
 
 @pytest.mark.parametrize("estimator", LINEAR + OTHERS, ids=range(len(LINEAR + OTHERS)))
 def test_scores_are_the_estimators_own(estimator, device, monkeypatch):
-    monkeypatch.setattr(estimators, "CHUNK_VALUES", 40 * SKIMAGE.length)
+    monkeypatch.setattr("gpuhog.features.planning._CHUNK_VALUES", 40 * SKIMAGE.length)
     fitted = clone(estimator).fit(FEATURES, LABELS)
     margins = hasattr(fitted, "decision_function")
     expected = fitted.decision_function(FEATURES) if margins else fitted.predict_proba(FEATURES)[:, 1]

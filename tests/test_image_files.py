@@ -11,6 +11,7 @@ import tifffile
 from PIL import Image, ImageOps
 
 from gpuhog import HOG, iter_records
+from gpuhog.features import preprocessor_of
 from gpuhog.io import images
 from tests.support import assert_close, photo, run_cli, write_video
 
@@ -25,7 +26,7 @@ def read(path):
 
 
 def as_rgb(pixels):
-    prepared = HOG.dalal_triggs()._prepare(pixels)
+    prepared = preprocessor_of(HOG.dalal_triggs()).prepare(pixels)
     return np.broadcast_to(prepared, (*prepared.shape[:2], 3)).astype(int)
 
 

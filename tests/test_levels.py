@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from gpuhog import HOG, Detector
+from gpuhog.features import preprocessor_of
 from tests.support import assert_close, noise, photo
 
 HOG_48 = HOG.dalal_triggs(48)
@@ -16,7 +17,7 @@ GREY = photo("camera", (96, 96))
 
 
 def levels(image, **options):
-    return replace(HOG_48, **options)._prepare(image).astype(int)
+    return preprocessor_of(replace(HOG_48, **options)).prepare(image).astype(int)
 
 
 def with_pixels(image, value, count=1):
@@ -107,7 +108,7 @@ def test_scikit_images_descriptor_sees_artwork_too(device):
     shape, rgba = artwork((0, 0, 0), noise((48, 48, 3)))
     seen, hog = np.where(shape, 0, [255] * 3).astype(np.uint8), HOG.skimage(48, grey=True)
     assert_close(hog.describe([rgba], device), hog.describe([seen], device), 1e-6)
-    assert_close(HOG.skimage(48)._prepare(rgba), seen, 0)
+    assert_close(preprocessor_of(HOG.skimage(48)).prepare(rgba), seen, 0)
 
 
 @settings(max_examples=40)
@@ -129,12 +130,14 @@ def test_back_ends_agree(tuned_device, dtype, channels, contrast, grey, value_ra
     kind = np.dtype(dtype).kind
     image = unit > 0.6 if kind == "b" else (unit * (1 if kind == "f" else np.iinfo(dtype).max)).astype(dtype)
     hog = replace(HOG_48, grey=grey, value_range=value_range)
-    assert_close(hog.windows(image, 24, tuned_device), HOG_48.windows(hog._prepare(image), 24, "numpy"), 1e-4)
+    assert_close(
+        hog.windows(image, 24, tuned_device), HOG_48.windows(preprocessor_of(hog).prepare(image), 24, "numpy"), 1e-4
+    )
 
 
 def test_each_crop_has_its_own_scale(device):
     crops = np.stack([CAMERAS[name](GREY[:48, :48]) for name in ("thermal", "a hot pixel", "14 bits, narrow")])
-    expected = HOG_48.describe([HOG_48._prepare(crop) for crop in crops], "numpy")
+    expected = HOG_48.describe([preprocessor_of(HOG_48).prepare(crop) for crop in crops], "numpy")
     assert_close(HOG_48.describe(crops, device), expected, 1e-4)
 
 

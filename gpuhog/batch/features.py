@@ -14,7 +14,8 @@ from gpuhog.backends import Backend
 from gpuhog.batch.files import Outcome, Reading, Source, process
 from gpuhog.batch.spreading import FileWork
 from gpuhog.batch.summary import Summary
-from gpuhog.features import HOG
+from gpuhog.features import HOG, preprocessor_of
+from gpuhog.features.batches import describe_list
 from gpuhog.features.patches import resize
 from gpuhog.io import matrix, outputs, records
 from gpuhog.io.frames import Frame
@@ -59,11 +60,12 @@ def describe_files(
 
 def _described(hog: HOG, frames: Iterable[Frame], hardware: Hardware) -> Iterator[Outcome]:
     """Records with the "features" of each image, stretched to the window."""
+    preprocessor, as_they_are = preprocessor_of(hog), preprocessor_of(HOG(hog.descriptor, channels=hog.channels))
 
     def stretched(frame: Frame, backend: Backend) -> np.ndarray:
-        return resize(hog._prepare(frame.decode(), backend), hog.window)
+        return resize(preprocessor.prepare(frame.decode(), backend), hog.window)
 
     def describe(_: list[Frame], crops: list[np.ndarray], backend: Backend) -> list[Record]:
-        return [{"features": row} for row in hog._describe_prepared(crops, backend)]
+        return [{"features": row} for row in describe_list(as_they_are, crops, False, backend)]
 
     return process(frames, stretched, "describing", describe, hardware, math.prod(hog.window))

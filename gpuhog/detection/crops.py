@@ -10,8 +10,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from gpuhog.backends.common.reals import reduce, resample
 from gpuhog.detection.pipelines import hog_transformers
 from gpuhog.errors import whole_number, whole_pair
+from gpuhog.features import HOG
 from gpuhog.features.channels import with_channels
-from gpuhog.features.hog import CHUNK_VALUES, HOG
+from gpuhog.features.planning import windows_per_chunk
 from gpuhog.geometry import Plan, Size
 
 _STRIDE = 8
@@ -64,9 +65,9 @@ class Crops(NamedTuple):
 
     def batches(self, image: np.ndarray, plan: Plan) -> Iterator[tuple[int, np.ndarray]]:
         """All of a plan's windows as the pipeline takes them, in batches, each with its first window's number."""
-        image = with_channels(self._in_range(image), self.channels or image.shape[2])
+        image = with_channels(self._in_range(image), self.channels)
         sources = {side: reduce(image, side) for side in plan.reductions}
-        most = max(CHUNK_VALUES // (math.prod(self.window) * image.shape[2]), 1)
+        most = windows_per_chunk(math.prod(self.window) * image.shape[2])
         for first, chunk in plan.chunks(most):
             parts = [_windows(sources[scan["reduction"]], chunk, scan, image.dtype) for scan in chunk.scans]
             yield first, self._arranged(np.concatenate(parts))

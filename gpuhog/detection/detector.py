@@ -19,8 +19,8 @@ from gpuhog.detection.estimators import Estimator
 from gpuhog.detection.model import KeptOut, Model, checked_boxes, checked_labels
 from gpuhog.detection.results import Detections
 from gpuhog.detection.search import Search
-from gpuhog.detection.settings import Settings
-from gpuhog.features import HOG
+from gpuhog.detection.settings import Settings, updated
+from gpuhog.features import HOG, with_range
 from gpuhog.features.pixels import ValueRange, checked_range
 from gpuhog.geometry import Mask
 from gpuhog.io import masks
@@ -209,14 +209,14 @@ class Detector:
         if box is not None:
             boxes = checked_boxes(box, count, self.hog.window)
             min_size = self.settings.min_size * float(sides(boxes)[:, 1].max() / sides(model.boxes)[:, 1].max())
-            model = replace(model, boxes=boxes, settings=self.settings._updated(min_size=min_size))
+            model = replace(model, boxes=boxes, settings=updated(self.settings, min_size=min_size))
         if label is not None:
             model = replace(model, labels=checked_labels(label, count))
         if mask is not None:
             model = replace(model, mask=_checked_mask(mask))
-        hog, updated = self.hog._with_range(value_range), model.settings._updated(**settings)
-        if hog is not model.hog or updated is not model.settings:  # the same model keeps its plans and a GPU's batches
-            model = replace(model, hog=hog, settings=updated)
+        hog, chosen = with_range(self.hog, value_range), updated(model.settings, **settings)
+        if hog is not model.hog or chosen is not model.settings:  # the same model keeps its plans and a GPU's batches
+            model = replace(model, hog=hog, settings=chosen)
         return self._of(model, self.device if device is None else device, self.threads if threads is None else threads)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -363,7 +363,7 @@ class Detector:
 
     def _model_for(self, value_range: ValueRange | None, mask: Any, **changes: Any) -> Model:
         """The model with one call's settings."""
-        settings = self.settings._updated(**changes)
+        settings = updated(self.settings, **changes)
         if settings is self.settings and value_range is None and mask is None:
             return self._model
         return self._model.adjusted(settings, checked_range(value_range), None if mask is None else _checked_mask(mask))

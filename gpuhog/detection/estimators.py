@@ -14,7 +14,9 @@ from gpuhog import stopping
 from gpuhog.backends import Array, Backend, Hits, Job, Templates, to_numpy
 from gpuhog.detection.crops import Crops
 from gpuhog.detection.pipelines import hog_transformers, steps_of
-from gpuhog.features.hog import CHUNK_VALUES, HOG
+from gpuhog.features import HOG
+from gpuhog.features.channels import describe_planned
+from gpuhog.features.planning import windows_per_chunk
 
 _BACKGROUND = re.compile(r"(no[nt]?|neg(ative)?|background|bg|other|rest|unknown|none)s?([\W_].*)?", re.IGNORECASE)
 """The names that people give a background class."""
@@ -114,8 +116,8 @@ class Estimator:
         """In chunks, each with its first window's number. cuML's estimators get them on the GPU."""
         device, on_device = backend.device, type(self.steps[0]).__module__.startswith("cuml")
         image = device.to_device(job.image)[None]
-        for first, chunk in job.plan.chunks(max(CHUNK_VALUES // hog.length, 1)):
-            features = hog._computed(image, chunk, job.rule, backend)[0]
+        for first, chunk in job.plan.chunks(windows_per_chunk(hog.length)):
+            features = describe_planned(image, chunk, job.rule, hog.per_channel, backend)[0]
             yield first, features if on_device else device.to_host(features)
 
 

@@ -10,9 +10,10 @@ from gpuhog.backends import Query, Refiner, Templates, fetched
 from gpuhog.boxes import Boxes, sides
 from gpuhog.caches import cached_per_owner
 from gpuhog.detection.estimators import Estimator
-from gpuhog.detection.settings import Settings
-from gpuhog.features import HOG
+from gpuhog.detection.settings import Settings, level_scales, updated
+from gpuhog.features import HOG, preprocessor_of, with_range
 from gpuhog.features.pixels import ValueRange
+from gpuhog.features.preprocessing import Preprocessor
 from gpuhog.geometry import MAX_LEVELS, Mask, Plan, Size, plan_pyramid
 from gpuhog.geometry.dlib import SCALE_STEP, Scanner, plan_chain
 
@@ -67,7 +68,7 @@ class Model:
         boxes = checked_boxes(box, count, hog.window)
         min_size = max(float(sides(boxes)[:, 1].max()), 2)
         defaults = Settings(0.0, min_size, None, 1.05, hog.descriptor.block_stride, 0.5, 0.0, None, True, True)
-        return cls(hog, scorer, checked_labels(label, count), boxes, defaults._updated(**settings))
+        return cls(hog, scorer, checked_labels(label, count), boxes, updated(defaults, **settings))
 
     @property
     def templates(self) -> Templates:
@@ -80,7 +81,14 @@ class Model:
 
     @cached_per_owner(maxsize=32)  # back ends keep their tables for as long as the model is the same object
     def adjusted(self, settings: Settings, value_range: ValueRange | None, mask: Mask | None) -> "Model":
-        return replace(self, hog=self.hog._with_range(value_range), settings=settings, mask=mask or self.mask)
+        return replace(self, hog=with_range(self.hog, value_range), settings=settings, mask=mask or self.mask)
+
+    def with_settings(self, **changes: Any) -> "Model":
+        return replace(self, settings=updated(self.settings, **changes))
+
+    @cached_property
+    def preprocessor(self) -> Preprocessor:
+        return preprocessor_of(self.hog)
 
     @property
     def has_network(self) -> bool:
@@ -117,7 +125,7 @@ class Model:
             max_size = settings.max_size and settings.max_size / shrunk
             plan = plan_chain(scanner.within(settings.min_size / shrunk, max_size), size)
         else:
-            scales = settings._scales(size, tuple(heights), min(widths), shrunk)
+            scales = level_scales(settings, size, tuple(heights), min(widths), shrunk)
             padding = settings.padding or self._edge_padding()
             plan = plan_pyramid(self.hog.descriptor, size, settings.stride, padding, scales, smooth=settings.smooth)
         return self.mask.cut(plan, self.boxes) if self.mask else plan

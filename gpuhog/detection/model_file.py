@@ -19,6 +19,7 @@ from gpuhog.detection.estimators import Estimator
 from gpuhog.detection.model import KeptOut, Model
 from gpuhog.errors import real_number, whole_number, whole_pair
 from gpuhog.features import HOG
+from gpuhog.features.stored import hog_data, hog_from_data
 from gpuhog.geometry import DalalTriggs
 from gpuhog.io import dlib_file, opencv_file, tensor_file
 
@@ -76,7 +77,7 @@ def fingerprint(model: Model) -> str:
 
 def _contents(model: Model, templates: Layer | None) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     description: dict[str, Any] = {
-        "hog": model.hog._to_data(),
+        "hog": hog_data(model.hog),
         "labels": model.labels,
         "boxes": model.boxes.tolist(),
         "settings": asdict(model.settings),
@@ -90,7 +91,7 @@ def _contents(model: Model, templates: Layer | None) -> tuple[dict[str, Any], di
         # Defaults are left out, so that a model of format 1 keeps its fingerprint, and its jobs can be resumed.
         changed = [name for name in _REFINER_FIELDS if getattr(refiner, name) != getattr(Refiner, name, None)]
         options = {name: _REFINER_FIELDS[name](name, getattr(refiner, name)) for name in changed}
-        description["refiner"] = {"hog": HOG(refiner.descriptor)._to_data(), **options}
+        description["refiner"] = {"hog": hog_data(HOG(refiner.descriptor)), **options}
         layers |= {"regression": refiner.regression, "hidden": refiner.hidden, "output": refiner.output}
         for n, (filters, side, pools) in enumerate(refiner.convolutions):
             description["refiner"].setdefault("convolutions", []).append({"side": side, "pools": pools})
@@ -116,7 +117,7 @@ def load(source: str | os.PathLike[str]) -> Model:
         return _from_opencv(path)
     description, arrays = tensor_file.read(path, "model", FORMAT_VERSION)
     try:
-        hog, templates = HOG._from_data(description["hog"]), (arrays["templates.weights"], arrays["templates.biases"])
+        hog, templates = hog_from_data(description["hog"]), (arrays["templates.weights"], arrays["templates.biases"])
         model = Model.checked(hog, *templates, description["labels"], description["boxes"], **description["settings"])
         if "dlib" in description:
             model = dlib_models.with_scanner(model, description["dlib"])
@@ -139,7 +140,7 @@ def _refiner(description: dict[str, Any], arrays: dict[str, np.ndarray], templat
     )
     layers: dict[str, Any] = {name: layer(name) for name in ("hidden", "output") if "hidden.biases" in arrays}
     options = {name: check(name, description[name]) for name, check in _REFINER_FIELDS.items() if name in description}
-    descriptor = HOG._from_data(description["hog"]).descriptor
+    descriptor = hog_from_data(description["hog"]).descriptor
     refiner = Refiner(descriptor, regression=layer("regression"), convolutions=convolutions, **layers, **options)
 
     units = len(refiner.hidden or ())

@@ -9,7 +9,7 @@ from gpuhog.backends.reference import search as steps
 from gpuhog.detection.estimators import Estimator
 from gpuhog.detection.model import Model
 from gpuhog.detection.results import Detections
-from gpuhog.features.channels import scan_channels
+from gpuhog.features.channels import scan_channels, with_channels
 from gpuhog.geometry import Size
 from gpuhog.io.frames import Frame
 
@@ -36,22 +36,22 @@ class Search:
         With `copy`, the job can wait for its batch, safe from a caller who reuses the buffer. A mask may also have the
         proportions of `stored_size`, which is the image's size in its file, before its pixels were made square.
         """
-        hog, device = self.model.hog, self.backend.device
+        preprocessor, device = self.model.preprocessor, self.backend.device
         with device.serving(image):
-            pixels = hog._with_channels(hog._accept(image, device, channel_axis))
+            pixels = with_channels(preprocessor.accept(image, device, channel_axis), preprocessor.channels)
             size = pixels.shape[:2]
             if self.model.mask:
                 self.model.mask.check_fits(stored_size or size, size)
             plan = self.model.plan(size, shrunk)
             pixels = device.copy(pixels) if copy else pixels
-            return Job(pixels, plan, hog._pixel_rule, device.mark(pixels))
+            return Job(pixels, plan, preprocessor.rule, device.mark(pixels))
 
     def decoded(self, frame: Frame) -> Job:
         """`prepare` for a frame of a file."""
-        return self.prepare(self.model.hog._picture(frame.square_pixels()), stored_size=frame.size)
+        return self.prepare(self.model.preprocessor.picture(frame.square_pixels()), stored_size=frame.size)
 
     def planned(self, pixels: Array) -> Job:
-        """For a result of `HOG._prepare`, whose values are converted already."""
+        """For a result of `Preprocessor.prepare`, whose values are converted already."""
         return Job(pixels, self.model.plan(pixels.shape[:2]))
 
     def found(self, jobs: Sequence[Job]) -> list[Found | ValueError]:

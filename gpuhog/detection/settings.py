@@ -56,28 +56,32 @@ class Settings:
         if self.max_size is not None and self.max_size < self.min_size:
             raise ValueError(f"max_size, {self.max_size:g}, is below min_size, {self.min_size:g}: lower min_size too")
 
-    def _updated(self, **changes: Any) -> "Settings":
-        """These settings with the changes that are not None."""
-        names = vars(self).keys()
-        if misplaced := sorted(changes.keys() & {"device", "threads", "box", "label"}):
-            raise TypeError(f"{misplaced[0]} belongs to the detector: give it to `Detector.load`, or to `replace`")
-        if unknown := changes.keys() - names:
-            raise TypeError(f"{', '.join(sorted(unknown))}: no such setting; there are {', '.join(names)}")
-        given = {name: value for name, value in changes.items() if value is not None}
-        return replace(self, **given) if given else self
 
-    def _scales(self, image: Size, heights: tuple[float, ...], narrowest: float, shrunk: float) -> tuple[float, ...]:
-        """How much to shrink an image, level by level, so that each wanted object once has its template's size."""
-        scales: list[float] = []
-        scale = self.min_size / shrunk / max(heights)
-        largest = (self.max_size or math.inf) / shrunk / min(heights) * (1 + 1e-9)
-        least = int(min(heights)), int(narrowest)
-        while scale <= largest and (size := level_size(image, scale))[0] >= least[0] and size[1] >= least[1]:
-            if len(scales) == MAX_LEVELS:
-                raise ValueError(
-                    f"a scale_step of {self.scale_step} makes more than the limit of {MAX_LEVELS} pyramid levels: "
-                    "use a larger one, or a narrower range of sizes"
-                )
-            scales.append(scale)
-            scale *= self.scale_step
-        return tuple(scales)
+def updated(settings: Settings, **changes: Any) -> Settings:
+    """The settings with the changes that are not None."""
+    names = vars(settings).keys()
+    if misplaced := sorted(changes.keys() & {"device", "threads", "box", "label"}):
+        raise TypeError(f"{misplaced[0]} belongs to the detector: give it to `Detector.load`, or to `replace`")
+    if unknown := changes.keys() - names:
+        raise TypeError(f"{', '.join(sorted(unknown))}: no such setting; there are {', '.join(names)}")
+    given = {name: value for name, value in changes.items() if value is not None}
+    return replace(settings, **given) if given else settings
+
+
+def level_scales(
+    settings: Settings, image: Size, heights: tuple[float, ...], narrowest: float, shrunk: float
+) -> tuple[float, ...]:
+    """How much to shrink an image, level by level, so that each wanted object once has its template's size."""
+    scales: list[float] = []
+    scale = settings.min_size / shrunk / max(heights)
+    largest = (settings.max_size or math.inf) / shrunk / min(heights) * (1 + 1e-9)
+    least = int(min(heights)), int(narrowest)
+    while scale <= largest and (size := level_size(image, scale))[0] >= least[0] and size[1] >= least[1]:
+        if len(scales) == MAX_LEVELS:
+            raise ValueError(
+                f"a scale_step of {settings.scale_step} makes more than the limit of {MAX_LEVELS} pyramid levels: "
+                "use a larger one, or a narrower range of sizes"
+            )
+        scales.append(scale)
+        scale *= settings.scale_step
+    return tuple(scales)

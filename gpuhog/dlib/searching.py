@@ -12,6 +12,7 @@ from gpuhog.backends.reference.search import dlib_survivors
 from gpuhog.detection import Search
 from gpuhog.detection.model import Model
 from gpuhog.detection.search import raising
+from gpuhog.detection.settings import updated
 from gpuhog.detection.streams import may_reuse_buffer, search_all
 from gpuhog.dlib.checks import checked_image
 from gpuhog.geometry.dlib import Scanner
@@ -33,7 +34,7 @@ def adjusted(model: Model, upsampling: int, threshold: float, company: tuple[Sca
             border_filter=(rows, columns),
             box_cell=company[0].cell,
         )
-    settings = model.settings._updated(threshold=threshold, min_size=scanner.min_size)
+    settings = updated(model.settings, threshold=threshold, min_size=scanner.min_size)
     return replace(model, scanner=scanner, settings=settings)
 
 

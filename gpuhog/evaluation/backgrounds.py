@@ -51,7 +51,7 @@ def detect_all(
         for example in some:
             pixels = example.pixels()
             with _naming(example):
-                jobs.append(search.prepare(model.hog._picture(pixels)))
+                jobs.append(search.prepare(model.preprocessor.picture(pixels)))
         results = []
         for example, job, outcome in zip(some, jobs, search.outcomes(jobs), strict=True):
             with _naming(example):

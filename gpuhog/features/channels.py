@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuhog.backends import Array, Backend, Hits, Job, Layer, Templates
+from gpuhog.backends import Array, Backend, Hits, Job, Layer, PixelRule, Templates
 from gpuhog.caches import cached_per_owner
 from gpuhog.geometry import Plan
 
@@ -10,8 +10,10 @@ _SCORES_AT_ONCE = 1 << 21
 """A back end hands over 20 bytes for each, so this is 40 MB."""
 
 
-def describe_channels(images: Array, plan: Plan, backend: Backend) -> Array:
-    """(image, height, width, channel) to (image, window, value), with one channel's values after another's."""
+def describe_planned(images: Array, plan: Plan, rule: PixelRule, per_channel: bool, backend: Backend) -> Array:
+    """`Backend.describe`, but with `per_channel` a window has one channel's values after another's."""
+    if not per_channel:
+        return backend.describe(images, plan, rule)
     count, height, width, channels = images.shape
     length = plan.lattice.descriptor.length
     planes = _contiguous(images.transpose(0, 3, 1, 2)).reshape(count * channels, height, width, 1)
@@ -35,9 +37,9 @@ def scan_channels(job: Job, templates: Layer, threshold: float, backend: Backend
     return Hits.joined(parts)
 
 
-def with_channels(pixels: Array, count: int) -> Array:
-    """(height, width, count). Grey is repeated, so that it equals the same picture saved in colour."""
-    if pixels.shape[2] == count:
+def with_channels(pixels: Array, count: int | None) -> Array:
+    """With `count` channels, if one is given. Grey is repeated, so that it equals the same picture saved in colour."""
+    if count is None or pixels.shape[2] == count:
         return pixels
     if pixels.shape[2] != 1:
         raise ValueError(

@@ -5,7 +5,10 @@ from typing import Any
 import numpy as np
 
 from gpuhog.backends import Array, choose, like, outside_graphs
+from gpuhog.backends.common.reals import working_type
+from gpuhog.backends.protocol import DEFAULT_RULE
 from gpuhog.features.hog import HOG, pixel_count
+from gpuhog.features.pixels import to_reals
 from gpuhog.geometry import Size, Skimage, plan_pyramid
 
 
@@ -56,11 +59,9 @@ def hog(
         whole = HOG.skimage(
             size, orientations, pixels_per_cell, cells_per_block, block_norm, transform_sqrt=transform_sqrt
         )
-        pixels, descriptor = whole._accept(array, backend.device)[None], whole.descriptor
-        real = np.float32 if pixels.dtype == np.float32 else np.float64
-        features = backend.describe(pixels, plan_pyramid(descriptor, size, descriptor.cell))[0, 0].astype(
-            real, copy=False
-        )
+        pixels, descriptor = to_reals(array[None], DEFAULT_RULE, backend.device), whole.descriptor
+        plan, real = plan_pyramid(descriptor, size, descriptor.cell), working_type(pixels.dtype)
+        features = backend.describe(pixels, plan)[0, 0].astype(real, copy=False)
         features = like(image, features if feature_vector else descriptor.as_grid(features))
         if not visualize:
             return features
@@ -75,7 +76,7 @@ def _channels_last(array: Array, channel_axis: int | None) -> Array:
             f"only images with two spatial dimensions are supported, and this is shaped {array.shape} with "
             f"channel_axis={channel_axis}: give channel_axis for colour, and use HOG.skimage(...).describe for batches"
         )
-    return array if channel_axis is None else np.moveaxis(array, channel_axis, -1)
+    return array[..., None] if channel_axis is None else np.moveaxis(array, channel_axis, -1)
 
 
 def _picture(cells: np.ndarray, cell: Size, size: Size) -> np.ndarray:

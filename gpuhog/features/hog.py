@@ -1,37 +1,23 @@
-"""`HOG`: a descriptor together with its preprocessing."""
+"""`HOG`: a descriptor together with its preprocessing, as users see it."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from gpuhog import plots
-from gpuhog.backends import HOST, Array, Backend, Device, PixelRule, choose, fetched, gpu_of, like, outside_graphs
-from gpuhog.backends.common.levels import to_bytes
-from gpuhog.backends.common.reals import check_values
+from gpuhog.backends import Array, PixelRule, choose, gpu_of, like, outside_graphs
 from gpuhog.errors import whole_number, whole_pair
-from gpuhog.features.channels import describe_channels, with_channels
-from gpuhog.features.pixels import ValueRange, checked_colours, checked_range, flattened, one_image, to_reals
-from gpuhog.geometry import (
-    DESCRIPTOR_NAMES,
-    DalalTriggs,
-    Descriptor,
-    Felzenszwalb,
-    Plan,
-    Size,
-    Skimage,
-    plan_positions,
-    plan_pyramid,
-    window_grid,
-)
+from gpuhog.features.batches import describe_batch, describe_list
+from gpuhog.features.channels import describe_planned
+from gpuhog.features.pixels import ValueRange, checked_range
+from gpuhog.features.planning import plan_whole_image, plan_windows, windows_per_chunk
+from gpuhog.features.preprocessing import BytePreprocessor, Preprocessor, RealPreprocessor
+from gpuhog.geometry import DalalTriggs, Descriptor, Felzenszwalb, Plan, Size, Skimage
 from gpuhog.geometry.skimage import NORMS
-
-CHUNK_VALUES = 1 << 23
-"""Feature values in a chunk of windows: 32 MB."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +36,7 @@ class HOG:
     descriptor: Descriptor
     grey: bool = False
     value_range: ValueRange | None = None
-    channels: int | None = None  # if each channel is described apart: how many of them `length` counts
+    channels: int | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "grey", bool(self.grey))
@@ -196,10 +182,6 @@ class HOG:
         """Whether each channel is described apart."""
         return self.channels is not None
 
-    @property
-    def _pixel_rule(self) -> PixelRule:
-        return PixelRule(self.grey, self.value_range)
-
     @outside_graphs
     def describe(
         self,
@@ -233,15 +215,15 @@ class HOG:
         """
         if channel_axis not in (1, 3, -1, -3, None):
             raise ValueError(f"channel_axis must be -1 for NHWC or 1 for NCHW, not {channel_axis!r}")
-        hog, channels_first = self._with_range(value_range), channel_axis in (1, -3)
+        preprocessor, channels_first = preprocessor_of(with_range(self, value_range)), channel_axis in (1, -3)
         images = images if hasattr(images, "shape") and images.dtype != object else list(images)
         first = images[0] if isinstance(images, list) and images else images
         backend = choose(device, threads, first, len(images) * math.prod(self.window))
         with backend.device.serving(first):
             if isinstance(images, list):
-                features = hog._describe_list(images, channels_first, backend)
+                features = describe_list(preprocessor, images, channels_first, backend)
             else:
-                features = hog._describe_batch(backend.device.adopt(images), channels_first, backend)
+                features = describe_batch(preprocessor, backend.device.adopt(images), channels_first, backend)
             return like(first, features if feature_vector else self._as_grid(features))
 
     @outside_graphs
@@ -283,11 +265,12 @@ class HOG:
             ValueError: The image is smaller than the window or holds NaN, or a position lies outside the padded image.
             DeviceError: The chosen device cannot be used, or is not the one that holds the pixels.
         """
-        hog, backend = self._with_range(value_range), choose(device, threads, image, pixel_count(image))
+        preprocessor = preprocessor_of(with_range(self, value_range))
+        backend = choose(device, threads, image, pixel_count(image))
         with backend.device.serving(image):
-            pixels = hog._accept(image, backend.device, channel_axis)
-            plan, shape = self._plan(pixels.shape[:2], stride, positions, padding)
-            features = hog._computed(pixels[None], plan, hog._pixel_rule, backend)
+            pixels = preprocessor.accept(image, backend.device, channel_axis)
+            plan, shape = plan_windows(self.descriptor, pixels.shape[:2], stride, positions, padding)
+            features = describe_planned(pixels[None], plan, preprocessor.rule, self.per_channel, backend)
             features = features.reshape(*shape, features.shape[-1])
             return like(image, features if feature_vector else self._as_grid(features))
 
@@ -324,18 +307,19 @@ class HOG:
         Raises:
             ValueError: As for `windows`.
         """
-        size = max(CHUNK_VALUES // self.length, 1) if chunk is None else whole_number("chunk", chunk)
-        hog, backend = self._with_range(value_range), choose(device, threads, image, pixel_count(image))
+        size = windows_per_chunk(self.length) if chunk is None else whole_number("chunk", chunk)
+        preprocessor = preprocessor_of(with_range(self, value_range))
+        backend = choose(device, threads, image, pixel_count(image))
         with backend.device.serving(image):
-            pixels, rule = hog._accept(image, backend.device, channel_axis), hog._pixel_rule
-            if self.descriptor.takes_bytes and gpu_of(image) is None:  # converted once, and not for every chunk
-                pixels, rule = to_bytes(pixels, rule), PixelRule()
+            pixels, rule = preprocessor.accept(image, backend.device, channel_axis), preprocessor.rule
+            if gpu_of(image) is None:  # converted once, and not for every chunk
+                pixels, rule = preprocessor.apply_rule(pixels), PixelRule()
             pixels = backend.device.to_device(pixels.copy())
-        plan, _ = self._plan(pixels.shape[:2], stride, positions, padding)
+        plan, _ = plan_windows(self.descriptor, pixels.shape[:2], stride, positions, padding)
 
         def describe(part: Plan) -> tuple[np.ndarray, Array]:
             with backend.device.serving(image):
-                features = self._computed(pixels[None], part, rule, backend)[0]
+                features = describe_planned(pixels[None], part, rule, self.per_channel, backend)[0]
                 features = backend.device.to_host(features) if gpu_of(image) is None else features
                 return part.locate(np.arange(len(features)))[1], like(image, features)
 
@@ -355,83 +339,14 @@ class HOG:
         Raises:
             ValueError: The image is smaller than a block, or holds NaN.
         """
-        backend = choose(device, threads, image, pixels=0)
+        preprocessor, backend = preprocessor_of(self), choose(device, threads, image, pixels=0)
         with backend.device.serving(image):
-            pixels = self._accept(image, backend.device)
-            block, step = self.descriptor.block, self.descriptor.block_stride
-            rows, columns = window_grid(replace(self.descriptor, window=block), pixels.shape[:2], step, (0, 0))
-            window = (rows - 1) * step[0] + block[0], (columns - 1) * step[1] + block[1]
-            whole = replace(self.descriptor, window=window)
-            features = self._computed(
-                pixels[None], plan_pyramid(whole, pixels.shape[:2], step), self._pixel_rule, backend
-            )
+            pixels = preprocessor.accept(image, backend.device)
+            plan = plan_whole_image(self.descriptor, pixels.shape[:2])
+            features = describe_planned(pixels[None], plan, preprocessor.rule, self.per_channel, backend)
+            whole = plan.lattice.descriptor
             by_channel = backend.device.to_host(features).reshape(-1, whole.length)
             return plots.draw_features(by_channel.mean(axis=0), whole)
-
-    def _computed(self, images: Array, plan: Plan, rule: PixelRule, backend: Backend) -> Array:
-        """`Backend.describe`, which itself knows nothing of `per_channel`."""
-        return describe_channels(images, plan, backend) if self.per_channel else backend.describe(images, plan, rule)
-
-    def _accept(self, image: Any, device: Device, channel_axis: int | None = -1) -> Array:
-        """One image as a back end takes it, together with `_pixel_rule`. Call it while the device serves the image."""
-        if channel_axis not in (0, 2, -1, -3, None):
-            raise ValueError(f"channel_axis must be -1 for HWC or 0 for CHW, not {channel_axis!r}")
-        array = one_image(image, device)
-        if array.ndim == 2:
-            array = array[..., None]
-        elif channel_axis in (0, -3):
-            array = array.transpose(1, 2, 0)
-        elif len(array) in (1, 3, 4) and array.shape[2] > 4 and len(array) < self.window[0]:
-            raise ValueError(
-                f"an image shaped {array.shape} has {array.shape[2]} channels on its last axis: "
-                "put the channels last, or give channel_axis=0 (channel_axis=1 for a batch)"
-            )
-        return self._accepted(array, device)
-
-    def _picture(self, image: Any) -> np.ndarray:
-        """An image whose second or fourth channel is alpha, as a file's is, in the form that `_accept` takes.
-
-        A descriptor that takes any number of channels would count alpha as one more colour.
-        """
-        pixels = np.atleast_3d(one_image(image))
-        if self.descriptor.takes_bytes or pixels.shape[2] == self.channels:
-            return pixels
-        return self._with_channels(flattened(pixels, self.value_range))
-
-    def _with_channels(self, pixels: Array) -> Array:
-        """(height, width, channels), such that its windows have `length` values."""
-        return with_channels(pixels, self.channels) if self.channels else pixels
-
-    def _prepare(self, image: Any, backend: Backend | None = None) -> np.ndarray:
-        """One picture in main memory with all preprocessing done, shaped (height, width, channels).
-
-        A `backend` gives the same pixels, perhaps sooner.
-        """
-        pixels = self._accept(self._picture(image), HOST)
-        if self.descriptor.takes_bytes:
-            return (backend.preparer.to_bytes if backend else to_bytes)(pixels, self._pixel_rule)
-        check_values(pixels, self.descriptor.transform_sqrt)
-        return pixels
-
-    def _describe_prepared(self, crops: list[np.ndarray], backend: Backend) -> np.ndarray:
-        """The features of window-sized results of `_prepare`."""
-        return HOG(self.descriptor, channels=self.channels)._describe_list(crops, False, backend)
-
-    def _with_range(self, value_range: ValueRange | None) -> "HOG":
-        """The same descriptor for another range of pixel values, if one is given."""
-        return self if value_range is None else replace(self, value_range=value_range)
-
-    def _to_data(self) -> dict[str, Any]:
-        data = {"variant": self.descriptor.name, **asdict(self.descriptor), **self._pixel_rule._asdict()}
-        # Only if it is set, so that the fingerprints in stored jobs stay as they are.
-        return data | {"per_channel": True, "channels": self.channels} if self.per_channel else data
-
-    @classmethod
-    def _from_data(cls, data: dict[str, Any]) -> "HOG":
-        parameters = dict(data)
-        if (variant := parameters.pop("variant")) not in DESCRIPTOR_NAMES:
-            raise ValueError(f"the descriptor {variant!r} is unknown to this version of gpuhog")
-        return getattr(cls, variant)(**parameters)
 
     def _as_grid(self, features: Array) -> Array:
         if self.per_channel:
@@ -439,80 +354,17 @@ class HOG:
             features = features.reshape(*others, values // self.descriptor.length, self.descriptor.length)
         return self.descriptor.as_grid(features)
 
-    def _accepted(self, images: Array, device: Device) -> Array:
-        """(..., channels). Bytes are made by the back end, in the pass that reads the pixels anyway."""
-        if self.descriptor.takes_bytes:
-            return checked_colours(images)
-        return to_reals(images, self._pixel_rule, device)
 
-    def _plan(self, size: Size, stride: Any, positions: Any, padding: Any) -> tuple[Plan, tuple[int, ...]]:
-        """A plan for one level, and the shape that its windows are given in."""
-        padding = whole_pair("padding", padding, minimum=0)
-        if positions is None:
-            stride = self.descriptor.cell if stride is None else whole_pair("stride", stride)
-            grid = window_grid(self.descriptor, size, stride, padding)
-            return plan_pyramid(self.descriptor, size, stride, padding), grid
-        corners = fetched(positions) if len(positions) else np.empty((0, 2), int)
-        if stride is not None or corners.dtype.kind not in "iu" or corners.shape[1:] != (2,):
-            raise ValueError("positions must be (y, x) pairs of whole numbers, shaped (N, 2), and given with no stride")
-        return plan_positions(self.descriptor, size, corners.astype(np.int64), padding, bgr=False), (len(corners),)
+def preprocessor_of(hog: HOG) -> Preprocessor:
+    kind = BytePreprocessor if hog.descriptor.takes_bytes else RealPreprocessor
+    return kind(hog.descriptor, PixelRule(hog.grey, hog.value_range), hog.channels)
 
-    def _describe_batch(self, images: Array, channels_first: bool, backend: Backend) -> Array:
-        if images.ndim not in (3, 4):
-            raise ValueError(
-                f"`describe` takes a batch shaped (N, height, width[, channels]), not {images.shape}: "
-                "put a single image in a list"
-            )
-        images = _channels_last(images, channels_first)
-        if images.shape[1:3] != self.window and images.shape[2:] == self.window and not channels_first:
-            raise ValueError(f"a batch shaped {images.shape} has its channels before its pixels: give channel_axis=1")
-        if images.shape[1:3] != self.window:
-            raise ValueError(
-                f"`describe` takes a batch of images of the window's size, {self.window} as (height, width), not "
-                f"{images.shape[1:3]}: resize them, put a single image in a list, or scan a larger one with `windows`"
-            )
-        plan = plan_pyramid(self.descriptor, self.window, self.descriptor.block_stride)
-        features = self._computed(self._accepted(images, backend.device), plan, self._pixel_rule, backend)
-        return features.reshape(len(images), features.shape[-1])
 
-    def _describe_list(self, images: list[Any], channels_first: bool, backend: Backend) -> Array:
-        """Images of one type and shape are stacked, some megabytes at a time."""
-        arrays, kinds = [one_image(image, backend.device) for image in images], defaultdict(list)
-        for n, array in enumerate(arrays):
-            kinds[array.shape, array.dtype].append(n)
-        if len({gpu_of(array) for array in arrays}) > 1:
-            raise ValueError("the images must all be in main memory, or all on one GPU")
-        self._check_sizes(arrays, [members[0] for members in kinds.values()], channels_first)
-        step = max(max(backend.device.batch_pixels, 1 << 20) // math.prod(self.window), 1)
-        parts = [
-            self._describe_batch(np.stack([arrays[n] for n in members[first : first + step]]), channels_first, backend)
-            for members in kinds.values()
-            for first in range(0, len(members), step)
-        ]
-        if len({part.shape[1] for part in parts}) > 1:
-            raise ValueError("with per_channel=True, the images must all have the same number of channels")
-        if len(parts) == 1:
-            return parts[0]
-        features = np.concatenate(parts) if parts else np.empty((0, self.length), np.float32)
-        return features[np.argsort(np.concatenate([*kinds.values()])).tolist()] if len(kinds) > 1 else features
-
-    def _check_sizes(self, images: list[Array], samples: list[int], channels_first: bool) -> None:
-        """Names the odd one out. `samples` are the first image of each shape."""
-        sizes = {n: images[n].shape[-2:] if channels_first else images[n].shape[:2] for n in samples}
-        right = [n for n in samples if sizes[n] == self.window]
-        if right and (wrong := [n for n in samples if n not in right]):
-            raise ValueError(
-                f"image {wrong[0]} is {sizes[wrong[0]]} as (height, width), and image {right[0]} is {self.window}, "
-                "the window's size: give all the images one size"
-            )
+def with_range(hog: HOG, value_range: ValueRange | None) -> HOG:
+    """The same descriptor for another range of pixel values, if one is given."""
+    return hog if value_range is None else replace(hog, value_range=value_range)
 
 
 def pixel_count(image: Any) -> int:
     """Of one image with its channels first or last, before it is checked."""
     return math.prod(sorted(np.shape(image))[-2:])
-
-
-def _channels_last(images: Array, channels_first: bool) -> Array:
-    if images.ndim == 3:
-        return images[..., None]
-    return images.transpose(0, 2, 3, 1) if channels_first else images

@@ -193,17 +193,14 @@ def _tile_scores(
 
 def _window_scores(detector: Detector, pixels: np.ndarray, down: Axis, across: Axis) -> np.ndarray:
     search = detector._search(pixels=0)
-    job = search.planned(detector.hog._prepare(pixels))
-    plan = job.plan
-    if not plan.window_count:
+    job = search.planned(search.model.preprocessor.prepare(pixels))
+    if not job.plan.window_count:
         raise ValueError(
             f"the image is too small for objects {detector.settings.min_size:g} pixels high: lower min_size"
         )
-    image, best = (
-        search.backend.device.to_device(job.image),
-        np.full((len(down.edges) - 1, len(across.edges) - 1), -np.inf),
-    )
-    for _, chunk in plan.chunks(_WINDOWS_AT_ONCE):
+    image = search.backend.device.to_device(job.image)
+    best = np.full((len(down.edges) - 1, len(across.edges) - 1), -np.inf)
+    for _, chunk in job.plan.chunks(_WINDOWS_AT_ONCE):
         [found] = search.scan([Job(image, chunk)], -np.inf)
         x, y = centres(found.boxes).T
         np.maximum.at(best, (down.strip_of(y), across.strip_of(x)), found.scores.astype(np.float64))

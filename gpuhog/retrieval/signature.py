@@ -7,9 +7,11 @@ import numpy as np
 
 from gpuhog.backends import Backend, PixelRule
 from gpuhog.errors import whole_pair
-from gpuhog.features import HOG
+from gpuhog.features import HOG, preprocessor_of, with_range
+from gpuhog.features.channels import describe_planned
 from gpuhog.features.patches import resize
 from gpuhog.features.pixels import ValueRange
+from gpuhog.features.stored import hog_data, hog_from_data
 from gpuhog.geometry import Plan, Size, plan_pyramid
 from gpuhog.retrieval import appearance
 
@@ -42,7 +44,7 @@ class Signature:
 
     def with_range(self, value_range: ValueRange | None) -> "Signature":
         """None keeps the range that it has."""
-        return replace(self, hog=self.hog._with_range(value_range))
+        return replace(self, hog=with_range(self.hog, value_range))
 
     @property
     def plan(self) -> Plan:
@@ -58,7 +60,7 @@ class Signature:
 
     def stretched(self, image: Any, backend: Backend, size: Size | None = None) -> np.ndarray:
         """(height, width, channels), by default of its own size."""
-        pixels = self.hog._prepare(image, backend)
+        pixels = preprocessor_of(self.hog).prepare(image, backend)
         if not pixels.size:
             raise ValueError("the image has no pixels")
         plane = pixels[..., 0] if pixels.shape[2] == 1 else pixels
@@ -72,7 +74,8 @@ class Signature:
             return self._with_appearance(np.stack([np.broadcast_to(crop, (*self.size, 3)) for crop in crops]), backend)
         if len({(crop.shape, crop.dtype) for crop in crops}) != 1:
             return np.array([self.describe([crop], backend)[0] for crop in crops], np.float32).reshape(-1, self.length)
-        return self.hog._computed(np.stack(crops), self.plan, PixelRule(), backend).reshape(len(crops), -1)
+        windows = describe_planned(np.stack(crops), self.plan, PixelRule(), self.hog.per_channel, backend)
+        return windows.reshape(len(crops), -1)
 
     def _with_appearance(self, rgb: np.ndarray, backend: Backend) -> np.ndarray:
         descriptor, count, to_grey = self.hog.descriptor, len(rgb), PixelRule(grey=True)
@@ -89,7 +92,7 @@ class Signature:
         return np.hstack([shape, appearance.values(halved, distinct.reshape(count, -1, descriptor.bins))])
 
     def to_data(self) -> dict[str, Any]:
-        return asdict(self) | {"hog": self.hog._to_data()}
+        return asdict(self) | {"hog": hog_data(self.hog)}
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> "Signature":
@@ -98,7 +101,7 @@ class Signature:
         size, stride, padding = (
             whole_pair(name, data[name], name != "padding") for name in ("size", "stride", "padding")
         )
-        hog, has_appearance = HOG._from_data(data["hog"]), bool(data.get("appearance"))  # format 1 lacks it
+        hog, has_appearance = hog_from_data(data["hog"]), bool(data.get("appearance"))  # format 1 lacks it
         signature = cls(hog, size, stride, padding, data["resizing"], bool(data["centred"]), has_appearance)
         if has_appearance and signature != PRESETS["general"].with_range(hog.value_range):
             raise ValueError("the histograms of appearance belong to the general descriptor alone")

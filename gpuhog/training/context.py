@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuhog.backends import Array, Backend
 from gpuhog.boxes import Boxes, sides
+from gpuhog.features import preprocessor_of
 from gpuhog.geometry import Descriptor, plan_regions
 from gpuhog.io.annotations import Example, entry
 from gpuhog.streaming import Progress, ordered_map
@@ -52,7 +53,7 @@ class TrainingContext:
             example = self.examples[number]
             image = example.pixels()
             with entry(example.image if example._is_file else f"image {number}"):
-                pixels = self.spec.hog._prepare(image)
+                pixels = preprocessor_of(self.spec.hog).prepare(image)
             if pixels.size * len(self.examples) <= _CACHED_VALUES:
                 self._decoded[number] = pixels
         return pixels

@@ -1,7 +1,6 @@
 """Hold-out validation: choosing the images to keep out of training, and measuring a model on them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -77,7 +76,7 @@ def choose_folds(context: TrainingContext) -> list[frozenset[int]]:
 
 
 def predict(context: TrainingContext, model: Model) -> list[Prediction]:
-    model = replace(model, settings=model.settings._updated(threshold=MARGIN))
+    model = model.with_settings(threshold=MARGIN)
 
     def of_example(number: int, random: np.random.Generator) -> list[Prediction]:
         example = context.examples[number]
@@ -128,7 +127,7 @@ def _predict_crop(context: TrainingContext, model: Model, number: int, random: n
     border = int(sides(box).max() * random.uniform(0.3, 0.5)) + 1
     pixels, box = np.pad(pixels, [(border, border), (border, border), (0, 0)], mode="edge"), box + border
     sizes = {"min_size": max(height * random.uniform(0.6, 0.75), 2), "max_size": max(height * 1.5, 2)}
-    found = _detect(context, replace(model, settings=model.settings._updated(**sizes)), pixels)
+    found = _detect(context, model.with_settings(**sizes), pixels)
     label = poses[pose].label
     best = np.flatnonzero((iou(found.xyxy, box)[:, 0] >= 0.5) & (np.array(found.labels, str) == label))[:1]
     on_object = Detections(found.xyxy[best], found.scores[best], [label] * len(best))

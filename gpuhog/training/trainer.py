@@ -14,8 +14,9 @@ from gpuhog.backends import Refiner, choose, svm, usable_threads
 from gpuhog.boxes import sides
 from gpuhog.detection import Detector
 from gpuhog.detection.model import Model
+from gpuhog.detection.settings import updated
 from gpuhog.errors import real_number, whole_number
-from gpuhog.features import HOG
+from gpuhog.features import HOG, with_range
 from gpuhog.features.pixels import ValueRange, checked_range, displayable
 from gpuhog.io import images
 from gpuhog.io.annotations import UNLABELLED, Example, as_examples, as_images, find_label, labels_of, pair_labels
@@ -129,7 +130,7 @@ def train(
         if not mirror:
             log.info("No mirror images are learned, since they would confuse %s.", ", ".join(sorted(twins)))
     spec = choose_spec(examples, hog, None if shapes is None else whole_number("shapes", shapes), tilts, mirror)
-    spec = replace(spec, hog=spec.hog._with_range(value_range))
+    spec = replace(spec, hog=with_range(spec.hog, value_range))
     if min_size is not None:
         spec = replace(spec, min_size=real_number("min_size", min_size, above=1))
         tallest = max(np.inf if each.crop else sides(each.boxes)[:, 1].max(initial=0) for each in examples)
@@ -188,7 +189,7 @@ def _train_and_validate(context: TrainingContext, options: _Options) -> tuple[Mo
     ap50_by_label: dict[str, float] = {}
     if predictions:
         figures, ap50_by_label = holdout.measure(context, predictions, model.has_network)
-        model = replace(model, settings=model.settings._updated(threshold=figures.threshold), kept_out=figures)
+        model = replace(model.with_settings(threshold=figures.threshold), kept_out=figures)
     advice.report(context, model, first.converged, ap50_by_label)
     return model, first
 
@@ -198,7 +199,8 @@ def _train_once(context: TrainingContext, options: _Options) -> tuple[Model, Fir
     model = first.model
     if options.regression:
         model = train_refiner(context, first, options.network, options.trial_refiner)
-    settings = model.settings._updated(
+    settings = updated(
+        model.settings,
         overlap=0.65,
         # Templates also fire on the parts of an object. A network has learned to tell those from the whole.
         prefer_larger=0.05 if model.has_network else 0.2,

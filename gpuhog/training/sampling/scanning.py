@@ -66,7 +66,7 @@ def scan_photo(
         pixels = with_noise(pixels, random)
     least_affordable = sides(model.boxes)[:, 1].max() * (height * width / _MOST_PIXELS) ** 0.5
     min_size = max(context.spec.min_size, least_affordable) * _SCALE_STEP ** random.random()
-    model = replace(model, settings=model.settings._updated(min_size=min_size, scale_step=_SCALE_STEP))
+    model = model.with_settings(min_size=min_size, scale_step=_SCALE_STEP)
     plan = model.plan((height, width))
     [hits] = context.backend.scan([Job(pixels, plan)], model.templates, threshold)
     if len(hits.scores) > _MOST_HITS:
