@@ -10,6 +10,7 @@ from benchmarks.floors import PIXEL_OPERATIONS
 from gpuhog.backends.cpu.simd import LANES, fma, lane_sum, registers
 from gpuhog.bench import breakdown, detection
 from gpuhog.bench.harness import Contender, take_turns
+from gpuhog.detection import search_of
 
 CHAINS, STEPS = 12, 1 << 20
 
@@ -54,7 +55,7 @@ if __name__ == "__main__":
     stage = begin()
     frame = stage.photo(detection.SIZES["1080p"])
     detector = detection.template(frame)
-    plan = detector.replace(device="cpu")._search().prepare(frame).plan
+    plan = search_of(detector.replace(device="cpu")).prepare(frame).plan
     pixels, source = int(plan.level_sizes.prod(axis=1).sum()), frame[..., 0].size
     block_bytes = pixels / 64 * 36 * 4
     blocks, scores = (

@@ -154,8 +154,8 @@ def same_boxes(found: list[Detections], expected: list[Detections]) -> bool:
 
 def detection_rows(bench: Bench, name: str) -> Iterator[Row]:
     on_cpu, frame, count = bench.detector(name), bench.frame, bench.sizes.frames
-    on_gpu, plan = on_cpu.replace(device="cuda"), on_cpu._model.plan(frame.shape[:2])
-    work = Work(scan_operations(plan, len(on_cpu._model.templates)), frame.nbytes)
+    on_gpu, plan = on_cpu.replace(device="cuda"), on_cpu.model.plan(frame.shape[:2])
+    work = Work(scan_operations(plan, len(on_cpu.model.templates)), frame.nbytes)
 
     def stream(detector: Detector, frames: Callable[[], Any]) -> list[Detections]:
         return list(detector.detect_many(frames()))
@@ -267,7 +267,7 @@ def index_rows(bench: Bench) -> Iterator[Row]:
     on_cpu = Index(device=bench.cpu)
     on_cpu.add(patches[sizes.queries :])
     on_cpu.save(path)
-    on_gpu, values = Index.load(path, "cuda"), sizes.vectors * on_cpu._signature.length
+    on_gpu, values = Index.load(path, "cuda"), sizes.vectors * on_cpu.store.signature.length
 
     def agrees(found: list[Any], expected: list[Any]) -> bool:
         return agree(*([each.distances for each in matches] for matches in (found, expected)), 1e-6)

@@ -46,7 +46,7 @@ def detector_row(stage: Stage, title: str, frame: np.ndarray, count: int) -> Row
     detect = partial(map, detector.detect) if count == 1 else detector.detect_many
     theirs = Contender("OpenCV", lambda: [search(bgr)[1] for _ in range(count)], sorted_scores)
     ours = Contender("gpuhog", lambda: [found.scores for found in detect([frame] * count)], sorted_scores)
-    operations = count * scan_operations(detector._model.plan(frame.shape[:2]), 1)
+    operations = count * scan_operations(detector.model.plan(frame.shape[:2]), 1)
     return Row(title, race(title, count, [theirs, ours], 1e-3, stage.seconds), operations, count * frame.nbytes)
 
 
@@ -57,7 +57,7 @@ def detection_rows(stage: Stage) -> Iterator[Row]:
     yield one_frame
     yield detector_row(stage, "detect_many, 8 of 640x480", small, 8)
 
-    plan, separable_products = Detector.load("dlib")._model.plan(large.shape[:2]), 6100  # a cell, for all five filters
+    plan, separable_products = Detector.load("dlib").model.plan(large.shape[:2]), 6100  # a cell, for all five filters
     operations = PIXEL_OPERATIONS["felzenszwalb"] * plan.pixels + separable_products * plan.window_count
     yield Row("dlib's face detector, 1080p", same_work_race(stage, "1080p", [large], 0), operations, large.nbytes)
 

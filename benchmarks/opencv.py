@@ -11,6 +11,7 @@ from benchmarks.gil import held_seconds
 from gpuhog import Detector
 from gpuhog.bench.detection import SIZES, template
 from gpuhog.bench.harness import Contender, race, take_turns
+from gpuhog.detection import search_of
 from gpuhog.opencv import HOGDescriptor
 
 THRESHOLD = -1.0  # at 0 these photos have no hit, and there would be nothing to compare
@@ -47,7 +48,7 @@ if __name__ == "__main__":
         pair = [Contender(f"{n} threads", partial(scores, detector.replace(threads=n), frames)) for n in (1, 2)]
         show(race(f"A batch of 48 frames of 640x480, {label}", 48, pair, 0, seconds=15))
 
-    search = template(frames[0]).replace(threads=1)._search()
+    search = search_of(template(frames[0]).replace(threads=1))
     jobs = {name: search.prepare(stage.photo(size)) for name, size in SIZES.items()}
     timings = take_turns([Contender(name, partial(search.run, [job])) for name, job in jobs.items()], 9)
     print("\nNanoseconds on one thread")

@@ -45,12 +45,21 @@ TOPICS: dict[str, list[str | type]] = {
 }
 """A string is a name inside `gpuhog`. A class is one that users get as a result, and never import."""
 
+INTERNAL = {
+    gpuhog.Detector: ["model"],
+    gpuhog.Index: ["store"],
+    gpuhog.Camera: ["frames"],
+    gpuhog.Stream: ["frames"],
+    gpuhog.dlib.simple_object_detector: ["stored"],
+}
+"""The members of public classes that are there for the library's other modules, and not for users."""
+
 NOTICE = "<!-- Written by `python -m docs.make_reference`. Change the docstrings and the help texts, not this file. -->"
 
 API_INTRODUCTION = """\
 This page lists everything that is public in `gpuhog`, `gpuhog.opencv`, `gpuhog.dlib` and `gpuhog.sklearn`. **All other
-subpackages and modules, such as `gpuhog.backends` and `gpuhog.io`, are internal,** as is every name that begins with
-an underscore. They may change in any release. A class that is listed without `gpuhog.` is one that you get as a result,
+subpackages and modules, such as `gpuhog.backends` and `gpuhog.io`, are internal,** as is every member that is not
+listed here. They may change in any release. A class that is listed without `gpuhog.` is one that you get as a result,
 and need not import. [Commands](commands.md) is the reference for the command line.
 
 Sizes are (height, width), colour is RGB and boxes are (x1, y1, x2, y2), except in the stand-ins for OpenCV and dlib.
@@ -110,7 +119,7 @@ def members(thing: Any) -> dict[str, Any]:
     found = {}
     for owner in getattr(thing, "__mro__", ()):
         for name, member in vars(owner).items() if owner.__module__.startswith("gpuhog") else ():
-            is_public = not name.startswith("_") or name == "__call__"
+            is_public = name == "__call__" or not (name.startswith("_") or name in INTERNAL.get(thing, ()))
             if is_public and (isinstance(member, property | classmethod | staticmethod) or inspect.isfunction(member)):
                 found.setdefault(name, getattr(thing, name))
     return found

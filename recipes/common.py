@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import gpuhog
 from gpuhog.backends import Layer
+from gpuhog.detection import detector_of
 from gpuhog.detection.model import MARGIN
 from gpuhog.evaluation.backgrounds import false_boxes
 from gpuhog.evaluation.scoring import Evaluation
@@ -65,14 +66,14 @@ def backgrounds(data: Path, left_out: Sequence[str] = ()) -> Split:
 
 
 def with_refiner(detector: gpuhog.Detector, **fields: Any) -> gpuhog.Detector:
-    assert detector._model.refiner
-    model = replace(detector._model, refiner=replace(detector._model.refiner, **fields))
-    return gpuhog.Detector._of(model, detector.device, detector.threads)
+    assert detector.model.refiner
+    model = replace(detector.model, refiner=replace(detector.model.refiner, **fields))
+    return detector_of(model, detector.device, detector.threads)
 
 
 def calibrated(detector: gpuhog.Detector, empty: Sequence[Any]) -> gpuhog.Detector:
     """With its scores on a scale where `THRESHOLD` allows 0.1 false boxes a megapixel, and the margin stays at -1."""
-    refiner = detector._model.refiner
+    refiner = detector.model.refiner
     assert refiner and refiner.output
     suggested = false_boxes(detector, empty, silent).suggested_threshold
     measured = math.ceil(round(suggested * 20, 6)) / 20  # a few photos tell it no finer
@@ -89,8 +90,8 @@ def calibrated(detector: gpuhog.Detector, empty: Sequence[Any]) -> gpuhog.Detect
 
 def ship(name: str, detector: gpuhog.Detector) -> None:
     """Without training's own figures, which were for other settings."""
-    model = replace(detector._model, kept_out=None)
-    gpuhog.Detector._of(model, "cpu", None).save(Path(gpuhog.__file__).parent / "models" / f"{name}.safetensors")
+    model = replace(detector.model, kept_out=None)
+    detector_of(model, "cpu", None).save(Path(gpuhog.__file__).parent / "models" / f"{name}.safetensors")
 
 
 def measure(title: str, detector: gpuhog.Detector, photos: Sequence[gpuhog.Example], **settings: Any) -> None:

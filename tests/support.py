@@ -14,6 +14,7 @@ from PIL import Image, ImageDraw
 from gpuhog import HOG, Detector, Example
 from gpuhog.backends import Convolution, Layer, Refiner
 from gpuhog.cli import main
+from gpuhog.detection import detector_of
 from gpuhog.geometry import Grid, Sweep
 
 
@@ -92,7 +93,7 @@ def refined_detector(hog, device, templates=1, units=5, scale_step=1.3, convolut
     boxes = [(0, n * height / 8, width, height) for n in range(templates)]
     options = {"box": boxes, "label": list("aab")[:templates], "scale_step": scale_step, "prefer_larger": 0.2}
     plain = Detector(hog, layer(templates, hog.length).weights, threshold=-1, **options)
-    return Detector._of(replace(plain._model, refiner=refiner), device, None)
+    return detector_of(replace(plain.model, refiner=refiner), device, None)
 
 
 def assert_close(actual, expected, tolerance):

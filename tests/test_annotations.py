@@ -8,6 +8,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from gpuhog import Example, iter_records, read_annotations
+from gpuhog.io.annotations.example import concerning
 from tests.labelled import CAT, CSV, CVAT, DLIB, DOG, FILES, LABELME, VOC, coco, rows, write
 from tests.support import assert_close, run_cli, street
 
@@ -140,7 +141,7 @@ def test_ultralytics_settings_say_which_images_count():
 
 def test_an_ignored_box_without_a_label_holds_for_every_label():
     example = Example("", [[0, 0, 1, 1]] * 4, ["cat", "object", "object", "dog"], [False, True, False, True])
-    assert example._concerns("cat").tolist() == [True, True, False, False]
+    assert concerning(example, "cat").tolist() == [True, True, False, False]
 
 
 ALL_ROWS = [("images/a.jpg", ["cat", "dog"], [CAT, DOG]), ("images/b.JPG", [], [])]

@@ -111,7 +111,7 @@ def test_files(tmp_path):
     run_cli("features", folder, "-o", tmp_path / "f.npy", "--size", "30x26", "--block", 2, "--per-channel")
     assert_close(np.load(tmp_path / "f.npy"), APART.describe([crop, np.dstack([grey] * 3)]), 0)
     assert gpuhog.heatmap(IMAGE, loaded)
-    assert Index(APART)._signature.length == APART.length
+    assert Index(APART).store.signature.length == APART.length
 
 
 def test_the_transformer_counts_the_channels():

@@ -97,7 +97,7 @@ def test_workers_do_not_share_a_gpu(monkeypatch, lists, ranks):
 
 
 def test_workers_are_asked_which_gpus_they_see(client):
-    threads, seats = cluster._workers(client, gpuhog.Detector.load("person"), {})
+    threads, seats = cluster._workers(client, "auto", {})
     assert seats == dict.fromkeys(threads, ("127.0.0.1", os.getenv("CUDA_VISIBLE_DEVICES")))
 
 

@@ -7,6 +7,7 @@ from gpuhog import HOG
 from gpuhog.backends import choose
 from gpuhog.backends.cuda import describing, device, pinned, transfers
 from gpuhog.backends.cuda.skimage import byte_edges
+from gpuhog.detection import search_of
 from gpuhog.geometry.skimage import orientation_bins
 from tests.support import assert_close, assert_same_detections, noise, photo, random_detector, upload
 
@@ -84,7 +85,7 @@ def test_a_bad_float_is_found_even_where_no_cell_lies(gpu, place, value, message
 
 
 def test_a_search_of_floats_waits_once_and_loses_only_the_bad_image(emulator):
-    search = random_detector(HOG.skimage((30, 29)), device="cuda", threshold=0, scale_step=2)._search()
+    search = search_of(random_detector(HOG.skimage((30, 29)), device="cuda", threshold=0, scale_step=2))
     images = np.stack([photo("camera", (70, 61)) / 255] * 3)
     sound = upload(emulator, images.copy())
     expected = search.run([search.prepare(image) for image in sound])
@@ -133,4 +134,4 @@ def test_a_generators_frames_are_copied_once(gpu, small_chunks, layout):
         assert len(found)
     assert_same_detections(detector.detect(buffer), detector.detect(frames[-1]))
     copy = choose("cuda", 1).device.copy(buffer)
-    assert pinned.home_of(detector._search().prepare(copy[::-1, :, 0]).image) == "pinned"
+    assert pinned.home_of(search_of(detector).prepare(copy[::-1, :, 0]).image) == "pinned"

@@ -211,7 +211,7 @@ def use_model(path):
 def use_index(path):
     index = Index.load(path, "numpy")
     return repr(
-        (index._signature, index.search_vectors(np.ones((1, index._signature.length)))[0].entries)
+        (index.store.signature, index.search_vectors(np.ones((1, index.store.signature.length)))[0].entries)
     ), index.vectors()
 
 

@@ -11,6 +11,7 @@ from PIL import Image
 from sklearn.svm import LinearSVC
 
 from gpuhog import HOG, Detector, evaluate
+from gpuhog.detection import search_of
 from tests.support import (
     assert_close,
     assert_same_detections,
@@ -58,7 +59,7 @@ def test_the_range_of_sizes(person):
 
 
 def test_levels_outside_the_range_are_never_made():
-    plan = random_detector(min_size=256, max_size=512, scale_step=2)._search().prepare(noise((800, 600))).plan
+    plan = search_of(random_detector(min_size=256, max_size=512, scale_step=2)).prepare(noise((800, 600))).plan
     assert plan.level_sizes.tolist() == [[400, 300], [200, 150]]
 
 

@@ -140,7 +140,7 @@ def test_a_batch_takes_one_wait_and_launches_only_for_each_level(emulator, tmp_p
     list(detector.detect_many(batch))  # uploads the weights
     one, four = (costs(emulator, partial(detector.detect_many, images)) for images in (batch[:1], batch))
     assert one.launches == four.launches
-    assert one.launches.count("resize_link") == len(detector._model.plan((50, 60)).scans) - 1
+    assert one.launches.count("resize_link") == len(detector.model.plan((50, 60)).scans) - 1
     assert one.counts == four.counts == (1, 1, 1)
 
 
@@ -158,7 +158,7 @@ def test_the_settings_of_a_detector(tmp_path):
     detector, image = Detector.load(saved(tmp_path / "a.svm", random_stored()), "numpy"), photo(size=(90, 100))
     assert (detector.settings.min_size, detector.box) == (17, [(5, 5, 22, 22)] * 2)
     everything = detector.detect(image, -9, overlap=1)
-    assert len(everything) == 2 * detector._model.plan((90, 100)).window_count
+    assert len(everything) == 2 * detector.model.plan((90, 100)).window_count
     heights = detector.detect(image, -9, 25, max_size=36, overlap=1).xyxy @ [0, -1, 0, 1]
     assert (np.median(heights), heights.max()) == (pytest.approx(27, abs=4), pytest.approx(35, abs=1))
     assert len(detector.detect(image, -9, stride=4, overlap=1)) > 3 * len(everything)

@@ -44,7 +44,7 @@ def test_the_oldest_form(tmp_path):
 def test_the_content_counts_for_more_than_the_name(tmp_path):
     random_detector().save(tmp_path / "ours.svm")
     assert Detector.load(tmp_path / "ours.svm").hog.descriptor.name == "dalal_triggs"
-    assert Detector.load(saved(tmp_path / "theirs.dat", SMALL))._model.scanner == SMALL.scanner
+    assert Detector.load(saved(tmp_path / "theirs.dat", SMALL)).model.scanner == SMALL.scanner
 
 
 def test_every_cut_is_noticed():

@@ -83,11 +83,11 @@ def test_one_of_dlibs_detectors(device, tmp_path):
 def test_the_rest_is_not_scanned():
     y, x = np.indices((540, 960))
     detector = random_detector(HOG.dalal_triggs(), max_size=200)
-    whole = detector._model.plan((1080, 1920)).pixels
+    whole = detector.model.plan((1080, 1920)).pixels
     corners = ((y < 100) & (x < 200)) | ((y > 440) & (x > 760))
     ring = (np.minimum(y, 539 - y) < 20) | (np.minimum(x, 959 - x) < 20)
     for mask, most in [(corners, 0.15), (abs(x - 16 * y / 9) < 40, 0.5), (ring, 0.5), (x >= 0, 1)]:
-        assert 0 < detector.replace(mask=mask)._model.plan((1080, 1920)).pixels / whole <= most
+        assert 0 < detector.replace(mask=mask).model.plan((1080, 1920)).pixels / whole <= most
 
 
 def test_the_mask_is_a_default_that_is_not_saved(tmp_path):

@@ -58,7 +58,7 @@ def test_format_1_still_opens():
     expected = {"threshold": 0.25, "min_size": 30, "max_size": 90, "scale_step": 1.1, "stride": (4, 8), "overlap": 0.4}
     assert vars(detector.settings) == expected | {"padding": None, "smooth": True, "prefer_larger": 0.1, "refine": True}
     assert_close(detector.weights, np.arange(32) / 32, 0)
-    refiner = detector._model.refiner
+    refiner = detector.model.refiner
     assert (refiner.gate, refiner.descriptor.bins) == (-0.75, 2)
     assert_close(refiner.regression.weights, np.arange(64).reshape(4, 16) / 64, 0)
     assert (refiner.hidden.biases.tolist(), refiner.output.weights.tolist()) == ([1, 2], [[3, 4]])
@@ -88,7 +88,7 @@ def test_every_part_of_a_second_stage_is_saved(tmp_path):
     detector = refined_detector(HOG.dalal_triggs(24, cell=4), "cpu", 2, convolutions=CONVOLUTIONS, **fields)
     detector.save(tmp_path / "model")
     loaded = Detector.load(tmp_path / "model", "cpu")
-    assert {name: getattr(loaded._model.refiner, name) for name in fields} == fields
+    assert {name: getattr(loaded.model.refiner, name) for name in fields} == fields
     assert_same_detections(loaded.detect(photo()), detector.detect(photo()))
 
 
@@ -113,7 +113,7 @@ def test_layers_that_do_not_fit_each_other_are_refused(tmp_path, change):
     description, arrays = tensor_file.read(path, "model", 2)
     contents = {name: description[name] for name in ("hog", "labels", "boxes", "settings")}
     tensor_file.write(path, "model", 2, contents | {"refiner": description["refiner"]}, arrays)
-    assert len(Detector.load(path)._model.refiner.convolutions) == 2
+    assert len(Detector.load(path).model.refiner.convolutions) == 2
     tensor_file.write(path, "model", 2, contents | {"refiner": description["refiner"] | change}, arrays)
     with pytest.raises(ValueError, match="is damaged"):
         Detector.load(path)

@@ -11,6 +11,7 @@ import gpuhog
 from gpuhog import HOG, DeviceError
 from gpuhog.backends import choice
 from gpuhog.dlib import fhog_object_detector
+from gpuhog.dlib.detectors import from_stored
 from tests.conftest import forget_gpus, has_gpu, skip_outside_ci
 from tests.dlib_support import assert_same_run, random_stored
 from tests.support import (
@@ -45,7 +46,9 @@ def compare_with_reference():
         models = (refined_detector(hog, device, least_candidates=3, scale_step=3) for device in ("numba-cuda", "numpy"))
         assert_similar_detections(*(each.detect(noise((7, 9)), -5) for each in models))
     stored, image = random_stored((2, 2), cell=2, most_levels=2, smallest_level=(0, 0)), noise((8, 12, 3), levels=3)
-    runs = (fhog_object_detector._of(stored, device, None).run(image, 0, -9) for device in ("numba-cuda", "numpy"))
+    runs = (
+        from_stored(fhog_object_detector, stored, device, None).run(image, 0, -9) for device in ("numba-cuda", "numpy")
+    )
     assert_same_run(*runs)
 
 

@@ -66,7 +66,7 @@ def compile_cleanly(source, architecture, doubles=False):
 @pytest.mark.parametrize("architecture", [75, 80, 90, 120])
 @pytest.mark.parametrize("channels", [1, 3])
 def test_default_kernels(architecture, channels):
-    models = [Detector.load(name)._model for name in ("person", "face")]
+    models = [Detector.load(name).model for name in ("person", "face")]
     scanned = [HOG.dalal_triggs().descriptor, *(model.hog.descriptor for model in models)]
     lattices = [Lattice(descriptor, descriptor.block_stride) for descriptor in scanned]
     for lattice in lattices + [Lattice.of_one_window(model.refiner.descriptor) for model in models]:

@@ -10,7 +10,7 @@ import pytest
 
 import gpuhog
 from docs import make_reference
-from docs.make_reference import TOPICS, Docstring, is_called_by_users, members, parameters, public
+from docs.make_reference import INTERNAL, TOPICS, Docstring, is_called_by_users, members, parameters, public
 from gpuhog.cli import main
 
 LISTED = dict(public(entry) for entries in TOPICS.values() for entry in entries)
@@ -66,4 +66,4 @@ def attributes(kind):
     nodes = ast.walk(ast.parse(inspect.getsource(kind)))
     stores = [node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)]
     names = [*inspect.get_annotations(kind), *(node.attr for node in stores if ast.unparse(node.value) == "self")]
-    return {name for name in names if not name.startswith("_")}
+    return {name for name in names if not name.startswith("_")} - set(INTERNAL.get(kind, ()))

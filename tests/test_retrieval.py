@@ -109,7 +109,7 @@ def test_adding_later_equals_adding_at_once(tmp_path, descriptor):
         index.add([view])
     index.add(iter(VIEWS[9:]), save_to=tmp_path / "index")
     index = Index.load(tmp_path / "index")
-    assert (index.sources, index._signature) == (whole.sources, whole._signature)
+    assert (index.sources, index.store.signature) == (whole.sources, whole.store.signature)
     assert_close(index.vectors(), whole.vectors(), 1e-6)
     assert len(safetensors.numpy.load_file(tmp_path / "index")["features"]) == 16
     found = index.search(VIEWS[5], 3)

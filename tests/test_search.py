@@ -15,6 +15,7 @@ from gpuhog.backends import Job, Layer, choose
 from gpuhog.backends.cuda import backend as cuda_backend
 from gpuhog.backends.cuda.batches import Room
 from gpuhog.backends.reference import search as steps
+from gpuhog.detection import detector_of, search_of
 from gpuhog.geometry import plan_pyramid
 from tests.support import (
     assert_close,
@@ -36,9 +37,9 @@ LOOK = ["place_regions", "fused_blocks", "apply_layer"]
 
 def selected_by_the_reference(detector, image):
     """From the back end's own hits, so that the result must be equal to the last bit."""
-    search = detector._search()
+    search = search_of(detector)
     [found] = search.scan([search.prepare(image)], detector.settings.threshold)
-    return steps.select(found, detector._model.query, image.shape[:2])
+    return steps.select(found, detector.model.query, image.shape[:2])
 
 
 @settings(max_examples=12)
@@ -58,7 +59,7 @@ def test_suppression_equals_the_reference(tuned_device, size, overlap, prefer_la
     found, expected = detector.detect(image), selected_by_the_reference(detector, image)
     assert_close(found.xyxy, expected.boxes, 0)
     assert_close(found.scores, expected.scores, 0)
-    assert found.labels == [detector._model.labels[n] for n in expected.templates]
+    assert found.labels == [detector.model.labels[n] for n in expected.templates]
 
 
 WIDER = HOG.dalal_triggs((20, 24), cell=4, bins=6, signed=True).descriptor
@@ -103,16 +104,16 @@ def test_large_regions_come_from_reduced_images(tuned_device):
 def scoring_all_alike(device, score):
     """The second stage gives each candidate that score, and no box suppresses another."""
     detector = refined_detector(SMALL, device, least_candidates=7, scan_weight=0.0)
-    refiner = detector._model.refiner
+    refiner = detector.model.refiner
     output = Layer(np.zeros_like(refiner.output.weights), np.float32([score]))
-    model = replace(detector._model, refiner=replace(refiner, output=output))
-    return Detector._of(model, device, None).replace(overlap=1, threshold=-np.inf)
+    model = replace(detector.model, refiner=replace(refiner, output=output))
+    return detector_of(model, device, None).replace(overlap=1, threshold=-np.inf)
 
 
 def test_the_second_stage_is_bounded_while_it_finds_nothing(device):
     detector = scoring_all_alike(device, -0.5)
     assert len(detector.detect(MIXED[0])) == 7
-    windows = detector._search().prepare(photo()).plan.window_count
+    windows = search_of(detector).prepare(photo()).plan.window_count
     assert len(detector.detect(photo())) == windows // 128 > 7
 
 
@@ -132,7 +133,7 @@ def test_faces_packed_edge_to_edge_are_all_found(tuned_device):
     """They are more than the candidates that the second stage begins with."""
     face = np.asarray(Image.fromarray(photo(size=(512, 512))[50:190, 160:290]).resize((44, 48)))
     detector, crowd = Detector.load("face", tuned_device, stride=8, max_size=45), np.tile(face, (6, 8, 1))
-    assert detector._model.refiner.first_candidates(detector._model.plan(crowd.shape[:2])) < 2 * 48
+    assert detector.model.refiner.first_candidates(detector.model.plan(crowd.shape[:2])) < 2 * 48
     assert len(detector.detect(crowd)) == 48
 
 
@@ -163,7 +164,7 @@ def test_results_do_not_depend_on_the_order_of_threads(emulator, order):
 
 
 def test_one_bad_image_costs_a_batch_no_other(device):
-    search, good = refined_detector(SMALL, device)._search(), MIXED[0] / 255
+    search, good = search_of(refined_detector(SMALL, device)), MIXED[0] / 255
     first, bad, last = search.outcomes([search.prepare(image) for image in (good, good * 255, good)])
     assert "0..1" in str(bad)
     assert_same_detections(first, last)
@@ -191,7 +192,7 @@ def test_a_batch_is_one_upload_a_fixed_run_of_launches_one_download_and_one_wait
     placing, shortlisting = ["list_hits", "place_hits"], [*CONTEST, "gather_shortlist"]
     one_round = [*placing, *shortlisting, *looks, "finish_candidates", "find_new_objects"]
     list(detector.detect_many(MIXED))  # uploads the weights, and finds how much room such images need
-    rounds = choose("cuda", None)._rooms[detector._model.query].rounds
+    rounds = choose("cuda", None)._rooms[detector.model.query].rounds
     between = ["clear_grades", "grade_hits", *one_round * rounds] if looks else placing
     for images in ([np.zeros((40, 40, 3), np.uint8)], MIXED[:1], MIXED * 3):
         cost = costs(emulator, lambda images=images: detector.detect_many(images))
@@ -255,7 +256,7 @@ def test_a_built_in_models_first_batch_runs_once(emulator):
 
 
 def test_a_full_list_of_raw_hits_is_grown(gpu):
-    search = random_detector(SMALL, device="cuda")._search()
+    search = search_of(random_detector(SMALL, device="cuda"))
     job = search.prepare(MIXED[0])
     [hits] = search.backend.scan([job], search.model.templates, -1e9)
     assert_close(hits.windows, np.arange(job.plan.window_count), 0)
@@ -291,7 +292,7 @@ def test_an_unknown_descriptor_is_refused(device):
     with pytest.raises(ValueError, match="no descriptor 'novel'"):
         choose(device, 1).describe(MIXED[0][None], plan)
     with pytest.raises(ValueError, match="no descriptor 'novel'"):
-        choose(device, 1).scan([Job(MIXED[0], plan)], random_detector(SMALL)._model.templates, 0)
+        choose(device, 1).scan([Job(MIXED[0], plan)], random_detector(SMALL).model.templates, 0)
 
 
 def test_a_built_in_model_in_a_batch(tuned_device):

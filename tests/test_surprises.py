@@ -75,7 +75,7 @@ def test_a_pipeline_gets_crops_in_the_range_that_it_was_fitted_on(trained):
 def test_a_model_goes_with_its_detector():
     detector = Detector.load("face", device="cpu")
     detector.detect(photo("astronaut", (400, 400)), min_size=80)
-    parts = [weakref.ref(part) for part in (detector._model, detector._model.scorer, detector._model.refiner)]
+    parts = [weakref.ref(part) for part in (detector.model, detector.model.scorer, detector.model.refiner)]
     del detector
     gc.collect()
     assert [part() for part in parts] == [None] * 3

@@ -51,7 +51,7 @@ def test_defaults_give_a_good_detector(rings):
     assert (result.ap50, result.precision, result.recall) == (1, 1, 1)
     assert result.iou > max(gpuhog.evaluate(UNSEEN, rings, refine=False).iou, 0.9)
     assert 10 < rings.settings.min_size < 25  # the rings are 30 to 50 pixels high
-    assert len(rings._model.labels) == 1
+    assert len(rings.model.labels) == 1
 
 
 def test_a_seed_repeats_whatever_the_threads(rings, tmp_path):
@@ -85,7 +85,7 @@ def test_several_labels(second_stage):
     train, test = ([shapes_scene(n, ("ring", "cross")) for n in part] for part in (range(8), range(100, 106)))
     detector = gpuhog.train(train, hog=SMALL, second_stage=second_stage, tilts=[0] if second_stage else [0, 10])
     assert (detector.labels, len(detector.weights)) == (["ring", "cross"], 2 if second_stage else 4)
-    assert (detector._model.refiner.output is not None) == second_stage
+    assert (detector.model.refiner.output is not None) == second_stage
     assert all(figures.ap50 > 0.95 for figures in gpuhog.evaluate(test, detector).labels.values())
 
 
@@ -221,7 +221,7 @@ def test_colour_is_used_when_it_helps(tmp_path):
     gpuhog.train(scenes[:18], validation=scenes[18:24], hog=SMALL, second_stage=True).save(tmp_path / "model")
     detector = Detector.load(tmp_path / "model")
     result = gpuhog.evaluate(scenes[24:], detector)
-    assert all(detector._model.refiner.colour_grid)
+    assert all(detector.model.refiner.colour_grid)
     assert (
         min(result.ap50, result.precision, result.recall) > 0.85 > gpuhog.evaluate(scenes, detector, refine=False).ap50
     )

@@ -49,7 +49,7 @@ def detect_on_cluster(client: Any, detector: Detector, sources: list[Source], re
     distributed = optional("distributed", "cluster")
     # As a task and not as scattered data, so that the scheduler can make it again if all who hold it die.
     job = client.submit(pickle.loads, pickle.dumps((detector, reading)), pure=False)
-    workers, seats = _workers(client, detector, {})
+    workers, seats = _workers(client, detector.device, {})
 
     def threads() -> int:
         return max(sum(workers.values()), 1)
@@ -64,7 +64,7 @@ def detect_on_cluster(client: Any, detector: Detector, sources: list[Source], re
         for count, (group, task) in enumerate(_tasks(sources, threads()), 1):
             pending.append((group, task, submit(task)))
             if count % 16 == 0:  # workers come and go
-                workers, seats = _workers(client, detector, seats)
+                workers, seats = _workers(client, detector.device, seats)
             while len(pending) > 3 * threads():
                 yield pending.popleft()
         while pending:
@@ -113,11 +113,11 @@ def _tasks(sources: list[Source], threads: int) -> Iterator[tuple[int, _Task]]:
         yield from ((number, _Task(some, part)) for part in parts or [None])
 
 
-def _workers(client: Any, detector: Detector, known: dict[str, Seat]) -> tuple[dict[str, int], dict[str, Seat]]:
+def _workers(client: Any, device: str, known: dict[str, Seat]) -> tuple[dict[str, int], dict[str, Seat]]:
     """Each worker's threads and seat, by its address."""
     workers = client.nthreads()
     new = [address for address in workers if address not in known]
-    asked = new and detector.device not in ("cpu", "numpy")
+    asked = new and device not in ("cpu", "numpy")
     visible = client.run(os.getenv, "CUDA_VISIBLE_DEVICES", workers=new, on_error="ignore") if asked else {}
     return workers, {each: known.get(each) or (urlsplit(each).hostname, visible.get(each)) for each in workers}
 
@@ -138,7 +138,7 @@ def _detect(job: tuple[Detector, Reading], packed: bytes) -> list[Outcome] | Par
 
     def while_wanted(frames: Iterable[Frame], hardware: Hardware) -> Iterator[Outcome]:
         """Dask cannot end a task that its client has given up, and a video may take hours."""
-        for outcome in detected(detector._model, reading, frames, hardware):
+        for outcome in detected(detector.model, reading, frames, hardware):
             if progress.state == "cancelled":
                 raise RuntimeError("the job was stopped")
             yield outcome

@@ -25,7 +25,7 @@ from gpuhog.io.annotations.writing import DatasetWriter
 from gpuhog.io.inputs import Input, list_inputs
 from gpuhog.io.live import Live
 from gpuhog.io.records import Record
-from gpuhog.streaming import Progress, silent
+from gpuhog.streaming import Hardware, Progress, silent
 
 _PIXELS_PER_FILE = 640 * 400
 """A guess, to choose a device by before any file is read."""
@@ -112,13 +112,13 @@ def detect_files(
         return watch(detector, inputs, reading, client, where, list(protected), progress or silent, on_record)
     if resume and where.suffix not in JSON_LINES:
         raise ValueError("only JSON Lines can be resumed: write a .jsonl file, and convert that afterwards")
-    listing, note = list_inputs(inputs, [where.draw, where.crops]), resuming.job_note(detector._model, reading)
+    listing, note = list_inputs(inputs, [where.draw, where.crops]), resuming.job_note(detector.model, reading)
 
     with where.claimed():
         files, sources, left = listing.files, [*map(Source, listing.sources)], None
         if resume and where.output:
             whole_videos = where.draw is not None
-            left = resuming.remainder(where.output, listing, detector._model, reading, whole_videos, where.overwrite)
+            left = resuming.remainder(where.output, listing, detector.model, reading, whole_videos, where.overwrite)
         if left:
             # Pictures are named in the order of the records, so that a new file does not take an earlier one's name.
             order = {source: n for n, source in enumerate(left.begun)}
@@ -224,5 +224,6 @@ def _outcomes(
     if client is not None:
         return f"{len(client.nthreads())} workers", detect_on_cluster(client, detector, sources, reading)
     open_ended = reading.gpu_decode or any(video.has_suffix(source.name) for source in sources)
-    hardware = detector._hardware(pixels=math.inf if open_ended else len(sources) * _PIXELS_PER_FILE)
-    return hardware.name, detect_sources(detector._model, hardware, sources, reading)
+    pixels = math.inf if open_ended else len(sources) * _PIXELS_PER_FILE
+    hardware = Hardware.of(detector.device, detector.threads, pixels=pixels)
+    return hardware.name, detect_sources(detector.model, hardware, sources, reading)

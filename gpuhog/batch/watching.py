@@ -17,7 +17,7 @@ from gpuhog.io.frames import live_frames
 from gpuhog.io.inputs import Input
 from gpuhog.io.live import Live
 from gpuhog.io.records import Record
-from gpuhog.streaming import Progress
+from gpuhog.streaming import Hardware, Progress
 
 
 def live_outcomes(detector: Detector, source: Live, reading: Reading, client: Any) -> tuple[str, Iterator[Outcome]]:
@@ -25,8 +25,8 @@ def live_outcomes(detector: Detector, source: Live, reading: Reading, client: An
     if client is not None:
         raise ValueError("a camera or a stream is read on this machine, and cannot be shared among a cluster")
     video.require()
-    hardware = detector._hardware()
-    return hardware.name, detected(detector._model, reading, live_frames(source, reading.frame_step), hardware)
+    hardware = Hardware.of(detector.device, detector.threads)
+    return hardware.name, detected(detector.model, reading, live_frames(source, reading.frame_step), hardware)
 
 
 def watch(
@@ -46,7 +46,7 @@ def watch(
             "record a video first, or draw in a loop over gpuhog.read_frames"
         )
     device, outcomes = live_outcomes(detector, source, reading, client)
-    summary, note = Summary(device), resuming.job_note(detector._model, reading)
+    summary, note = Summary(device), resuming.job_note(detector.model, reading)
     with suppress(KeyboardInterrupt), where.claimed():
         files = ExitStack()
         sink = files.enter_context(where.opened([Input(source.name, None)], protected, note, threads=1))

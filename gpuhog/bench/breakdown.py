@@ -14,7 +14,7 @@ from gpuhog.batch.files import Source, all_frames
 from gpuhog.bench.detection import job
 from gpuhog.bench.harness import Contender, take_turns
 from gpuhog.bench.stage import Stage
-from gpuhog.detection import Detector, Search
+from gpuhog.detection import Detector, Search, search_of
 from gpuhog.io.frames import Frame
 from gpuhog.streaming import ordered_map
 
@@ -29,7 +29,7 @@ def medians(runs: dict[str, Callable[[], object]], seconds: float) -> dict[str, 
 
 def cpu_stages(stage: Stage, detector: Detector, frame: np.ndarray) -> dict[str, float]:
     """Seconds on one thread. One kernel makes and scores the blocks, so scoring is what more templates add."""
-    search = detector.replace(device="cpu", threads=1)._search()
+    search = search_of(detector.replace(device="cpu", threads=1))
     jobs, one = [search.prepare(frame)], search.model.templates
     five = Templates(np.tile(one.weights, (5, 1)), np.tile(one.biases, 5))
     runs = {name: partial(search.backend.scan, jobs, each, np.inf) for name, each in (("one", one), ("five", five))}
@@ -74,8 +74,8 @@ def kernel_seconds(gpu: Backend, work: Callable[[CudaBackend], object], items: i
 
 def gpu_stages(gpu: Backend, detector: Detector, frame: np.ndarray, count: int) -> dict[str, float]:
     """Each kernel's seconds a frame, in the search of a batch."""
-    jobs = [Search(detector._model, gpu).prepare(gpu.device.to_device(frame)) for _ in range(count)]
-    return kernel_seconds(gpu, lambda backend: Search(detector._model, backend).run(jobs), count)
+    jobs = [Search(detector.model, gpu).prepare(gpu.device.to_device(frame)) for _ in range(count)]
+    return kernel_seconds(gpu, lambda backend: Search(detector.model, backend).run(jobs), count)
 
 
 def decoding_limit(stage: Stage, detector: Detector, files: list[str]) -> dict[str, float]:

@@ -15,7 +15,7 @@ from PIL import Image
 from gpuhog.batch import detect_files
 from gpuhog.bench.harness import Contender, Race, race
 from gpuhog.bench.stage import Stage, label
-from gpuhog.detection import Detector
+from gpuhog.detection import Detector, search_of
 from gpuhog.errors import Size
 from gpuhog.features import HOG
 from gpuhog.io import video
@@ -58,7 +58,7 @@ def frame_race(stage: Stage, name: str, size: Size, threads: int) -> Race:
         if gpu := stage.gpus.get(device):
             contenders.append(Contender(f"gpuhog {device}, with copies", run, ranked, stage.clock(device)))
             count = 2 if stage.quick else _GPU_BATCH_PIXELS // (size[0] * size[1])
-            search = detector.replace(device=device)._search()
+            search = search_of(detector.replace(device=device))
             batch = partial(search.run, [search.prepare(gpu.device.to_device(frame)) for _ in range(count)])
             result = partial(_last_frames_scores, run()[0], ranked)
             contenders.append(

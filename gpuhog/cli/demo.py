@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuhog.backends import check_device
 from gpuhog.cli.options import device_options, range_option, usage_errors
-from gpuhog.detection import Detections, Detector
+from gpuhog.detection import Detections, Detector, search_of
 from gpuhog.errors import MissingDependencyError, install_command
 from gpuhog.features.pixels import ValueRange, checked_range
 from gpuhog.io import images
@@ -29,7 +29,7 @@ def demo(
         checked_range(value_range)
     pixels, results, elapsed, windows = images.read(photo) if photo else _sample_photo(), [], 0.0, 0
     for name in [model] if model else ["face", "person"] if photo else ["face"]:
-        search = Detector.load(name, device, threads, value_range=value_range)._search()
+        search = search_of(Detector.load(name, device, threads, value_range=value_range))
         job = search.prepare(pixels)
         search.run([job])  # so that compiling is not timed
         start = time.perf_counter()

@@ -70,7 +70,7 @@ def search(
     if distances and len(records) > 1:
         raise click.UsageError(f"--distances takes one query, and these are {len(records):,} images")
     good = [record for record in records if "error" not in record]
-    vectors = np.reshape([record.pop("vector") for record in good], (-1, index._signature.length))
+    vectors = np.reshape([record.pop("vector") for record in good], (-1, index.store.signature.length))
     found = index.search_vectors(vectors, k, max_distance, rerank)
     answers = iter(found)
     for record in records:

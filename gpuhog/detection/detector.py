@@ -24,7 +24,6 @@ from gpuhog.features import HOG, with_range
 from gpuhog.features.pixels import ValueRange, checked_range
 from gpuhog.geometry import Mask
 from gpuhog.io import masks
-from gpuhog.streaming import Hardware
 
 
 class Detector:
@@ -65,7 +64,7 @@ class Detector:
             ValueError: The weights do not fit the descriptor, the box leaves the window, or a setting is out of range.
         """
         check_device(device, threads)
-        self._model = Model.checked(hog, weights, bias, label, box, **settings)
+        self.model = Model.checked(hog, weights, bias, label, box, **settings)
         self.device, self.threads = device, threads
 
     @classmethod
@@ -88,14 +87,7 @@ class Detector:
             FileNotFoundError: There is no such file or built-in model.
             ValueError: The file is damaged or is no model, or one of the changes is out of its range.
         """
-        return cls._of(model_file.load(source), device, threads).replace(**changes)
-
-    @classmethod
-    def _of(cls, model: Model, device: str, threads: int | None) -> "Detector":
-        check_device(device, threads)
-        detector = cls.__new__(cls)
-        detector._model, detector.device, detector.threads = model, device, threads
-        return detector
+        return detector_of(model_file.load(source), device, threads, cls).replace(**changes)
 
     @classmethod
     def from_estimator(
@@ -135,7 +127,7 @@ class Detector:
     @property
     def hog(self) -> HOG:
         """The descriptor of a window, with its preprocessing."""
-        return self._model.hog
+        return self.model.hog
 
     @property
     def weights(self) -> np.ndarray:
@@ -144,37 +136,37 @@ class Detector:
         Raises:
             ValueError: The detector calls an estimator that is not plain weights.
         """
-        return self._one_or_all(self._model.templates.weights)
+        return self._one_or_all(self.model.templates.weights)
 
     @property
     def bias(self) -> Any:
         """The number that is added to each score, or a list of them if there are several templates."""
-        return self._one_or_all(self._model.templates.biases.tolist())
+        return self._one_or_all(self.model.templates.biases.tolist())
 
     @property
     def box(self) -> Any:
         """Where the object lies in the window, as (x1, y1, x2, y2), or a list of boxes for several templates."""
-        return self._one_or_all([tuple(box) for box in self._model.boxes.tolist()])
+        return self._one_or_all([tuple(box) for box in self.model.boxes.tolist()])
 
     @property
     def label(self) -> Any:
         """The name of the template's class, or a name for each template if there are several."""
-        return self._one_or_all(self._model.labels)
+        return self._one_or_all(self.model.labels)
 
     @property
     def labels(self) -> list[str]:
         """The classes of object that it finds, each once. `Detections.class_id` gives places in this list."""
-        return list(self._model.classes)
+        return list(self.model.classes)
 
     @property
     def settings(self) -> Settings:
         """The default settings of its searches."""
-        return self._model.settings
+        return self.model.settings
 
     @property
     def kept_out(self) -> KeptOut | None:
         """What `train` measured on images that it did not learn from. Other models have no such figures."""
-        return self._model.kept_out
+        return self.model.kept_out
 
     def replace(
         self,
@@ -205,7 +197,7 @@ class Detector:
             ValueError: A value is out of its range, or the mask cannot be read or is empty.
             TypeError: There is no setting of a given name.
         """
-        model, count = self._model, len(self._model.labels)
+        model, count = self.model, len(self.model.labels)
         if box is not None:
             boxes = checked_boxes(box, count, self.hog.window)
             min_size = self.settings.min_size * float(sides(boxes)[:, 1].max() / sides(model.boxes)[:, 1].max())
@@ -217,7 +209,8 @@ class Detector:
         hog, chosen = with_range(self.hog, value_range), updated(model.settings, **settings)
         if hog is not model.hog or chosen is not model.settings:  # the same model keeps its plans and a GPU's batches
             model = replace(model, hog=hog, settings=chosen)
-        return self._of(model, self.device if device is None else device, self.threads if threads is None else threads)
+        device, threads = self.device if device is None else device, self.threads if threads is None else threads
+        return detector_of(model, device, threads, type(self))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model with its preprocessing and default settings, for `Detector.load`.
@@ -228,8 +221,8 @@ class Detector:
         Raises:
             ValueError: The detector calls an estimator that is not plain weights.
         """
-        model_file.save(self._model, Path(path))
-        if self._model.mask:
+        model_file.save(self.model, Path(path))
+        if self.model.mask:
             warnings.warn("a model file holds no mask: give `mask` again when you load it", stacklevel=2)
 
     def export_opencv(self, path: str | os.PathLike[str]) -> list[str]:
@@ -244,7 +237,7 @@ class Detector:
         Raises:
             ValueError: The model has several templates, or another descriptor than `HOG.dalal_triggs`.
         """
-        return model_file.export_opencv(self._model, Path(path))
+        return model_file.export_opencv(self.model, Path(path))
 
     def export_dlib(self, path: str | os.PathLike[str]) -> list[str]:
         """Write a file that both of dlib's HOG detectors can load, and with which they give windows the same scores.
@@ -258,7 +251,7 @@ class Detector:
         Raises:
             ValueError: The model is not linear, or has another descriptor than `HOG.felzenszwalb` with square cells.
         """
-        return dlib_models.export(self._model, Path(path))
+        return dlib_models.export(self.model, Path(path))
 
     def draw_weights(self) -> Image.Image:
         """Draw what the model looks for.
@@ -271,7 +264,7 @@ class Detector:
             ValueError: The detector calls an estimator that is not plain weights.
         """
         descriptor = self.hog.descriptor
-        return plots.draw_weights(self._model.templates.weights.reshape(-1, descriptor.length), descriptor)
+        return plots.draw_weights(self.model.templates.weights.reshape(-1, descriptor.length), descriptor)
 
     @outside_graphs
     def detect(
@@ -349,14 +342,7 @@ class Detector:
                 files that cannot be read, use `gpuhog.iter_records`.
         """
         model = self._model_for(value_range, mask, threshold=threshold, min_size=min_size, **settings)
-        return streams.detect_all(model, images, channel_axis, self._hardware)
-
-    def _search(self, pixels: float = math.inf) -> Search:
-        """The steps of `detect` apart, for images in main memory. A job of few `pixels` does not start a GPU."""
-        return Search(self._model, choose(self.device, self.threads, pixels=pixels))
-
-    def _hardware(self, array: Array = None, pixels: float = math.inf) -> Hardware:
-        return Hardware.of(self.device, self.threads, array, pixels)
+        return streams.detect_all(model, images, channel_axis, self.device, self.threads)
 
     def _one_or_all(self, rows: Any) -> Any:
         return rows[0] if len(rows) == 1 else rows
@@ -365,11 +351,23 @@ class Detector:
         """The model with one call's settings."""
         settings = updated(self.settings, **changes)
         if settings is self.settings and value_range is None and mask is None:
-            return self._model
-        return self._model.adjusted(settings, checked_range(value_range), None if mask is None else _checked_mask(mask))
+            return self.model
+        return self.model.adjusted(settings, checked_range(value_range), None if mask is None else _checked_mask(mask))
 
     def __repr__(self) -> str:
         return f"<Detector of {self.labels}, window {self.hog.window}, device {self.device!r}>"
+
+
+def detector_of(model: Model, device: str, threads: int | None, kind: type[Detector] = Detector) -> Detector:
+    check_device(device, threads)
+    detector = kind.__new__(kind)
+    detector.model, detector.device, detector.threads = model, device, threads
+    return detector
+
+
+def search_of(detector: Detector, pixels: float = math.inf) -> Search:
+    """The steps of `detect` apart, for images in main memory. A job of few `pixels` does not start a GPU."""
+    return Search(detector.model, choose(detector.device, detector.threads, pixels=pixels))
 
 
 def _checked_mask(mask: Any) -> Mask:

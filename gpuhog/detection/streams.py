@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
-from gpuhog.backends import Array, Backend, Job
+from gpuhog.backends import Backend, Job
 from gpuhog.detection.model import Model
 from gpuhog.detection.results import Detections
 from gpuhog.detection.search import Result, Search, raising
@@ -47,7 +47,7 @@ class ImageFile(NamedTuple):
 
 
 def detect_all(
-    model: Model, images: Iterable[Any], channel_axis: int | None, hardware_for: Callable[[Array], Hardware]
+    model: Model, images: Iterable[Any], channel_axis: int | None, device: str, threads: int | None
 ) -> Iterator[Detections]:
     """What is wrong with `images` as a whole is raised at once, and what is wrong with one of them in its turn."""
     if isinstance(images, _PATHS):
@@ -59,7 +59,7 @@ def detect_all(
     shape = tuple(getattr(images, "shape", ()))
     if len(shape) == 3 and shape[0 if channel_axis in (0, -3) else 2] in _COLOUR_CHANNELS:
         raise ValueError("this is one colour image, not several: use `detect`, or put it in a list")
-    return search_all(model, iter(images), may_reuse_buffer(images), hardware_for, Search.outcomes, channel_axis)
+    return search_all(model, iter(images), may_reuse_buffer(images), device, threads, Search.outcomes, channel_axis)
 
 
 def may_reuse_buffer(images: Iterable[Any]) -> bool:
@@ -71,7 +71,8 @@ def search_all(
     model: Model,
     images: Iterator[Any],
     copy: bool,
-    hardware_for: Callable[[Array], Hardware],
+    device: str,
+    threads: int | None,
     outcomes: Callable[[Search, list[Job]], list[Result | ValueError]],
     channel_axis: int | None = -1,
 ) -> Iterator[Result]:
@@ -95,7 +96,7 @@ def search_all(
                 yield search.prepare(image, copy=copy, channel_axis=channel_axis)
 
     for first in images:  # runs once at most: the first image tells where they all live
-        hardware = hardware_for(first)
+        hardware = Hardware.of(device, threads, first)
         stream = items(first, Search(model, hardware.backends[0]))
         for outcome in pipeline(detect, stream, lambda item: item.area(), hardware):
             yield raising(outcome)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from gpuhog.io import dlib_file
 from gpuhog.io.dlib_file import Stored
 
 _Path = str | os.PathLike[str]
+Kind = TypeVar("Kind", bound="_Detector")
 
 
 class _Detector:
@@ -24,30 +25,23 @@ class _Detector:
 
     def __init__(self, stored: Stored, device: str, threads: int | None) -> None:
         check_device(device, threads)
-        self._stored, self._model = stored, dlib_models.from_stored(stored)
+        self.stored, self.model = stored, dlib_models.from_stored(stored)
         self.device, self.threads = device, threads
-
-    @classmethod
-    def _of(cls, stored: Stored, device: str, threads: int | None) -> Self:
-        """Make a detector from the contents of a file."""
-        detector = cls.__new__(cls)
-        _Detector.__init__(detector, stored, device, threads)
-        return detector
 
     @property
     def num_detectors(self) -> int:
         """The number of its filters."""
-        return len(self._stored.filters)
+        return len(self.stored.filters)
 
     @property
     def detection_window_height(self) -> int:
         """The height of its window in pixels."""
-        return self._stored.window[0]
+        return self.stored.window[0]
 
     @property
     def detection_window_width(self) -> int:
         """The width of its window in pixels."""
-        return self._stored.window[1]
+        return self.stored.window[1]
 
     @outside_graphs
     def __call__(self, image: Any, upsample_num_times: int | None = None) -> Any:
@@ -101,7 +95,7 @@ class _Detector:
         if not all(isinstance(each, _Detector) for each in detectors):
             raise TypeError("the detectors must all come from gpuhog.dlib: save the others, and load them with it")
         hardware = (detectors[0].device, detectors[0].threads) if detectors else ("numpy", None)
-        models, upsampling = [each._model for each in detectors], checked_upsampling(upsample_num_times)
+        models, upsampling = [each.model for each in detectors], checked_upsampling(upsample_num_times)
         return as_run(search_together(models, checked_image(image), upsampling, adjust_threshold, *hardware))
 
     def save(self, detector_output_filename: _Path) -> None:
@@ -110,23 +104,23 @@ class _Detector:
         Args:
             detector_output_filename: The path of the .svm file.
         """
-        dlib_file.write(Path(detector_output_filename), self._stored)
+        dlib_file.write(Path(detector_output_filename), self.stored)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (type(self), dlib_file.serialised(self._stored), self.device, self.threads)
+        return _unpickled, (type(self), dlib_file.serialised(self.stored), self.device, self.threads)
 
     def _run(self, image: Any, upsampling: int | None, threshold: float) -> Run:
-        model = adjusted(self._model, self._upsampling(upsampling), threshold)
+        model = adjusted(self.model, self._upsampling(upsampling), threshold)
         return as_run(search_one(model, image, self.device, self.threads))
 
     def _run_many(self, images: Iterable[Any], upsampling: int | None, threshold: float) -> Iterator[Run]:
         if tuple(getattr(images, "shape", ()))[2:] in ((1,), (3,)):
             raise DlibError("this is one image, not several: call the detector itself, or put the image in a list")
-        model = adjusted(self._model, self._upsampling(upsampling), threshold)
+        model = adjusted(self.model, self._upsampling(upsampling), threshold)
         return map(as_run, search_many(model, images, self.device, self.threads))
 
     def _upsampling(self, given: int | None) -> int:
-        return (self._stored.upsampling or 0) if given is None else checked_upsampling(given)
+        return (self.stored.upsampling or 0) if given is None else checked_upsampling(given)
 
 
 class fhog_object_detector(_Detector):
@@ -210,7 +204,7 @@ class simple_object_detector(_Detector):
 
     @upsampling_amount.setter
     def upsampling_amount(self, times: int) -> None:
-        self._stored = replace(self._stored, upsampling=checked_upsampling(times))
+        self.stored = replace(self.stored, upsampling=checked_upsampling(times))
 
 
 def _read(path: _Path) -> Stored:
@@ -223,12 +217,19 @@ def _read(path: _Path) -> Stored:
 def _pooled(detectors: Any) -> Stored:
     if not (isinstance(detectors, Sequence) and all(isinstance(each, simple_object_detector) for each in detectors)):
         raise TypeError("give the path of a .svm file, or a list of gpuhog.dlib's simple_object_detector")
-    parts = [each._stored for each in detectors]
+    parts = [each.stored for each in detectors]
     if len({part.filters.shape[1:] for part in parts}) != 1:
         raise DlibError("pooling needs at least one detector, and windows of one size: use run_multiple for others")
     filters, thresholds = np.vstack([part.filters for part in parts]), np.hstack([part.thresholds for part in parts])
     return replace(parts[0], filters=filters, thresholds=thresholds)
 
 
+def from_stored(kind: type[Kind], stored: Stored, device: str, threads: int | None) -> Kind:
+    """Make a detector from the contents of a file."""
+    detector = kind.__new__(kind)
+    _Detector.__init__(detector, stored, device, threads)
+    return detector
+
+
 def _unpickled(kind: type[_Detector], content: bytes, device: str, threads: int | None) -> _Detector:
-    return kind._of(dlib_file.parse(content), device, threads)
+    return from_stored(kind, dlib_file.parse(content), device, threads)

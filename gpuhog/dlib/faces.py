@@ -1,17 +1,17 @@
 """dlib's frontal face detector, and face_recognition's functions round it."""
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from gpuhog.dlib.checks import checked_image
-from gpuhog.dlib.detectors import fhog_object_detector
+from gpuhog.dlib.detectors import fhog_object_detector, from_stored
 from gpuhog.io import dlib_file
 
 Location = tuple[int, int, int, int]
 """(top, right, bottom, left)."""
 
-_shared_detector = lru_cache(maxsize=8)(fhog_object_detector._of)
+_shared_detector = lru_cache(maxsize=8)(partial(from_stored, fhog_object_detector))
 
 
 def get_frontal_face_detector(device: str = "auto", threads: int | None = None) -> fhog_object_detector:
@@ -27,7 +27,7 @@ def get_frontal_face_detector(device: str = "auto", threads: int | None = None) 
     Raises:
         MissingDependencyError: dlib is not installed, and GPUHOG_DLIB_FRONTAL is not set.
     """
-    return fhog_object_detector._of(dlib_file.frontal(), device, threads)
+    return from_stored(fhog_object_detector, dlib_file.frontal(), device, threads)
 
 
 def face_locations(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,9 @@ from gpuhog.backends.reference.search import dlib_survivors
 from gpuhog.detection import Search
 from gpuhog.detection.model import Model
 from gpuhog.detection.search import raising
-from gpuhog.detection.settings import updated
 from gpuhog.detection.streams import may_reuse_buffer, search_all
 from gpuhog.dlib.checks import checked_image
 from gpuhog.geometry.dlib import Scanner
-from gpuhog.streaming import Hardware
 
 
 @lru_cache(maxsize=64)
@@ -34,8 +32,7 @@ def adjusted(model: Model, upsampling: int, threshold: float, company: tuple[Sca
             border_filter=(rows, columns),
             box_cell=company[0].cell,
         )
-    settings = updated(model.settings, threshold=threshold, min_size=scanner.min_size)
-    return replace(model, scanner=scanner, settings=settings)
+    return replace(model.with_settings(threshold=threshold, min_size=scanner.min_size), scanner=scanner)
 
 
 def search_one(model: Model, image: Any, device: str, threads: int | None) -> Found:
@@ -44,8 +41,7 @@ def search_one(model: Model, image: Any, device: str, threads: int | None) -> Fo
 
 
 def search_many(model: Model, images: Iterable[Any], device: str, threads: int | None) -> Iterator[Found]:
-    hardware_for = partial(Hardware.of, device, threads)
-    return search_all(model, map(checked_image, images), may_reuse_buffer(images), hardware_for, Search.found)
+    return search_all(model, map(checked_image, images), may_reuse_buffer(images), device, threads, Search.found)
 
 
 def search_together(

@@ -13,7 +13,8 @@ from gpuhog.detection import Detections, Detector, Search
 from gpuhog.detection.model import MARGIN
 from gpuhog.detection.search import raising
 from gpuhog.io.annotations import Example, entry
-from gpuhog.streaming import Progress, pipeline
+from gpuhog.io.annotations.example import is_file
+from gpuhog.streaming import Hardware, Progress, pipeline
 
 WANTED_RATE = 0.1
 """False boxes per megapixel: one in five 1080p frames."""
@@ -44,7 +45,7 @@ def detect_all(
     detector: Detector, examples: Sequence[Example], step: str, progress: Progress
 ) -> Iterator[tuple[int, Detections]]:
     """Each image's area, and its boxes down to the SVM's margin of -1, so that a curve can go below the threshold."""
-    model = detector.replace(threshold=min(MARGIN, detector.settings.threshold))._model
+    model = detector.model.with_settings(threshold=min(MARGIN, detector.settings.threshold))
 
     def work(some: list[Example], backend: Backend) -> list[tuple[int, Detections]]:
         search, jobs = Search(model, backend), []
@@ -59,7 +60,8 @@ def detect_all(
         return results
 
     progress(step, 0, len(examples))
-    for done, result in enumerate(pipeline(work, examples, lambda _: _USUAL_PIXELS, detector._hardware()), 1):
+    hardware = Hardware.of(detector.device, detector.threads)
+    for done, result in enumerate(pipeline(work, examples, lambda _: _USUAL_PIXELS, hardware), 1):
         yield result
         progress(step, done, len(examples))
 
@@ -90,4 +92,4 @@ def _score_passed_by(count: float, scores: np.ndarray) -> float:
 
 
 def _naming(example: Example) -> AbstractContextManager[object]:
-    return entry(example.image if example._is_file else "an image")
+    return entry(example.image if is_file(example.image) else "an image")

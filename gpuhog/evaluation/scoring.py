@@ -15,6 +15,7 @@ from gpuhog.evaluation.metrics import Curve, ImageResult, coco_ap, without_diffi
 from gpuhog.features.pixels import ValueRange
 from gpuhog.io import images
 from gpuhog.io.annotations import Example, as_examples, as_images, find_label, labels_of, pair_labels
+from gpuhog.io.annotations.example import concerning
 from gpuhog.streaming import Progress, silent
 
 
@@ -154,7 +155,7 @@ def summarise(
     for label, ours in pairs.items():
         results = []
         for example, hits in zip(examples, found, strict=True):
-            true, chosen = example._concerns(label), np.array(hits.labels, str) == ours
+            true, chosen = concerning(example, label), np.array(hits.labels, str) == ours
             boxes, scores = hits.xyxy[chosen].astype(np.float64), hits.scores[chosen].astype(np.float64)
             result = ImageResult(example.boxes[true], example.ignored[true], boxes, scores)
             results.append(without_difficult(result) if example.ignored_as_difficult else result)

@@ -83,16 +83,16 @@ class Scanner:
         if min_size != self.min_size:
             upsampling = max(math.ceil(math.log2(self._height / min_size)), 0)
             scanner = replace(self, upsampling=upsampling)
-            scanner = replace(scanner, skipped_levels=scanner._last_level_up_to(min_size))
+            scanner = replace(scanner, skipped_levels=scanner.last_level_up_to(min_size))
         if max_size is None:
             return scanner
-        return replace(scanner, most_levels=min(scanner._last_level_up_to(max_size) + 1, self.most_levels))
+        return replace(scanner, most_levels=min(scanner.last_level_up_to(max_size) + 1, self.most_levels))
 
     @property
     def _height(self) -> int:
         return self.box[3] - self.box[1]
 
-    def _last_level_up_to(self, height: float) -> int:
+    def last_level_up_to(self, height: float) -> int:
         return math.floor(math.log(height * 2**self.upsampling / self._height, SCALE_STEP) + 1e-9)
 
 

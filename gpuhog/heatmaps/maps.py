@@ -12,7 +12,7 @@ from PIL import Image
 from gpuhog import plots
 from gpuhog.backends import Job
 from gpuhog.boxes import Boxes, centres, iou
-from gpuhog.detection import Detector
+from gpuhog.detection import Detector, search_of
 from gpuhog.detection.model import MARGIN
 from gpuhog.errors import Size, real_number, whole_number, whole_pair
 from gpuhog.features.pixels import ValueRange, checked_range, displayable, flattened, one_image
@@ -192,7 +192,7 @@ def _tile_scores(
 
 
 def _window_scores(detector: Detector, pixels: np.ndarray, down: Axis, across: Axis) -> np.ndarray:
-    search = detector._search(pixels=0)
+    search = search_of(detector, pixels=0)
     job = search.planned(search.model.preprocessor.prepare(pixels))
     if not job.plan.window_count:
         raise ValueError(

@@ -66,7 +66,7 @@ def open_frames(
 
 
 def live_frames(source: Live, step: int = 1) -> Iterator[Frame]:
-    return _stepped(source.name, (Frame(source.name, *frame) for frame in source._frames()), step, 0)
+    return _stepped(source.name, (Frame(source.name, *frame) for frame in source.frames()), step, 0)
 
 
 def read_frames(source: str | os.PathLike[str] | Live, frame_step: int = 1) -> Iterator[np.ndarray]:

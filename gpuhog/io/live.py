@@ -35,7 +35,7 @@ class Live(ABC):
 
     name: str  # for records and messages
 
-    def _frames(self) -> Iterator[video.VideoFrame]:
+    def frames(self) -> Iterator[video.VideoFrame]:
         """Damaged frames are passed over without a word, since a stream is often joined between two key frames."""
         av, count, origin = video.require(), 0, 0
         try:
@@ -136,9 +136,9 @@ class Stream(Live):
                 raise ValueError(f"a stream's address is a string that begins with {'://, '.join(_SCHEMES)}://")
             self._address = f"{scheme.lower()}://{rest}"
 
-    def _frames(self) -> Iterator[video.VideoFrame]:
+    def frames(self) -> Iterator[video.VideoFrame]:
         """FFmpeg waits for a server without heeding Ctrl-C, and PyAV loses one that arrives in a callback."""
-        frames = super()._frames()
+        frames = super().frames()
         return iter(lambda: stopping.aside(lambda: next(frames, None)), None) if self._address else frames
 
     def _cause(self, error: OSError) -> str | None:

@@ -70,7 +70,7 @@ class Index:
         """
         check_device(device, threads)
         self.device, self.threads, self._value_range = device, threads, checked_range(value_range)
-        self._store = Store(Collection(Signature.of(descriptor).with_range(value_range)))
+        self.store = Store(Collection(Signature.of(descriptor).with_range(value_range)))
 
     @classmethod
     def load(
@@ -97,19 +97,15 @@ class Index:
             ValueError: The file is damaged, or is no index.
         """
         index = cls(device=device, threads=threads, value_range=value_range)
-        index._store = Store.load(Path(path))
+        index.store = Store.load(Path(path))
         return index
 
     @property
     def _collection(self) -> Collection:
-        return self._store.collection
+        return self.store.collection
 
     def __len__(self) -> int:
         return len(self._collection)
-
-    @property
-    def _signature(self) -> Signature:
-        return self._collection.signature
 
     @property
     def sources(self) -> list[str]:
@@ -149,7 +145,7 @@ class Index:
         summary, stamps = Summary(hardware.name, boxes=None), dict[str, Stamp | None]()
 
         def work(frames: Iterable[Frame], hardware: Hardware) -> Iterator[Outcome]:
-            return described(frames, self._signature.with_range(self._value_range), hardware)
+            return described(frames, self.store.signature.with_range(self._value_range), hardware)
 
         def update(old: Collection) -> tuple[list[int], Iterator[tuple[Entry, np.ndarray]]]:
             if not isinstance(given, Listing):
@@ -175,9 +171,9 @@ class Index:
                     yield record, features
 
         if save_to is None:
-            self._store.update(update)
+            self.store.update(update)
         else:
-            self._store.save(Path(save_to), update)
+            self.store.save(Path(save_to), update)
         return summary
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -189,7 +185,7 @@ class Index:
         Raises:
             OSError: Someone else is writing the file, or has changed it since this index was loaded from it.
         """
-        self._store.save(Path(path))
+        self.store.save(Path(path))
 
     def vectors(self, images: Any = None) -> np.ndarray:
         """Give the vectors between which distances are taken.
@@ -206,7 +202,7 @@ class Index:
         if images is None:
             return self._collection.take(np.arange(len(self)))
         vectors = [raise_errors(record)["vector"] for record in self.describe(images)]
-        return np.array(vectors, np.float32).reshape(-1, self._signature.length)
+        return np.array(vectors, np.float32).reshape(-1, self.store.signature.length)
 
     def describe(self, images: Any) -> list[Record]:
         """Compute vectors as `vectors` does, but go on past images that cannot be read.
@@ -222,7 +218,9 @@ class Index:
             frames = all_frames(map(Source, given.sources), 1, hardware.threads)
         else:
             frames = array_frames(given, None, 0)
-        records = [record for record, _ in described(frames, self._signature.with_range(self._value_range), hardware)]
+        records = [
+            record for record, _ in described(frames, self.store.signature.with_range(self._value_range), hardware)
+        ]
         for record in records:
             if "features" in record:
                 record["vector"] = self._collection.vectors(record.pop("features")[None])[0]
@@ -285,8 +283,10 @@ class Index:
             ValueError: The rows have another length than the index's, or are not finite.
         """
         collection, vectors = self._collection, np.asarray(fetched(vectors), np.float32)
-        if vectors.shape[1:] != (self._signature.length,) or not np.isfinite(vectors).all():
-            raise ValueError(f"queries must be rows of {self._signature.length} finite values, not {vectors.shape}")
+        if vectors.shape[1:] != (self.store.signature.length,) or not np.isfinite(vectors).all():
+            raise ValueError(
+                f"queries must be rows of {self.store.signature.length} finite values, not {vectors.shape}"
+            )
         radius = _radius(max_distance)
         by_default = 10 if max_distance is None else len(collection)
         wanted = min(by_default if k is None else whole_number("k", k), len(collection))
@@ -367,7 +367,7 @@ class Index:
         return Hardware.of(self.device, self.threads, pixels=0)  # decoding sets the pace
 
     def __repr__(self) -> str:
-        return f"<Index of {len(self):,} images, {self._signature.length:,} values each>"
+        return f"<Index of {len(self):,} images, {self.store.signature.length:,} values each>"
 
 
 def _new_or_changed(sources: list[str], old: Collection) -> tuple[dict[str, Stamp | None], list[int]]:

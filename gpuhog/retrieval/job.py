@@ -30,7 +30,8 @@ def index_files(
     with claims.claimed(output, wait=add):  # before it is known whether there is a file to add to
         if add and output.exists():
             index = Index.load(output, device, threads, value_range=value_range)
-            if preset and index._signature != PRESETS[preset].with_range(index._signature.hog.value_range):
+            signature = index.store.signature
+            if preset and signature != PRESETS[preset].with_range(signature.hog.value_range):
                 raise ValueError(f"{output} has another descriptor than {preset}: leave `preset` out")
         else:
             if not overwrite:

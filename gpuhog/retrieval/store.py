@@ -12,6 +12,7 @@ import numpy as np
 from gpuhog.io import claims
 from gpuhog.io.inputs import Stamp, stamp
 from gpuhog.retrieval.collection import Collection, Entry, writing
+from gpuhog.retrieval.signature import Signature
 
 Update = Callable[[Collection], tuple[list[int], Iterable[tuple[Entry, np.ndarray]]]]
 """From the present contents to the rows that go, and the images that come with their features."""
@@ -42,6 +43,10 @@ class Store:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.collection, self._origin)  # locks cannot be pickled
+
+    @property
+    def signature(self) -> Signature:
+        return self.collection.signature
 
     @property
     def collection(self) -> Collection:

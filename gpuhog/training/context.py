@@ -11,6 +11,7 @@ from gpuhog.boxes import Boxes, sides
 from gpuhog.features import preprocessor_of
 from gpuhog.geometry import Descriptor, plan_regions
 from gpuhog.io.annotations import Example, entry
+from gpuhog.io.annotations.example import is_file
 from gpuhog.streaming import Progress, ordered_map
 from gpuhog.training.spec import ModelSpec
 
@@ -52,7 +53,7 @@ class TrainingContext:
         if (pixels := self._decoded.get(number)) is None:
             example = self.examples[number]
             image = example.pixels()
-            with entry(example.image if example._is_file else f"image {number}"):
+            with entry(example.image if is_file(example.image) else f"image {number}"):
                 pixels = preprocessor_of(self.spec.hog).prepare(image)
             if pixels.size * len(self.examples) <= _CACHED_VALUES:
                 self._decoded[number] = pixels

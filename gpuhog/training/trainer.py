@@ -12,7 +12,7 @@ import numpy as np
 from gpuhog import blas, plots
 from gpuhog.backends import Refiner, choose, svm, usable_threads
 from gpuhog.boxes import sides
-from gpuhog.detection import Detector
+from gpuhog.detection import Detector, detector_of
 from gpuhog.detection.model import Model
 from gpuhog.detection.settings import updated
 from gpuhog.errors import real_number, whole_number
@@ -20,6 +20,7 @@ from gpuhog.features import HOG, with_range
 from gpuhog.features.pixels import ValueRange, checked_range, displayable
 from gpuhog.io import images
 from gpuhog.io.annotations import UNLABELLED, Example, as_examples, as_images, find_label, labels_of, pair_labels
+from gpuhog.io.annotations.example import concerning, is_file
 from gpuhog.streaming import Progress, ordered_map, silent
 from gpuhog.training import advice, holdout
 from gpuhog.training.context import TrainingContext
@@ -113,7 +114,7 @@ def train(
     examples = _with_labels(labelled, wanted)
     examples += _crops(as_images(positives), margin, labels_of(examples) or wanted or [UNLABELLED])
     backgrounds = as_images(backgrounds)
-    for _ in ordered_map(images.upright_size, [each for each in backgrounds if Example(each)._is_file], 2):
+    for _ in ordered_map(images.upright_size, [each for each in backgrounds if is_file(each)], 2):
         pass  # a file that is no image stops the job now
     if not labels_of(examples):
         raise ValueError("there is no object to learn from: give annotations with boxes, or positives")
@@ -163,7 +164,7 @@ def train(
         model, first = _train_and_validate(context, _Options(c, regression, network))
     if hardest is not None:
         _draw_hardest(context, first, Path(hardest))
-    return Detector._of(model, device, threads)
+    return detector_of(model, device, threads)
 
 
 class _Options(NamedTuple):
@@ -218,7 +219,9 @@ def _with_labels(examples: list[Example], wanted: list[str]) -> list[Example]:
         return [replace(each, labels=wanted[0]) for each in examples]
     if missing := [name for name in wanted if find_label(name, present) is None]:
         raise ValueError(f"no box has the label {missing[0]!r}; there are {', '.join(sorted(present))}")
-    chosen = [np.any([each._concerns(str(find_label(name, present))) for name in wanted], axis=0) for each in examples]
+    chosen = [
+        np.any([concerning(each, str(find_label(name, present))) for name in wanted], axis=0) for each in examples
+    ]
     return [
         replace(each, boxes=each.boxes[keep], labels=each.labels[keep], ignored=each.ignored[keep])
         for each, keep in zip(examples, chosen, strict=True)
@@ -238,7 +241,7 @@ def _crops(crops: list[Any], margin: Any, labels: list[str]) -> list[Example]:
         raise ValueError(f"margin is the share of a crop on each side of the object, from 0 to below 0.5, not {margin}")
     if crops and len(labels) > 1:
         raise ValueError("the positives could have any of several labels: choose one with `label`")
-    sizes = (np.array(images.upright_size(crop) if Example(crop)._is_file else np.shape(crop)[:2]) for crop in crops)
+    sizes = (np.array(images.upright_size(crop) if is_file(crop) else np.shape(crop)[:2]) for crop in crops)
     return [
         Example(crop, np.concatenate([(margins * size)[::-1], ((1 - margins) * size)[::-1]]), labels[0], crop=True)
         for crop, size in zip(crops, sizes, strict=True)
@@ -251,7 +254,7 @@ def _draw_hardest(context: TrainingContext, first: FirstStage, path: Path) -> No
     for number, region, score in zip(hardest.examples.tolist(), hardest.regions, hardest.scores, strict=True):
         pixels, example = context.pixels(number), context.examples[number]
         x1, y1, x2, y2 = np.rint(region).astype(int).clip(0)
-        name = Path(example.image).name if example._is_file else f"image {number}"
+        name = Path(example.image).name if is_file(example.image) else f"image {number}"
         if (crop := pixels[y1:y2, x1:x2]).size:
             tiles.append((plots.thumbnail(displayable(crop)), f"{score:.2f}\n{name}"))
     images.write(path, plots.contact_sheet(tiles, columns=10))

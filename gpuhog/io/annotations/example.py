@@ -56,14 +56,6 @@ class Example:
             if not (-math.inf < x1 < x2 < math.inf and -math.inf < y1 < y2 < math.inf):
                 raise ValueError(f"{box_in_words((x1, y1, x2, y2))} has no area: correct or remove it")
 
-    @property
-    def _is_file(self) -> bool:
-        return isinstance(self.image, str | os.PathLike)
-
-    def _concerns(self, label: str) -> np.ndarray:
-        """Which boxes have the label. An ignored one without a label holds for all."""
-        return (self.labels == label) | (self.ignored & (self.labels == UNLABELLED))
-
     def pixels(self) -> Any:
         """Load the image.
 
@@ -73,7 +65,16 @@ class Example:
         Raises:
             ValueError: The file cannot be read.
         """
-        return images.read(self.image) if self._is_file else self.image
+        return images.read(self.image) if is_file(self.image) else self.image
+
+
+def is_file(image: Any) -> bool:
+    return isinstance(image, str | os.PathLike)
+
+
+def concerning(example: Example, label: str) -> np.ndarray:
+    """Which boxes have the label. An ignored one without a label holds for all."""
+    return (example.labels == label) | (example.ignored & (example.labels == UNLABELLED))
 
 
 def box_in_words(box: Sequence[float]) -> str:

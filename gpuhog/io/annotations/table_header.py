@@ -95,7 +95,7 @@ class Header(NamedTuple):
                     f"the column {self.written[column]!r} may change where the boxes lie, and is not understood: "
                     "give positions in pixels and any turn in degrees under the title rotation, and remove it"
                 )
-        header._refuse_other_labels(cells, unread)
+        header.refuse_other_labels(cells, unread)
         return header
 
     def _with_real_image_column(self, rows: Sequence[Sequence[str]]) -> "Header":
@@ -107,7 +107,7 @@ class Header(NamedTuple):
         others = _columns(["" if each == "source" else each for each in self.titles])
         return self._replace(columns=others) if "image" in others else self
 
-    def _refuse_other_labels(self, cells: Mapping[int, Sequence[str]], unread: Mapping[int, Sequence[str]]) -> None:
+    def refuse_other_labels(self, cells: Mapping[int, Sequence[str]], unread: Mapping[int, Sequence[str]]) -> None:
         """Another column may hold the labels if it tells boxes apart that ours does not, or if ours is in doubt."""
         ours = self.columns.get("label", -1)
         labels = cells.get(ours, ())

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuhog.boxes import Boxes, Measure, coverage, iou
 from gpuhog.io.annotations import Example
+from gpuhog.io.annotations.example import concerning
 
 SAME_OBJECT = 0.3
 """A box with a smaller IoU than this shows a part of the object at most, and is a fair negative."""
@@ -28,7 +29,7 @@ class Match(NamedTuple):
 
 def match(boxes: Boxes, example: Example, label: str) -> Match:
     """If the image has no object of this label, each box is matched to itself, with an IoU of 0."""
-    concerned = example._concerns(label)
+    concerned = concerning(example, label)
     objects, ious = _closest(boxes, example.boxes[concerned & ~example.ignored], iou)
     _, covered = _closest(boxes, example.boxes[concerned & example.ignored], coverage)
     return Match(objects, ious, covered > SAME_OBJECT)
