@@ -1,7 +1,8 @@
-"""`find_duplicates` against pHash on a folder of photos, or its time and memory on many made-up images.
+"""The accuracy of `find_duplicates`, and its time and memory.
 
-python -m benchmarks.duplicates FOLDER    needs `pip install imagehash`
-python -m benchmarks.duplicates COUNT
+python -m benchmarks.duplicates FOLDER               against pHash on photos; needs `pip install imagehash`
+python -m benchmarks.duplicates FOLDER lookalikes    on bordered photos, screenshots and forms
+python -m benchmarks.duplicates COUNT                on many made-up images
 """
 
 import resource
@@ -15,6 +16,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from benchmarks import lookalikes
 from gpuhog import find_duplicates
 
 Pairs = set[tuple[int, int]]
@@ -65,6 +67,28 @@ def against_phash(folder: Path) -> None:
         print("Also paired:", *(Path(paths[n]).name for n in pair))
 
 
+def among_lookalikes(folder: Path, seeds: range = range(2, 4), count: int = 20) -> None:
+    """For each kind and seed, `count` different pictures, and a copy of every second one."""
+    paths = np.random.default_rng(1).permutation(sorted(folder.rglob("*.jpg")))[: count * len(seeds)]
+    photos = [Image.open(path).convert("RGB") for path in paths]
+    find_duplicates(paths[:2])  # so that loading the kernels is not timed
+    for kind in lookalikes.KINDS:
+        with tempfile.TemporaryDirectory() as files:
+            for seed in seeds:
+                for own in range(seed * count, (seed + 1) * count):
+                    picture = kind(photos, seed, 1000 + own)
+                    picture.save(f"{files}/{own}.png", compress_level=1)
+                    if own % 2:
+                        copier = lookalikes.COPIERS[own // 2 % len(lookalikes.COPIERS)]
+                        suffix = "jpg" if copier.quality else "png"
+                        Path(files, f"{own}.copy.{suffix}").write_bytes(copier.saved(picture))
+            start = time.process_time()
+            groups = [[Path(path).name.split(".")[0] for path in group] for group in find_duplicates(files, threads=1)]
+        pairs = [first == second for group in groups for first, second in combinations(group, 2)]
+        print(f"{kind.__name__:<12} {sum(pairs)} of {count * len(seeds) // 2} copies found,", end=" ")
+        print(f"{pairs.count(False)} false pairs, {time.process_time() - start:.1f} s of processor time")
+
+
 def clouds(count: int) -> Iterator[np.ndarray]:
     """Smooth noise, whose features have no clusters to help the search. Every 20th is a crop of the one before."""
     random, picture = np.random.default_rng(0), Image.new("L", (48, 48))
@@ -91,5 +115,12 @@ def at_scale(count: int) -> None:
 
 
 if __name__ == "__main__":
-    [argument] = sys.argv[1:]
-    at_scale(int(argument)) if argument.isdecimal() else against_phash(Path(argument))
+    match sys.argv[1:]:
+        case [count] if count.isdecimal():
+            at_scale(int(count))
+        case [folder]:
+            against_phash(Path(folder))
+        case [folder, "lookalikes"]:
+            among_lookalikes(Path(folder))
+        case _:
+            sys.exit(__doc__)

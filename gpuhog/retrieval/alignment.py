@@ -32,10 +32,11 @@ _SAME_LEVELS = 2
 """Thumbnails that nowhere differ by more are equal, even if they are blank."""
 
 
-def distances(first: np.ndarray, second: np.ndarray, of_interest: float = 1.0) -> np.ndarray:
-    """For each pair of (SIDE, SIDE) bytes, one minus the correlation of their detail: 0 if equal, 1 if unrelated.
+def align(first: np.ndarray, second: np.ndarray, of_interest: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+    """For each pair of (SIDE, SIDE) bytes, their distance and their insets.
 
-    A pair that is plainly further apart than `of_interest` is not aligned to the end, and gets infinity.
+    The distance is one minus the correlation of their detail: 0 if equal, 1 if unrelated. A pair that is plainly
+    further apart than `of_interest` is not aligned to the end, and gets infinity.
     """
     pair = np.stack([first, second]).astype(np.float32)
     result = np.where(abs(pair[0] - pair[1]).max(axis=(1, 2)) > _SAME_LEVELS, np.inf, 0)
@@ -49,7 +50,9 @@ def distances(first: np.ndarray, second: np.ndarray, of_interest: float = 1.0) -
     detail = _common_parts(pair, insets, side, _FINE) - _common_parts(pair, insets, side, _BROAD)
     energy = np.mean(detail**2, axis=(0, 2, 3))
     result[undecided[hopeful]] = _unlikeness(detail) * np.maximum(energy / (energy + _JPEG_NOISE**2), 0.5)
-    return result
+    all_insets = np.zeros((len(first), 2, 2), np.float32)
+    all_insets[undecided[hopeful]] = insets
+    return result, all_insets
 
 
 def blurred(thumbnails: np.ndarray, side: int, blur: float) -> np.ndarray:

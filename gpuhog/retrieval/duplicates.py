@@ -1,13 +1,15 @@
 """Groups of near-duplicate images."""
 
+import hashlib
 import tempfile
-from array import array
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
 from gpuhog import plots
@@ -18,30 +20,31 @@ from gpuhog.batch.summary import Summary
 from gpuhog.errors import real_number
 from gpuhog.features.pixels import ValueRange, checked_range
 from gpuhog.io.frames import Frame
-from gpuhog.io.inputs import Listing, is_link, real_path
+from gpuhog.io.inputs import Listing, is_link, stamp
 from gpuhog.io.records import Record
 from gpuhog.retrieval import thumbnails
 from gpuhog.retrieval.collection import Entry
 from gpuhog.retrieval.describing import array_frames, files_or_arrays, raise_errors
-from gpuhog.retrieval.grouping import Grouping
+from gpuhog.retrieval.families import FamilySearch, sharing_a_label
+from gpuhog.retrieval.gallery import Gallery, encoded
 from gpuhog.retrieval.matches import MOST_TILES, name_of, thumbnail_of
-from gpuhog.retrieval.thumbnails import Thumbnails
+from gpuhog.retrieval.originals import MAX_DISTANCE, OriginalSearch
 from gpuhog.streaming import Hardware, Progress, silent
-
-MAX_DISTANCE = 0.1
-"""docs/duplicates.md says how it was chosen."""
 
 _SHEET_COLUMNS = 8
 
 
 @dataclass(frozen=True)
 class Duplicates:
-    """The groups that `find_duplicates` found. `len` counts them, and iterating gives each as a list of sources.
+    """The groups that `find_duplicates` found.
+
+    Iterating gives each group of whole files or arrays as a list of sources, and `len` counts those. The first source
+    is the one to keep. Frames of videos, animations and stacks are only in `groups`.
 
     Attributes:
-        groups: For each group, a dictionary for each of its images, the one with the most pixels first. It has the
-            image's "source", "width" and "height", and for a frame of a video or a stack also its "frame". An array's
-            source is its number, as text.
+        groups: For each group, a dictionary for each of its images. It has the image's "source", "width" and "height",
+            its "distance" from the group's first image, and for a frame also its "frame". Whole images come before
+            frames, and more pixels before fewer. An array's source is its number, as text.
         summary: How many images were read, and how many failed.
     """
 
@@ -50,10 +53,11 @@ class Duplicates:
     _are_files: bool = True
 
     def __len__(self) -> int:
-        return len(self.groups)
+        return sum(1 for _ in self)
 
     def __iter__(self) -> Iterator[list[str]]:
-        return ([entry["source"] for entry in group] for group in self.groups)
+        whole = ([entry["source"] for entry in group if "frame" not in entry] for group in self.groups)
+        return (sources for sources in whole if len(sources) > 1)
 
     def draw(self) -> Image.Image:
         """Draw a contact sheet on which each group begins a row.
@@ -62,7 +66,7 @@ class Duplicates:
             A Pillow image. It shows 600 images at most, and arrays as grey tiles.
         """
         columns, tiles = min(max(map(len, self.groups), default=1), _SHEET_COLUMNS), list[Any]()
-        shown_of_each = max(MOST_TILES // max(len(self), 1), columns)
+        shown_of_each = max(MOST_TILES // max(len(self.groups), 1), columns)
         for number, group in enumerate(self.groups[: MOST_TILES // columns], 1):
             for entry in group[:shown_of_each]:
                 picture = thumbnail_of(entry | {"path": entry["source"]} if self._are_files else entry)
@@ -71,7 +75,7 @@ class Duplicates:
         return plots.contact_sheet(tiles, columns)
 
     def __repr__(self) -> str:
-        return f"<Duplicates: {len(self):,} groups among {self.summary.images:,} images>"
+        return f"<Duplicates: {len(self.groups):,} groups among {self.summary.images:,} images>"
 
 
 def find_duplicates(
@@ -88,18 +92,19 @@ def find_duplicates(
 ) -> Duplicates:
     """Find the images that are copies of one another, also if resized, compressed, brightened or cropped a little.
 
-    No file is changed or deleted.
+    Each image of a group matches the first in every place, and shows nothing beyond its edges. No file is changed or
+    deleted.
 
     Args:
         images: A file, a folder or a pattern, a list of those, or an iterable of arrays shaped (height, width[,
             channels]).
-        max_distance: How much two copies may differ, from 0 for equal images to 1 for unrelated ones. It is one minus
-            the correlation of their detail, once they are aligned.
+        max_distance: How much two copies may differ, from 0 for equal images to 1 for unrelated ones. Above the
+            default, images that differ in a word or a detail begin to count as copies.
         turned: Also find copies that are mirrored, or turned by quarter turns.
         frame_step: Take every Nth frame of videos and stacks.
         value_range: The pixel values of black and white, such as (0, 4095).
         device: The back end that computes the HOG features.
-        threads: The number of CPU threads. By default all cores are used.
+        threads: The number of CPU threads. By default all cores are used. NumPy's matrix products keep their own.
         progress: A function that is told the name of a step, how many of its items are done, and how many it has.
         on_record: A function that is shown each image's "source" and any "error". With it, the search goes on past
             images that cannot be read.
@@ -111,12 +116,12 @@ def find_duplicates(
         ValueError: There is no image file, an argument is out of its range, or an image cannot be read and there is
             no `on_record`.
     """
-    from threadpoolctl import threadpool_limits
-
     if not 0 <= real_number("max_distance", max_distance) <= 1:
         raise ValueError(f"`max_distance` must lie in 0..1, not {max_distance:g}")
-    work, reading = partial(_shrunk, checked_range(value_range)), Reading(frame_step)
+    value_range, reading = checked_range(value_range), Reading(frame_step)
     given, hardware = files_or_arrays(images), Hardware.of(device, threads, pixels=0)  # decoding sets the pace
+    are_files = isinstance(given, Listing)
+    work = partial(_shrunk, value_range, are_files)
     summary, progress = Summary(hardware.name, boxes=None), progress or silent
     if isinstance(given, Listing):
         summary.passed_over = given.passed_over
@@ -126,60 +131,71 @@ def find_duplicates(
         records = summary._tallied(summary._counted(work(array_frames(given, None, 0), hardware)), 0, silent)
 
     with tempfile.TemporaryFile() as file:
-        store, table = Thumbnails(file), _Table()
+        gallery, turns = Gallery(file, value_range), range(8 if turned else 1)
         for record in records:
-            pixels = record.pop("thumbnail", None)
+            reduced = record.pop("reduced", None)
             (on_record or raise_errors)(record)
-            if pixels is not None:
-                table.append(record, store.add(pixels))
-        with threadpool_limits(threads, "blas"):
-            leaders = Grouping(store, max_distance, range(8 if turned else 1), hardware, progress).leaders()
-    groups = table.groups(leaders)
-    if isinstance(given, Listing):
-        groups = map(_each_file_once, groups)
-    ordered = [sorted(group, key=lambda entry: -entry["width"] * entry["height"]) for group in groups if len(group) > 1]
-    return Duplicates(ordered, summary, isinstance(given, Listing))
+            if reduced is not None:
+                gallery.add(record, *reduced)
+        families = FamilySearch(gallery, max_distance, turns, hardware, progress).families()
+        originals, distances = OriginalSearch(gallery, max_distance, turns, hardware.threads, progress).run(families)
+
+    groups, rows = [], gallery.rows()
+    for members in sharing_a_label(originals[rows]):
+        entries = {n: gallery.entry(n) | {"distance": float(distances[rows[n]])} for n in members.tolist()}
+        order = sorted(
+            entries, key=lambda n: (originals[rows[n]] != rows[n], "frame" in entries[n], -_area(entries[n]))
+        )
+        groups.append([entries[n] for n in order])
+    if are_files:
+        groups = [*map(_each_file_once, groups + _equal_sequences(groups))]
+    return Duplicates([group for group in groups if len(group) > 1], summary, are_files)
 
 
-def _shrunk(value_range: ValueRange | None, frames: Iterable[Frame], hardware: Hardware) -> Iterator[Outcome]:
+def _shrunk(
+    value_range: ValueRange | None, are_files: bool, frames: Iterable[Frame], hardware: Hardware
+) -> Iterator[Outcome]:
+    """Records with "reduced": the thumbnail, and a picture of what cannot simply be read again."""
+
     def shrink(frame: Frame, backend: Backend) -> Record:
         height, width = frame.size
-        return {"width": width, "height": height, "thumbnail": thumbnails.thumbnail(frame, value_range, backend)}
+        if are_files and frame.number is None:
+            picture = b""
+        else:
+            frame = frame._replace(decode=frame.decode().view)  # decoded once for both
+            picture = encoded(thumbnails.picture(frame, value_range)) if frame.area else b""
+        thumbnail = thumbnails.thumbnail(frame, value_range, backend)
+        return {"width": width, "height": height, "reduced": (thumbnail, picture)}
 
     return process(frames, shrink, "comparing", lambda _, fields, __: fields, hardware, crop_pixels=1)
 
 
-class _Table:
-    """What is known of each image, in far less memory than a dictionary for each would take."""
+def _area(entry: Entry) -> int:
+    return entry["width"] * entry["height"]
 
-    def __init__(self) -> None:
-        self._sources: list[str] = []
-        self._numbers = array("i")  # four for each: its thumbnail's row, its width and height, and its frame or -1
 
-    def append(self, record: Record, row: int) -> None:
-        self._sources.append(record["source"])
-        self._numbers.extend([row, record["width"], record["height"], record.get("frame", -1)])
-
-    def groups(self, leaders: np.ndarray) -> Iterator[list[Entry]]:
-        numbers = np.array(self._numbers, np.int32).reshape(-1, 4)
-        labels = leaders[numbers[:, 0]]
-        grouped = np.flatnonzero(np.bincount(labels)[labels] > 1)
-        grouped = grouped[np.argsort(labels[grouped], kind="stable")]
-        for members in np.split(grouped, np.flatnonzero(np.diff(labels[grouped])) + 1):
-            yield [self._entry(member, *numbers[member, 1:].tolist()) for member in members]
-
-    def _entry(self, number: int, width: int, height: int, frame: int) -> Entry:
-        return {
-            "source": self._sources[number],
-            **({"frame": frame} if frame >= 0 else {}),
-            "width": width,
-            "height": height,
-        }
+def _equal_sequences(groups: list[list[Entry]]) -> list[list[Entry]]:
+    """Files of several frames are copies only if their bytes are equal, since they may differ in a page or in sound."""
+    sequences = {entry["source"]: entry for group in groups for entry in group if "frame" in entry}
+    by_size, by_digest = defaultdict(list), defaultdict(list)
+    for source, entry in sequences.items():
+        if found := stamp(source):
+            by_size[found.size].append({"source": source, "width": entry["width"], "height": entry["height"]})
+    for entry in (entry for entries in by_size.values() if len(entries) > 1 for entry in entries):
+        with suppress(OSError), Path(entry["source"]).open("rb") as file:
+            by_digest[hashlib.file_digest(file, "sha256").digest()].append(entry | {"distance": 0.0})
+    return list(by_digest.values())
 
 
 def _each_file_once(group: Sequence[Entry]) -> list[Entry]:
-    """A file that was named twice, or through a link, is no copy of itself: deleting one would lose both."""
-    by_file: dict[tuple[str, int | None], Entry] = {}
-    for entry in sorted(group, key=lambda entry: is_link(entry["source"])):  # so that the file itself is named
-        by_file.setdefault((real_path(entry["source"]), entry.get("frame")), entry)
+    """A file with two names, by a link or by letter case, is no copy of itself: deleting one could lose both."""
+    by_file: dict[tuple[int, int, int | None], Entry] = {}
+    for entry in group:
+        try:
+            status = Path(entry["source"]).stat()
+        except OSError:  # it is gone, and the others may have been confirmed against it alone
+            return []
+        key = (status.st_dev, status.st_ino, entry.get("frame"))
+        if key not in by_file or is_link(by_file[key]["source"]):  # so that the file itself is named
+            by_file[key] = entry
     return list(by_file.values())

@@ -22,7 +22,7 @@ _DISTANCES_AT_ONCE = 1 << 21
 
 
 class Clusters:
-    """Vectors are bytes, so their squared distances are whole numbers, and float32 products give those exactly."""
+    """Vectors are small whole numbers, so that float32 products give their squared distances all but exactly."""
 
     def __init__(self, vectors: np.ndarray) -> None:
         self._vectors = vectors
@@ -31,8 +31,10 @@ class Clusters:
         self._centres = _centres(vectors, count)
         self._members = _members(_nearest(vectors, self._centres, 1)[0][:, 0], count)
 
-    def neighbours(self, queries: np.ndarray, k: int, radius: float) -> Iterator[tuple[np.ndarray, ...]]:
-        """For queries that stand for the vectors themselves, the `k` nearest others within `radius`.
+    def neighbours(
+        self, queries: np.ndarray, k: int, radius: float = math.inf, only_earlier: bool = False
+    ) -> Iterator[tuple[np.ndarray, ...]]:
+        """The `k` nearest other vectors within `radius` of each query. Query N is vector N, or a variant of it.
 
         They come in parts of three columns: the query's number, the vector's number, and the squared distance.
         """
@@ -44,7 +46,8 @@ class Clusters:
                 asking = places // probes.shape[1]
                 if not len(members) or not len(asking):
                     continue
-                near, near_squares = _nearest(some[asking], self._vectors[members], k + 1)
+                stops = np.searchsorted(members, first + asking) if only_earlier else None
+                near, near_squares = _nearest(some[asking], self._vectors[members], k + 1, stops)
                 near_squares[members[near] == first + asking[:, None]] = np.inf  # the query itself
                 both_rows, both_squares = (
                     np.hstack([rows[asking], members[near]]),
@@ -54,7 +57,7 @@ class Clusters:
                 rows[asking], squares[asking] = (
                     np.take_along_axis(each, best, 1) for each in (both_rows, both_squares)
                 )
-            numbers, ranks = np.nonzero(squares <= radius**2)
+            numbers, ranks = np.nonzero(squares < radius**2)
             yield first + numbers, rows[numbers, ranks], squares[numbers, ranks]
 
 
@@ -75,16 +78,24 @@ def _members(clusters: np.ndarray, count: int) -> list[np.ndarray]:
     return [order[start:stop] for start, stop in pairwise(np.searchsorted(clusters[order], np.arange(count + 1)))]
 
 
-def _nearest(queries: np.ndarray, vectors: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """[query, rank]: the numbers and the squared distances of the `k` nearest vectors, or of all if they are fewer."""
+def _nearest(
+    queries: np.ndarray, vectors: np.ndarray, k: int, stops: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """[query, rank]: the numbers and the squared distances of the `k` nearest vectors, or of all if they are fewer.
+
+    For each query, the vectors from its stop on are infinitely far.
+    """
     k, step = min(k, len(vectors)), max(_DISTANCES_AT_ONCE // len(vectors), 1)
     numbers, squares = np.empty((len(queries), k), np.int32), np.empty((len(queries), k), np.float32)
-    columns = vectors.astype(np.float32).T
+    origin = vectors[0].astype(np.float32)  # so that large values which all share cost no precision
+    columns = (vectors - origin).T
     norms, doubled = np.einsum("dn,dn->n", columns, columns), -2 * columns
     for first in range(0, len(queries), step):
-        some, part = queries[first : first + step].astype(np.float32), slice(first, first + step)
+        some, part = queries[first : first + step] - origin, slice(first, first + step)
         table, every = some @ doubled, np.arange(len(some))
         table += norms
+        if stops is not None:
+            table[np.arange(len(vectors)) >= stops[part, None]] = np.inf
         for rank in range(k):  # for so few, this is faster than a partition
             numbers[part, rank] = best = table.argmin(axis=1)
             squares[part, rank], table[every, best] = table[every, best], np.inf

@@ -1,13 +1,12 @@
-"""Small grey copies of a collection's images, which wait in a temporary file."""
+"""Reduced copies of an image: a small grey thumbnail to search by, and a picture to confirm a match on."""
 
 import math
-import zlib
-from typing import IO
 
 import numpy as np
+from PIL import Image
 
 from gpuhog.backends import Backend
-from gpuhog.features.pixels import ValueRange
+from gpuhog.features.pixels import ValueRange, displayable
 from gpuhog.io import images
 from gpuhog.io.frames import Frame
 from gpuhog.retrieval import alignment
@@ -23,17 +22,33 @@ _FEATURE_BLUR = 1.2
 """In pixels. Blurs of 0.7 and 1.5 told cropped copies from other photos equally well, and 2.5 did worse."""
 
 _LEAST_DECODED_SIDE = 4 * SIDE
-"""A large JPEG is decoded at a reduced size, but no smaller than this."""
+"""For its thumbnail, a large JPEG is decoded at a reduced size, but no smaller than this."""
+
+_PICTURE_PIXELS = 1 << 22
+"""At most. A page of A4 then has about 150 dots an inch, at which small print is legible."""
 
 
 def thumbnail(frame: Frame, value_range: ValueRange | None, backend: Backend) -> np.ndarray:
     """(SIDE, SIDE) bytes."""
-    spare = min(frame.size) // _LEAST_DECODED_SIDE
-    if frame.jpeg and spare >= 2:
-        pixels = images.read_reduced_jpeg(frame.jpeg, min(2 ** int(math.log2(spare)), 8))
-    else:
-        pixels = frame.decode()
+    pixels = _decoded(frame, min(frame.size) // _LEAST_DECODED_SIDE)
     return _COMPACT.with_range(value_range).stretched(pixels, backend, (SIDE, SIDE))[..., 0]
+
+
+def picture(frame: Frame, value_range: ValueRange | None) -> Image.Image:
+    """Grey or RGB."""
+    pixels = displayable(_decoded(frame, _reduction(frame.area)), value_range)
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    return image.reduce(_reduction(image.width * image.height))
+
+
+def _reduction(area: int) -> int:
+    return math.ceil(math.sqrt(area / _PICTURE_PIXELS))
+
+
+def _decoded(frame: Frame, most_reduction: int) -> np.ndarray:
+    if frame.jpeg and most_reduction >= 2:
+        return images.read_reduced_jpeg(frame.jpeg, min(2 ** int(math.log2(most_reduction)), 8))
+    return frame.decode()
 
 
 def features(thumbnails: np.ndarray, backend: Backend) -> np.ndarray:
@@ -47,30 +62,7 @@ def turned(thumbnails: np.ndarray, turn: int) -> np.ndarray:
     return np.rot90(thumbnails[..., ::-1] if turn >= 4 else thumbnails, turn % 4, axes=(-2, -1))
 
 
-class Thumbnails:
-    """Equal thumbnails share a row, so that many copies of one file cost no more than one."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._count = file, 0
-        self._row_by_checksum: dict[int, int] = {}
-
-    def __len__(self) -> int:
-        return self._count
-
-    def add(self, pixels: np.ndarray) -> int:
-        """Returns its row."""
-        content = pixels.tobytes()
-        row = self._row_by_checksum.setdefault(zlib.crc32(content), self._count)
-        if row < self._count and self._read(row) == content:
-            return row
-        self._file.seek(self._count * SIDE * SIDE)
-        self._file.write(content)
-        self._count += 1
-        return self._count - 1
-
-    def take(self, rows: np.ndarray) -> np.ndarray:
-        return np.frombuffer(b"".join(map(self._read, rows.tolist())), np.uint8).reshape(len(rows), SIDE, SIDE)
-
-    def _read(self, row: int) -> bytes:
-        self._file.seek(row * SIDE * SIDE)
-        return self._file.read(SIDE * SIDE)
+def turned_picture(image: Image.Image, turn: int) -> Image.Image:
+    """As `turned` does."""
+    mirrored = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if turn >= 4 else image
+    return mirrored.rotate(90 * turn, expand=True)
