@@ -10,7 +10,7 @@ from gpuhog.backends.distances import all_distances
 from gpuhog.retrieval import diffusion
 from gpuhog.retrieval.collection import Collection
 
-MOST_QUERIES = 1000
+_MOST_QUERIES = 1000
 _DISTANCES_AT_ONCE = 1 << 23
 """64 MB of float64."""
 
@@ -45,11 +45,13 @@ def measure(
     collection: Collection, classes: np.ndarray, threshold: float | None, rerank: bool, progress: Callable
 ) -> Quality:
     """Each image that shares its class is a query against the rest; in a large collection, a sample of them."""
+    from sklearn.metrics import average_precision_score
+
     _, classes, sizes = np.unique(classes, return_inverse=True, return_counts=True)
     queries = np.flatnonzero(sizes[classes] > 1)
     if len(sizes) < 2 or not len(queries):
         raise ValueError("measuring needs a folder for each class: two at least, and one with several images")
-    queries = np.sort(np.random.default_rng(0).permutation(queries)[:MOST_QUERIES])
+    queries = np.sort(np.random.default_rng(0).permutation(queries)[:_MOST_QUERIES])
     longest = max(float(np.linalg.norm(chunk, axis=1).max()) for chunk in collection.chunks())
     limits = np.unique(
         [float(f"{limit:.3g}") for limit in np.linspace(0, 2.01 * longest, _THRESHOLDS)] + [threshold or 0]
@@ -67,11 +69,11 @@ def measure(
             if rerank:
                 head = order[: diffusion.CANDIDATES]
                 head[:] = head[diffusion.reranked(vector, collection.take(head))]
-            ranks = np.flatnonzero(classes[order] == classes[query]) + 1
-            precisions.append(np.mean(np.arange(1, len(ranks) + 1) / ranks))
+            is_relevant = np.trim_zeros(classes[order] == classes[query], "b")  # later ranks add nothing
+            precisions.append(average_precision_score(is_relevant, -np.arange(len(is_relevant))))
             progress("queries", len(precisions), len(queries))
     relevant = (sizes[classes[queries]] - 1).sum()
-    best = int(np.argmax(right / (returned + relevant)))
+    best = int(np.argmax(right / (returned + relevant)))  # half of F1
     chosen = best if threshold is None else int(np.searchsorted(limits, threshold))
     precision, recall = float(right[chosen] / max(returned[chosen], 1)), float(right[chosen] / relevant)
     mean_ap = float(np.mean(precisions))
