@@ -22,7 +22,7 @@ def values(rgb: np.ndarray, edges: np.ndarray) -> np.ndarray:
     tones = rgb.mean(axis=3) / 255
     nearly_brightest = np.percentile(tones, 95, axis=(1, 2), keepdims=True)
     parts = [
-        _EDGE_WEIGHT * _either_way(edges),
+        _EDGE_WEIGHT * _mirror_invariant(edges),
         _TONE_WEIGHT * _band_histograms(tones),
         _CONTRAST_WEIGHT * _band_histograms(tones / (1.2 * nearly_brightest + 1e-3)),  # the same in any exposure
         _COLOUR_WEIGHT * _colour_histogram(rgb),
@@ -30,7 +30,7 @@ def values(rgb: np.ndarray, edges: np.ndarray) -> np.ndarray:
     return np.hstack([part.reshape(len(rgb), -1) for part in parts], dtype=np.float32)
 
 
-def _either_way(edges: np.ndarray) -> np.ndarray:
+def _mirror_invariant(edges: np.ndarray) -> np.ndarray:
     """Each gradient that points right, added to its mirror image."""
     bins = edges.shape[-1]
     rightward = np.arange(-(bins // 4), bins // 4)
@@ -39,7 +39,7 @@ def _either_way(edges: np.ndarray) -> np.ndarray:
 
 def _band_histograms(tones: np.ndarray) -> np.ndarray:
     """Square roots, like those of the colours, so that one large plain area does not outweigh all the rest."""
-    return np.sqrt(_shares(tones.reshape(len(tones), _BANDS, -1), _TONES).mean(axis=-1))
+    return np.sqrt(_soft_bins(tones.reshape(len(tones), _BANDS, -1), _TONES).mean(axis=-1))
 
 
 def _colour_histogram(rgb: np.ndarray) -> np.ndarray:
@@ -47,10 +47,10 @@ def _colour_histogram(rgb: np.ndarray) -> np.ndarray:
     red, green, blue = rgb.reshape(len(rgb), -1, 3).transpose(2, 0, 1)
     scale = 1.5 / (red + green + blue + _DARK)
     redness, yellowness = 0.5 + (red - green) * scale, 0.5 + ((red + green) / 2 - blue) * scale
-    return np.sqrt(_shares(redness, _HUES) @ _shares(yellowness, _HUES).swapaxes(1, 2) / red.shape[1])
+    return np.sqrt(_soft_bins(redness, _HUES) @ _soft_bins(yellowness, _HUES).swapaxes(1, 2) / red.shape[1])
 
 
-def _shares(pixels: np.ndarray, bins: int) -> np.ndarray:
+def _soft_bins(pixels: np.ndarray, bins: int) -> np.ndarray:
     """(..., pixel) in 0..1 to (..., bin, pixel): each pixel is shared between its two nearest bins."""
     places = pixels.clip(0, 1)[..., None, :] * (bins - 1)
     return np.maximum(1 - abs(places - np.arange(bins, dtype=np.float32)[:, None]), 0)

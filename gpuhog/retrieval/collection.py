@@ -35,11 +35,11 @@ class Collection:
     """Features stay as they were computed, so adding images later gives the same index as adding them at once."""
 
     signature: Signature
-    mapped: np.ndarray | None = None  # the rows of features in a file, which nothing else here refers to
-    runs: list[slice] = field(default_factory=list)  # of those rows, that still belong to the collection
+    mapped: np.ndarray | None = None  # a file's features; the only reference, so that dropping it closes the map
+    runs: list[slice] = field(default_factory=list)  # the rows of `mapped` that still belong to the collection
     added: list[np.ndarray] = field(default_factory=list)  # more rows, in memory
     text: bytes = b""  # a line of JSON for each entry
-    stored_mean: np.ndarray | None = None  # as long as the collection is just what its file holds
+    stored_mean: np.ndarray | None = None  # None once the collection differs from its file
 
     @property
     def _parts(self) -> list[np.ndarray]:
@@ -118,7 +118,7 @@ class Collection:
         return Collection(self.signature, self.mapped, self.runs, parts, b"".join(lines))
 
     def write(self, append: Callable[[str, np.ndarray], None], more: Iterable[tuple[Entry, np.ndarray]]) -> None:
-        """To a file from `writing`. `more` images pass straight to it."""
+        """Append the collection to a file from `writing`, and then `more` images without holding them in memory."""
         lines, total, count = [self.text], np.zeros(self.signature.length), 0
         for rows in chain(self._raw_chunks(), (row[None] for row in _rows(more, lines))):
             append("features", rows)

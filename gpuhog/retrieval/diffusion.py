@@ -9,7 +9,10 @@ CANDIDATES = 400
 
 _NEIGHBOURS = 6
 _ONE_SIDED = 0.1
+"""The weight of a link between two images of which only one counts the other among its neighbours."""
+
 _SPREAD = 0.92
+"""The share of its score that an image takes from its neighbours: the paper's alpha."""
 
 
 def reranked(query: np.ndarray, candidates: np.ndarray) -> np.ndarray:

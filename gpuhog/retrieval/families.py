@@ -36,23 +36,23 @@ class FamilySearch:
         for one member of each family that has grown, until none grows.
         """
         parents = np.arange(len(self.gallery))
-        rows = asking = parents.copy()
-        while len(rows) > 1 and len(asking):
-            self._join(self._candidates(rows, asking), parents)
+        rows = query_rows = parents.copy()
+        while len(rows) > 1 and len(query_rows):
+            self._join(self._candidates(rows, query_rows), parents)
             while not np.array_equal(grandparents := parents[parents], parents):
                 parents = grandparents
             joined = parents[rows] != rows
-            rows, asking = rows[~joined], np.unique(parents[rows[joined]])
+            rows, query_rows = rows[~joined], np.unique(parents[rows[joined]])
         return sharing_a_label(parents)
 
-    def _candidates(self, rows: np.ndarray, asking: np.ndarray) -> np.ndarray:
-        """Pairs of one of the `asking` rows and any of the `rows`, the most alike first."""
-        rows = np.concatenate([asking, np.setdiff1d(rows, asking)])
+    def _candidates(self, rows: np.ndarray, query_rows: np.ndarray) -> np.ndarray:
+        """Pairs of one of the `query_rows` rows and any of the `rows`, the most alike first."""
+        rows = np.concatenate([query_rows, np.setdiff1d(rows, query_rows)])
         upright = self._features(rows, 0)
         clusters, pairs = Clusters(upright), np.empty(0, _PAIR)
         for turn in self.turns:
             self.progress("searching", turn, len(self.turns))
-            queries = self._features(asking, turn) if turn else upright[: len(asking)]
+            queries = self._features(query_rows, turn) if turn else upright[: len(query_rows)]
             parts = [
                 np.rec.fromarrays([rows[first], rows[second], np.full(len(first), turn), squares], dtype=_PAIR)
                 for first, second, squares in clusters.neighbours(queries, _CANDIDATES, _RADIUS)

@@ -43,18 +43,18 @@ class Clusters:
             probes, _ = _nearest(some, self._centres, _PROBES)
             rows, squares = np.zeros((len(some), k), np.int64), np.full((len(some), k), np.inf, np.float32)
             for members, places in zip(self._members, _members(probes.ravel(), len(self._centres)), strict=True):
-                asking = places // probes.shape[1]
-                if not len(members) or not len(asking):
+                probing = places // probes.shape[1]
+                if not len(members) or not len(probing):
                     continue
-                stops = np.searchsorted(members, first + asking) if only_earlier else None
-                near, near_squares = _nearest(some[asking], self._vectors[members], k + 1, stops)
-                near_squares[members[near] == first + asking[:, None]] = np.inf  # the query itself
+                stops = np.searchsorted(members, first + probing) if only_earlier else None
+                near, near_squares = _nearest(some[probing], self._vectors[members], k + 1, stops)
+                near_squares[members[near] == first + probing[:, None]] = np.inf  # the query itself
                 both_rows, both_squares = (
-                    np.hstack([rows[asking], members[near]]),
-                    np.hstack([squares[asking], near_squares]),
+                    np.hstack([rows[probing], members[near]]),
+                    np.hstack([squares[probing], near_squares]),
                 )
                 best = np.argsort(both_squares, axis=1, kind="stable")[:, :k]
-                rows[asking], squares[asking] = (
+                rows[probing], squares[probing] = (
                     np.take_along_axis(each, best, 1) for each in (both_rows, both_squares)
                 )
             numbers, ranks = np.nonzero(squares < radius**2)
