@@ -81,11 +81,10 @@ def export(model: Model, path: Path) -> list[str]:
         upsampling=scanner.within(model.settings.min_size, None).upsampling,
     )
     dlib_file.write(path, stored)
-    left_out = model.beyond_templates() | {
-        f"the labels, {', '.join(map(repr, model.classes))}": True,
-        f"the object's box in the window: dlib's will be {scanner.box}": bool((model.boxes != scanner.box).any()),
-    }
-    return [name for name, present in left_out.items() if present]
+    left_out = [*model.beyond_templates(), f"the labels, {', '.join(map(repr, model.classes))}"]
+    if (model.boxes != scanner.box).any():
+        left_out.append(f"the object's box in the window: dlib's will be {scanner.box}")
+    return left_out
 
 
 def _nearest_scanner(model: Model, descriptor: Felzenszwalb) -> Scanner:

@@ -130,15 +130,16 @@ class Model:
             plan = plan_pyramid(self.hog.descriptor, size, settings.stride, padding, scales, smooth=settings.smooth)
         return self.mask.cut(plan, self.boxes) if self.mask else plan
 
-    def beyond_templates(self) -> dict[str, Any]:
-        """The parts that no other library's file can hold, each with whether this model has it."""
-        return {
+    def beyond_templates(self) -> list[str]:
+        """Its parts that no other library's file can hold."""
+        parts = {
             f"the settings, among them the threshold, {self.settings.threshold:g}": True,
             "box regression": self.refiner is not None,
             "the second stage, for whose scores the threshold was set": self.has_network,
             "the conversion to grey": self.hog.grey,
             "the range of pixel values": self.hog.value_range,
         }
+        return [name for name, present in parts.items() if present]
 
     @cached_property
     def _scanner_in_use(self) -> Scanner | None:

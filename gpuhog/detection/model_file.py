@@ -182,9 +182,4 @@ def export_opencv(model: Model, path: Path) -> list[str]:
         raise ValueError(f"OpenCV's files end in .xml, .yml or .json: name it {path.stem}.xml")
     opencv_file.write(path, opencv_file.Parameters.of(descriptor, np.append(templates.weights, templates.biases)))
     box = ", ".join(f"{corner:.1f}" for corner in model.boxes[0])
-    left_out = {
-        f"the label, {model.labels[0]!r}": True,
-        f"the object's box in the window, ({box})": True,
-        **model.beyond_templates(),
-    }
-    return [name for name, present in left_out.items() if present]
+    return [f"the label, {model.labels[0]!r}", f"the object's box in the window, ({box})", *model.beyond_templates()]

@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpuhog.backends import check_device, outside_graphs
-from gpuhog.detection import dlib_models
+from gpuhog.detection import Search, dlib_models
+from gpuhog.detection.streams import may_reuse_buffer, search_all
 from gpuhog.dlib.checks import DlibError, checked_image, checked_upsampling
 from gpuhog.dlib.results import Run, as_run
-from gpuhog.dlib.searching import adjusted, search_many, search_one, search_together
+from gpuhog.dlib.searching import adjusted, search_one, search_together
 from gpuhog.io import dlib_file
 from gpuhog.io.dlib_file import Stored
 
@@ -117,7 +118,8 @@ class _Detector:
         if tuple(getattr(images, "shape", ()))[2:] in ((1,), (3,)):
             raise DlibError("this is one image, not several: call the detector itself, or put the image in a list")
         model = adjusted(self.model, self._upsampling(upsampling), threshold)
-        return map(as_run, search_many(model, images, self.device, self.threads))
+        checked, copy = map(checked_image, images), may_reuse_buffer(images)
+        return map(as_run, search_all(model, checked, copy, self.device, self.threads, Search.found))
 
     def _upsampling(self, given: int | None) -> int:
         return (self.stored.upsampling or 0) if given is None else checked_upsampling(given)

@@ -1,6 +1,6 @@
 """From dlib's arguments to searches."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -12,7 +12,6 @@ from gpuhog.backends.reference.search import dlib_survivors
 from gpuhog.detection import Search
 from gpuhog.detection.model import Model
 from gpuhog.detection.search import raising
-from gpuhog.detection.streams import may_reuse_buffer, search_all
 from gpuhog.dlib.checks import checked_image
 from gpuhog.geometry.dlib import Scanner
 
@@ -38,10 +37,6 @@ def adjusted(model: Model, upsampling: int, threshold: float, company: tuple[Sca
 def search_one(model: Model, image: Any, device: str, threads: int | None) -> Found:
     search = Search(model, choose(device, threads, checked_image(image)))
     return raising(search.found([search.prepare(image)])[0])
-
-
-def search_many(model: Model, images: Iterable[Any], device: str, threads: int | None) -> Iterator[Found]:
-    return search_all(model, map(checked_image, images), may_reuse_buffer(images), device, threads, Search.found)
 
 
 def search_together(

@@ -15,7 +15,7 @@ from gpuhog.features.batches import describe_batch, describe_list
 from gpuhog.features.channels import describe_planned
 from gpuhog.features.pixels import ValueRange, checked_range
 from gpuhog.features.planning import plan_whole_image, plan_windows, windows_per_chunk
-from gpuhog.features.preprocessing import BytePreprocessor, Preprocessor, RealPreprocessor
+from gpuhog.features.preprocessing import Preprocessor, RealPreprocessor
 from gpuhog.geometry import DalalTriggs, Descriptor, Felzenszwalb, Plan, Size, Skimage
 from gpuhog.geometry.skimage import NORMS
 
@@ -356,7 +356,7 @@ class HOG:
 
 
 def preprocessor_of(hog: HOG) -> Preprocessor:
-    kind = BytePreprocessor if hog.descriptor.takes_bytes else RealPreprocessor
+    kind = Preprocessor if hog.descriptor.takes_bytes else RealPreprocessor
     return kind(hog.descriptor, PixelRule(hog.grey, hog.value_range), hog.channels)
 
 

@@ -1,6 +1,5 @@
-"""From an image as people have it to the pixels that a back end takes."""
+"""From an image as people have it to the pixels that a back end takes. One preprocessor serves any image."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +14,8 @@ from gpuhog.geometry import Descriptor
 
 
 @dataclass
-class Preprocessor(ABC):
-    """It depends on no image, so one serves any number of calls. A back end gets `rule` with the accepted pixels."""
+class Preprocessor:
+    """For descriptors of 8-bit values. A back end makes those by `rule`, in the pass that reads the pixels anyway."""
 
     descriptor: Descriptor
     rule: PixelRule
@@ -46,22 +45,12 @@ class Preprocessor(ABC):
         """For `accept`, an image whose second or fourth channel is alpha, as a file's is."""
         return np.atleast_3d(one_image(image))
 
-    @abstractmethod
     def accept_values(self, images: Array, device: Device) -> Array:
         """Any array whose last axis is the channels."""
-
-    @abstractmethod
-    def apply_rule(self, pixels: np.ndarray, backend: Backend | None = None) -> np.ndarray:
-        """Do to accepted pixels in main memory what a back end would do first."""
-
-
-class BytePreprocessor(Preprocessor):
-    """For descriptors of 8-bit values. The back end makes those, in the pass that reads the pixels anyway."""
-
-    def accept_values(self, images: Array, device: Device) -> Array:
         return checked_colours(images)
 
     def apply_rule(self, pixels: np.ndarray, backend: Backend | None = None) -> np.ndarray:
+        """Do to accepted pixels in main memory what a back end would do first."""
         return (backend.preparer.to_bytes if backend else to_bytes)(pixels, self.rule)
 
 

@@ -31,6 +31,7 @@ class Skimage:
     takes_bytes: ClassVar[bool] = False
     windows_are_crops: ClassVar[bool] = True
     blocks_need_neighbours: ClassVar[bool] = False
+    signed: ClassVar[bool] = False
     bin_middle: ClassVar[float] = 0.5
     halo: ClassVar[Size] = (0, 0)
 
@@ -95,10 +96,6 @@ class Skimage:
     def length(self) -> int:
         """Values in a window, ordered (block row, block column, value of the block)."""
         return math.prod(self.blocks) * self.block_length
-
-    @property
-    def signed(self) -> bool:
-        return False
 
     def as_grid(self, features: Any) -> Any:
         """(..., value) as a view shaped (..., block row, block column, cell row, cell column, bin)."""

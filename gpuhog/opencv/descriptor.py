@@ -126,7 +126,7 @@ class HOGDescriptor:
         Raises:
             ValueError: The number of weights does not fit the descriptor, or the SVM is not linear.
         """
-        if svm.is_svm(svmdetector):
+        if hasattr(svmdetector, "getSupportVectors"):
             svmdetector = svm.weights_and_bias(svmdetector)
         with np.errstate(over="ignore"):
             weights = np.array(fetched(svmdetector), np.float32).ravel()

@@ -8,10 +8,6 @@ _LINEAR = 0  # cv2.ml.SVM_LINEAR
 _CLASSIFIERS = (100, 101)  # cv2.ml.SVM_C_SVC and SVM_NU_SVC
 
 
-def is_svm(candidate: Any) -> bool:
-    return hasattr(candidate, "getSupportVectors")
-
-
 def weights_and_bias(svm: Any) -> np.ndarray:
     """Of a classifier's two classes, the one with the greater label is the object: 1 beside 0 or -1."""
     if not svm.isTrained():
