@@ -45,7 +45,7 @@ def test_work_is_in_order_on_the_callers_stream():
     source = torch.tensor(NCHW, device="cuda")
     with torch.cuda.stream(torch.cuda.Stream()):
         pixels = torch.zeros_like(source)
-        torch.cuda._sleep(10**8)
+        torch.cuda._sleep(10**8)  # noqa: SLF001
         features = hog.describe(pixels.copy_(source), channel_axis=1).clone()
         pixels.zero_()
         assert_close(features.cpu().numpy(), expected, 1e-5)

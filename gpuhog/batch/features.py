@@ -13,7 +13,7 @@ from gpuhog import stopping
 from gpuhog.backends import Backend
 from gpuhog.batch.files import Outcome, Reading, Source, process
 from gpuhog.batch.spreading import FileWork
-from gpuhog.batch.summary import Summary
+from gpuhog.batch.summary import Summary, tallied, timed
 from gpuhog.features import HOG, preprocessor_of
 from gpuhog.features.batches import describe_list
 from gpuhog.features.patches import resize
@@ -45,8 +45,8 @@ def describe_files(
         write_source = writing.enter_context(records.writing(sources))
         append = writing.enter_context(matrix.writing(output, hog.length))
         files = FileWork(partial(_described, hog), Reading(frame_step))
-        described = summary._counted(files.spread(map(Source, listing.sources), hardware))
-        for record in summary._tallied(described, len(listing.files), progress or silent):
+        described = timed(summary, files.spread(map(Source, listing.sources), hardware))
+        for record in tallied(summary, described, len(listing.files), progress or silent):
             row = record.pop("features", None)
             if on_record:
                 on_record(record)

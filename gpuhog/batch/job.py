@@ -15,7 +15,7 @@ from gpuhog.batch.datasets import dataset_items
 from gpuhog.batch.detecting import detect_sources
 from gpuhog.batch.files import Outcome, Reading, Source
 from gpuhog.batch.outputs import JSON_LINES, Outputs
-from gpuhog.batch.summary import Summary
+from gpuhog.batch.summary import Summary, tallied, timed
 from gpuhog.batch.watching import live_outcomes, watch
 from gpuhog.detection import Detector
 from gpuhog.errors import real_number
@@ -131,7 +131,7 @@ def detect_files(
 
         threads = usable_threads(detector.threads)
         with where.opened(files, list(protected), note, threads, left) as sink:
-            for record in summary._tallied(sink(summary._counted(outcomes)), len(files), progress or silent):
+            for record in tallied(summary, sink(timed(summary, outcomes)), len(files), progress or silent):
                 if on_record:
                     on_record(record)
     return summary
@@ -203,10 +203,10 @@ def convert(
         dataset = DatasetWriter(target, labels, names, where.overwrite)
     with where.claimed(), where.opened(files, [path], derived, usable_threads(threads)) as sink:
         written = sink(above_threshold())
-        tallied = summary._tallied(written, len(files), progress or silent)
+        counted = tallied(summary, written, len(files), progress or silent)
         if annotations is not None:
-            dataset.write(dataset_items(tallied, files, derived["value_range"]))
-        deque(tallied, maxlen=0)
+            dataset.write(dataset_items(counted, files, derived["value_range"]))
+        deque(counted, maxlen=0)
     return summary
 
 

@@ -34,31 +34,8 @@ class Summary:
     failures: int = 0
     skipped_files: int = 0
     seconds: float = 0.0
-    busy: dict[str, float] = field(default_factory=dict)  # seconds by step, added up over the threads
-    passed_over: Counter[str] = field(default_factory=Counter)  # the inputs' other files, by suffix
-
-    def _counted(self, outcomes: Iterable[Outcome]) -> Iterator[Record]:
-        """The records, while their times are added up. What the consumer does with them counts as writing."""
-        for record, seconds in outcomes:
-            start = time.perf_counter()
-            yield record
-            for step, spent in [*seconds.items(), ("writing", time.perf_counter() - start)]:
-                self.busy[step] = self.busy.get(step, 0) + spent
-
-    def _tallied(self, records: Iterable[Record], files: int, progress: Progress) -> Iterator[Record]:
-        start, done, previous = time.perf_counter(), self.skipped_files, None
-        progress("files", done, files)
-        for record in records:
-            self.failures += "error" in record
-            self.images += "error" not in record
-            if self.boxes is not None:
-                self.boxes += len(record.get("boxes", ()))
-            done, previous = done + starts_a_file(record, previous), record
-            self.seconds = time.perf_counter() - start  # for a job that is interrupted
-            yield record
-            progress("files", done - ("frame" in record), files)
-        progress("files", files, files)
-        self.seconds = time.perf_counter() - start
+    busy: dict[str, float] = field(default_factory=dict)
+    passed_over: Counter[str] = field(default_factory=Counter)
 
     def __str__(self) -> str:
         boxes = [] if self.boxes is None else [_counted(self.boxes, "box", "boxes")]
@@ -72,6 +49,32 @@ class Summary:
         if self.passed_over:
             sentences.append(passed_over_sentence(self.passed_over))
         return " ".join(sentences)
+
+
+def timed(summary: Summary, outcomes: Iterable[Outcome]) -> Iterator[Record]:
+    """The records, while their times are added up. What the consumer does with them counts as writing."""
+    for record, seconds in outcomes:
+        start = time.perf_counter()
+        yield record
+        for step, spent in [*seconds.items(), ("writing", time.perf_counter() - start)]:
+            summary.busy[step] = summary.busy.get(step, 0) + spent
+
+
+def tallied(summary: Summary, records: Iterable[Record], files: int, progress: Progress) -> Iterator[Record]:
+    """The records, while they are counted and progress is told."""
+    start, done, previous = time.perf_counter(), summary.skipped_files, None
+    progress("files", done, files)
+    for record in records:
+        summary.failures += "error" in record
+        summary.images += "error" not in record
+        if summary.boxes is not None:
+            summary.boxes += len(record.get("boxes", ()))
+        done, previous = done + starts_a_file(record, previous), record
+        summary.seconds = time.perf_counter() - start  # for a job that is interrupted
+        yield record
+        progress("files", done - ("frame" in record), files)
+    progress("files", files, files)
+    summary.seconds = time.perf_counter() - start
 
 
 def _counted(count: int, one: str, several: str) -> str:

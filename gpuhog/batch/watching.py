@@ -10,7 +10,7 @@ from gpuhog.batch import resuming
 from gpuhog.batch.detecting import detected
 from gpuhog.batch.files import Outcome, Reading
 from gpuhog.batch.outputs import Outputs
-from gpuhog.batch.summary import Summary
+from gpuhog.batch.summary import Summary, tallied, timed
 from gpuhog.detection import Detector
 from gpuhog.io import video
 from gpuhog.io.frames import live_frames
@@ -51,7 +51,7 @@ def watch(
         files = ExitStack()
         sink = files.enter_context(where.opened([Input(source.name, None)], protected, note, threads=1))
         try:
-            for record in summary._tallied(sink(summary._counted(outcomes)), 1, progress):
+            for record in tallied(summary, sink(timed(summary, outcomes)), 1, progress):
                 if on_record:
                     on_record(record)
         finally:

@@ -37,8 +37,8 @@ class KeptOut:
 
     images: int
     objects: int
-    crops: bool  # whether objects were tested in crops, which is easier than in whole photos
-    threshold: float  # at which precision and recall hold
+    crops: bool
+    threshold: float
     ap50: float
     precision: float
     recall: float

@@ -16,7 +16,7 @@ from gpuhog import plots
 from gpuhog.backends import Backend
 from gpuhog.batch.files import Outcome, Reading, Source, process
 from gpuhog.batch.spreading import FileWork
-from gpuhog.batch.summary import Summary
+from gpuhog.batch.summary import Summary, tallied, timed
 from gpuhog.errors import real_number
 from gpuhog.features.pixels import ValueRange, checked_range
 from gpuhog.io.frames import Frame
@@ -126,9 +126,9 @@ def find_duplicates(
     if isinstance(given, Listing):
         summary.passed_over = given.passed_over
         outcomes = FileWork(work, reading).spread(map(Source, given.sources), hardware)
-        records = summary._tallied(summary._counted(outcomes), len(given.files), progress)
+        records = tallied(summary, timed(summary, outcomes), len(given.files), progress)
     else:
-        records = summary._tallied(summary._counted(work(array_frames(given, None, 0), hardware)), 0, silent)
+        records = tallied(summary, timed(summary, work(array_frames(given, None, 0), hardware)), 0, silent)
 
     with tempfile.TemporaryFile() as file:
         gallery, turns = Gallery(file, value_range), range(8 if turned else 1)

@@ -13,7 +13,7 @@ from gpuhog import blas
 from gpuhog.backends import SMALL_JOB, Backend, check_device, choose, distances, fetched
 from gpuhog.batch.files import Outcome, Reading, Source, all_frames
 from gpuhog.batch.spreading import FileWork
-from gpuhog.batch.summary import Summary
+from gpuhog.batch.summary import Summary, tallied, timed
 from gpuhog.errors import real_number, whole_number
 from gpuhog.features import HOG
 from gpuhog.features.pixels import ValueRange, checked_range
@@ -157,7 +157,7 @@ class Index:
             return outdated, added(outcomes, len(given.files), progress or silent)
 
         def added(outcomes: Iterator[Outcome], files: int, report: Progress) -> Iterator[tuple[Entry, np.ndarray]]:
-            records = summary._tallied(summary._counted(outcomes), files, report)
+            records = tallied(summary, timed(summary, outcomes), files, report)
             for record, following in pairwise(chain(records, [{}])):
                 features, source = record.pop("features", None), record["source"]
                 (on_record or raise_errors)(record)

@@ -52,7 +52,7 @@ def _compiled(function: Callable[..., Any], arguments: tuple[Any, ...], **option
     jit = numba.njit(error_model="numpy", **options)
     try:
         kernel = jit(named)
-        kernel._cache = _quick_cache()(named)
+        kernel._cache = _quick_cache()(named)  # noqa: SLF001
         kernel.compile(arguments)
     except Exception as error:  # the cache leans on Numba's private classes, and on a folder that can be written
         kernel = jit(named)
