@@ -1,6 +1,5 @@
 """Back ends under test. "cuda" runs on the emulator always, and through CuPy too if there is a real or software GPU."""
 
-import gc
 import importlib.util
 import os
 import re
@@ -125,19 +124,20 @@ def cupy():
 
 
 @pytest.fixture
-def softgpu(cupy):
-    """The module `tests.softgpu.machine`, once earlier tests' memory has been freed."""
+def softgpu(cupy, monkeypatch):
+    """The module `tests.softgpu.machine`. What earlier tests hold, or free later, is in no pool and in no count."""
     if not ON_SOFTWARE_GPU:
         pytest.skip("needs the software GPU")
     from tests.softgpu import machine
 
     forget_gpus()
-    gc.collect()
-    for number in range(len(machine.gpus)):
-        with cupy.cuda.Device(number):
-            cupy.get_default_memory_pool().free_all_blocks()
-    cupy.get_default_pinned_memory_pool().free_all_blocks()
+    pool, allocator = cupy.cuda.MemoryPool(), cupy.cuda.get_allocator()
+    monkeypatch.setattr(cupy, "get_default_memory_pool", lambda: pool)
+    cupy.cuda.set_allocator(pool.malloc)
+    for memory in (machine.pinned, *(gpu.memory for gpu in machine.gpus)):
+        memory.count_from_now()
     yield machine
+    cupy.cuda.set_allocator(allocator)
     forget_gpus()
 
 

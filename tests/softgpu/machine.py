@@ -46,7 +46,7 @@ class Memory:
     _SPAN, _PAGE, _MAP_NORESERVE, _MOST_POISONED = 1 << 38, 4096, 0x4000, 64 << 20
 
     def __init__(self, capacity):
-        self.capacity, self.used = capacity, 0
+        self.capacity, self._first_counted = capacity, 0
         self._map = mmap.mmap(-1, self._SPAN, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | self._MAP_NORESERVE)
         self._base = self._top = ctypes.addressof(ctypes.c_char.from_buffer(self._map))
         self._starts, self._sizes = [], {}
@@ -57,6 +57,13 @@ class Memory:
     @property
     def addresses(self):
         return range(self._base, self._top)
+
+    @property
+    def used(self):
+        return sum(size for address, size in list(self._sizes.items()) if address >= self._first_counted)
+
+    def count_from_now(self):
+        self._first_counted = self._top
 
     def reserve(self, size):
         """Room that does not count as used, with a gap before it."""
@@ -71,13 +78,11 @@ class Memory:
         ctypes.memset(address, 255, min(size, self._MOST_POISONED))  # NaN
         self._starts.append(address)
         self._sizes[address] = size
-        self.used += size
         return address
 
     def free(self, address):
         size = self._sizes.pop(address)
         self._starts.remove(address)
-        self.used -= size
         self._map.madvise(mmap.MADV_DONTNEED, address - self._base, size)
 
     def check(self, address, size):
