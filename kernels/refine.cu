@@ -102,10 +102,10 @@ __device__ __forceinline__ void cell_colour(float* colour, const Pixel* __restri
   for (int c = 0; c < 3; c++) colour[c] = sums[c] * (1 / (255.f * COLOUR_SAMPLES * COLOUR_SAMPLES));
 }
 
-// The last `units` of a slot's outputs are the hidden units' sums over the features. Any before them are offsets.
+// A slot's outputs are the hidden units' sums over the features.
 extern "C" __global__ void __launch_bounds__(THREADS, 4)
 finish_candidates(Candidate* shortlist, const int* __restrict__ slot_places, int first_slot,
-                  const float* __restrict__ outputs, int rows, int units, const float* __restrict__ extra_weights,
+                  const float* __restrict__ outputs, int units, const float* __restrict__ extra_weights,
                   const float* __restrict__ output_weights, const float* __restrict__ output_biases, float scan_weight,
                   int sees_place, int colour_rows, int colour_columns, const Pixel* __restrict__ pixels,
                   const int* __restrict__ taps, const Origin* __restrict__ origins, const Image* __restrict__ images,
@@ -127,18 +127,17 @@ finish_candidates(Candidate* shortlist, const int* __restrict__ slot_places, int
   if (!in_use) return;
 
   const int model = candidate.model;
-  outputs += (long long)slot * rows;
+  outputs += (long long)slot * units;
   float own[OUTPUTS] = {};
   for (int unit = lane; unit < units; unit += WARP) {
-    float sum = outputs[rows - units + unit];
+    float sum = outputs[unit];
 #pragma unroll 9
     for (int k = 0; k < places + 3 * cells; k++) sum += extra_weights[k * units + unit] * extras[k];
 #pragma unroll
     for (int k = 0; k < OUTPUTS; k++) own[k] += fmaxf(sum, 0) * output_weights[(model * OUTPUTS + k) * units + unit];
   }
 #pragma unroll
-  for (int k = 0; k < OUTPUTS; k++)
-    own[k] = warp_total(own[k]) + output_biases[model * OUTPUTS + k] + (rows > units && k < 4 ? outputs[4 * model + k] : 0);
+  for (int k = 0; k < OUTPUTS; k++) own[k] = warp_total(own[k]) + output_biases[model * OUTPUTS + k];
 
   if (lane == 0) candidate.score = scan_weight * candidate.score + (1 - scan_weight) * own[4];
   if (lane >= 2) return;

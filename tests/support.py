@@ -12,7 +12,8 @@ from click.testing import CliRunner
 from PIL import Image, ImageDraw
 
 from gpuhog import HOG, Detector, Example
-from gpuhog.backends import Convolution, Layer, Refiner
+from gpuhog.backends import Layer
+from gpuhog.backends.refiners import PLACE_INPUTS, BoxRegression, Convolution, Network, Proposals
 from gpuhog.cli import main
 from gpuhog.detection import detector_of
 from gpuhog.geometry import Grid, Sweep
@@ -71,9 +72,15 @@ def random_detector(hog=None, **options):
     return Detector(hog, random_weights(hog.length), -0.2, **options)
 
 
-def refined_detector(hog, device, templates=1, units=5, scale_step=1.3, convolutions=(), **fields):
-    """Random templates and second stage. A convolution is (side, pools, channels); `fields` are the refiner's."""
+def refined_detector(hog, device, templates=1, units=5, scale_step=1.3, convolutions=(), format_1=False, **fields):
+    """Random templates, and a random network or, with no units, box regression.
+
+    A convolution is (side, pools, channels). `fields` are those of the network and of its proposals.
+    """
     random, descriptor = np.random.default_rng(1), fields.pop("descriptor", hog.descriptor)
+    scan_weight, sees_place = fields.pop("scan_weight", 0.5), fields.pop("sees_place", False)
+    grid = fields.pop("colour_grid", (0, 0))
+    proposals = replace(Proposals(descriptor, -0.3, (1.0, 1.0), 0.0, 512, 128, follows_box=not format_1), **fields)
 
     def layer(rows, length, size=1.0):
         weights = [size * random_weights(length, random.integers(999)) for _ in range(rows)]
@@ -81,14 +88,14 @@ def refined_detector(hog, device, templates=1, units=5, scale_step=1.3, convolut
 
     sweeps = Sweep.chain(Grid.of(descriptor), convolutions)
     length = sweeps[-1].target.length if sweeps else descriptor.length
-    sees_units = fields.pop("regression_sees_units", False)
-    fields["convolutions"] = tuple(
-        Convolution(layer(each.channels, each.patch_length, 2.0), each.side, each.pools) for each in sweeps
-    )
-    refiner = Refiner(descriptor, -0.3, layer(4 * templates, units if sees_units else length, 0.1), **fields)
+    refiner = BoxRegression(proposals, layer(4 * templates, descriptor.length, 0.1))
     if units:
-        hidden, output = layer(units, length + refiner.extra_inputs), layer(templates, units)
-        refiner = replace(refiner, hidden=hidden, output=output, regression_sees_units=sees_units)
+        filters = tuple(Convolution(layer(each.channels, each.patch_length, 2.0), each) for each in sweeps)
+        hidden = layer(units, length + PLACE_INPUTS * sees_place + 3 * grid[0] * grid[1])
+        output = layer(5 * templates, units)
+        output = Layer(output.weights * np.float32([0.1, 0.1, 0.1, 0.1, 1] * templates)[:, None], output.biases)
+        moves = refiner.moves[:1] if format_1 else ()
+        refiner = Network(proposals, filters, hidden, output, scan_weight, sees_place, grid, moves)
     height, width = hog.window
     boxes = [(0, n * height / 8, width, height) for n in range(templates)]
     options = {"box": boxes, "label": list("aab")[:templates], "scale_step": scale_step, "prefer_larger": 0.2}

@@ -13,8 +13,8 @@ from gpuhog.backends.cuda.dalal_triggs import DalalTriggsEngine
 from gpuhog.backends.cuda.images import pack_macros
 from gpuhog.backends.cuda.launch import Launcher
 from gpuhog.backends.cuda.scoring import Patches
+from gpuhog.backends.layers import Templates
 from gpuhog.backends.protocol import Job
-from gpuhog.backends.query import Templates
 from gpuhog.geometry import Lattice, plan_pyramid
 from tests.emulator.compiler import library
 from tests.support import (

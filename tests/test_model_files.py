@@ -1,8 +1,11 @@
 """gpuhog's own model files."""
 
+import inspect
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 import cv2
 import numpy as np
@@ -10,8 +13,11 @@ import pytest
 import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from gpuhog import HOG, Detector, models
+from gpuhog.detection import model_file, refiner_file
+from gpuhog.geometry import Descriptor
 from gpuhog.io import tensor_file
 from tests.support import assert_close, assert_same_detections, photo, random_detector, refined_detector, run_cli
 
@@ -58,10 +64,10 @@ def test_format_1_still_opens():
     expected = {"threshold": 0.25, "min_size": 30, "max_size": 90, "scale_step": 1.1, "stride": (4, 8), "overlap": 0.4}
     assert vars(detector.settings) == expected | {"padding": None, "smooth": True, "prefer_larger": 0.1, "refine": True}
     assert_close(detector.weights, np.arange(32) / 32, 0)
-    refiner = detector.model.refiner
-    assert (refiner.gate, refiner.descriptor.bins) == (-0.75, 2)
-    assert_close(refiner.regression.weights, np.arange(64).reshape(4, 16) / 64, 0)
-    assert (refiner.hidden.biases.tolist(), refiner.output.weights.tolist()) == ([1, 2], [[3, 4]])
+    proposals, layers = detector.model.refiner.proposals, refiner_file.layers(detector.model.refiner)
+    assert (proposals.gate, proposals.descriptor.bins) == (-0.75, 2)
+    assert_close(layers["regression"].weights, np.arange(64).reshape(4, 16) / 64, 0)
+    assert (layers["hidden"].biases.tolist(), layers["output"].weights.tolist()) == ([1, 2], [[3, 4]])
 
 
 def test_the_released_face_model_gives_the_released_results():
@@ -71,24 +77,69 @@ def test_the_released_face_model_gives_the_released_results():
     assert_close(found.scores, expected["scores"], 1e-4)
 
 
+RELEASED = json.loads((STORED / "trained/results.json").read_text())
+"""For models that the first two releases trained, what each found in one picture, and the fingerprint for its jobs."""
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_a_trained_model_gives_what_its_release_gave(name, device, tmp_path):
+    expected, path = RELEASED[name], STORED / f"trained/{name}.safetensors"
+    Detector.load(path).save(tmp_path / "again")
+    for detector in (Detector.load(path, device), Detector.load(tmp_path / "again", device)):
+        assert model_file.fingerprint(detector.model) == expected["fingerprint"]
+    found = detector.detect(np.asarray(Image.open(STORED / "trained/shapes.png")), threshold=-1)
+    assert_close(found.xyxy, expected["boxes"], 0.01)
+    assert_close(found.scores, expected["scores"], 1e-4)
+    assert found.labels == expected["labels"]
+
+
+def rewritten(source, target, change):
+    """A copy of a model file, whose description went through a function that changes it in place."""
+    description, arrays = tensor_file.read(source, "model", 2)
+    change(description)
+    tensor_file.write(target, "model", 2, description, arrays)
+    return target
+
+
+def test_a_saved_model_states_every_value(tmp_path):
+    refined_detector(HOG.skimage(24), "numpy", units=0).save(tmp_path / "model")
+    description, _ = tensor_file.read(tmp_path / "model", "model", 2)
+    assert description["refiner"].keys() == {"hog", *refiner_file._FIELDS}
+    assert description["settings"].keys() == vars(random_detector().settings).keys()
+    for hog in (description["hog"], description["refiner"]["hog"]):
+        assert hog.keys() == {"variant", *inspect.signature(HOG.skimage).parameters}
+
+
+@pytest.mark.parametrize("variant", [each.name for each in get_args(Descriptor)])
+def test_the_codes_defaults_do_not_reach_a_file(variant, tmp_path, monkeypatch):
+    make = getattr(HOG, variant)
+    original = Detector(make(), np.zeros(make().length))
+    original.save(tmp_path / "whole")
+    bare = rewritten(
+        tmp_path / "whole", tmp_path / "bare", lambda old: old.update(hog={"variant": variant}, settings={})
+    )
+    for kind in ("__defaults__", "__kwdefaults__"):
+        defaults = getattr(make, kind)
+        changed = dict.fromkeys(defaults, "changed") if isinstance(defaults, dict) else ("changed",) * len(defaults)
+        monkeypatch.setattr(make.__func__, kind, changed)
+    other_settings = replace(original.settings, max_size=999, padding=3, threshold=7)
+    monkeypatch.setattr("gpuhog.detection.model.Settings", lambda *_: other_settings)
+    for loaded in (Detector.load(tmp_path / "whole"), Detector.load(bare)):
+        assert loaded.hog == original.hog
+        assert loaded.settings == original.settings
+
+
 CONVOLUTIONS = [(2, True, 32), (1, False, 64)]
 
 
 def test_every_part_of_a_second_stage_is_saved(tmp_path):
-    fields = {
-        "context": (1.2, 1.4),
-        "follows_box": True,
-        "votes": True,
-        "aligns": False,
-        "sees_place": True,
-        "colour_grid": (2, 3),
-    }
+    fields = {"context": (1.2, 1.4), "sees_place": True, "colour_grid": (2, 3)}
     fields |= {"scan_weight": 0.3, "size_prior": 0.1, "least_candidates": 20, "windows_per_candidate": 99}
-    fields["regression_sees_units"] = True
     detector = refined_detector(HOG.dalal_triggs(24, cell=4), "cpu", 2, convolutions=CONVOLUTIONS, **fields)
     detector.save(tmp_path / "model")
     loaded = Detector.load(tmp_path / "model", "cpu")
-    assert {name: getattr(loaded.model.refiner, name) for name in fields} == fields
+    parts = vars(loaded.model.refiner) | vars(loaded.model.refiner.proposals)
+    assert {name: parts[name] for name in fields} == fields
     assert_same_detections(loaded.detect(photo()), detector.detect(photo()))
 
 
@@ -101,22 +152,20 @@ def test_every_part_of_a_second_stage_is_saved(tmp_path):
         {"convolutions": [{"side": 2, "pools": True}]},
         {"convolutions": [{"side": 2, "pools": True}] * 3},
         {"convolutions": [3]},
-        {"regression_sees_units": True, "aligns": False},
+        {"regression_sees_units": False},
+        {"aligns": True},
+        {"votes": False},
         {"sees_place": True},
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_layers_that_do_not_fit_each_other_are_refused(tmp_path, change):
     """The kernels check no bounds."""
     path = tmp_path / "model"
     refined_detector(HOG.dalal_triggs(24, cell=4), "cpu", convolutions=CONVOLUTIONS).save(path)
-    description, arrays = tensor_file.read(path, "model", 2)
-    contents = {name: description[name] for name in ("hog", "labels", "boxes", "settings")}
-    tensor_file.write(path, "model", 2, contents | {"refiner": description["refiner"]}, arrays)
-    assert len(Detector.load(path).model.refiner.convolutions) == 2
-    tensor_file.write(path, "model", 2, contents | {"refiner": description["refiner"] | change}, arrays)
+    assert len(Detector.load(rewritten(path, tmp_path / "same", lambda _: None)).model.refiner.convolutions) == 2
     with pytest.raises(ValueError, match="is damaged"):
-        Detector.load(path)
+        Detector.load(rewritten(path, tmp_path / "changed", lambda description: description["refiner"].update(change)))
 
 
 def test_weights_are_narrowed_only_without_loss(tmp_path):

@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 
 from gpuhog import HOG, Example
-from gpuhog.backends import Candidates, Layer, Refiner, choose
+from gpuhog.backends import Candidates, choose
 from gpuhog.backends.reference import search as steps
+from gpuhog.backends.refiners import Proposals
 from gpuhog.boxes import centres, sides
 from gpuhog.geometry import Grid, Sweep, plan_regions
 from gpuhog.training.sampling.augmentation import augment_photo
 from gpuhog.training.sampling.tables import collected
 from gpuhog.training.second_stage import adamw, network, rescoring
-from gpuhog.training.second_stage.encoding import COLOUR, COLOUR_GRID, EXTRAS, PLACE, Encoding, encode_extras
+from gpuhog.training.second_stage.encoding import COLOUR, EXTRAS, PLACE, Encoding, encode_extras
 from gpuhog.training.second_stage.network import ConvNet, Linear, Minibatch
 from gpuhog.training.spec import choose_spec
 from tests.support import assert_close, photo
@@ -82,17 +83,16 @@ def test_a_refiner_computes_what_its_network_does(shapes):
     found = Candidates(boxes, boxes, np.arange(9) % 3, np.zeros(9))
     features = backend.describe(image[None], plan_regions(descriptor, image.shape[:2], boxes))[0]
 
-    blank = Layer.checked(np.zeros((12, descriptor.length)), 0, descriptor.length)
-    unfitted = Refiner(descriptor, -1, blank, sees_place=True, colour_grid=COLOUR_GRID)
+    proposals = Proposals(descriptor, -1, (1.0, 1.0), 0.0, 512, 128)
     spec = SimpleNamespace(label_numbers=np.array([1, 0, 1]))
     encoding = Encoding.fitted(features, Grid.of(descriptor))
-    sampler = SimpleNamespace(context=SimpleNamespace(spec=spec), refiner=unfitted, encoding=encoding)
+    sampler = SimpleNamespace(context=SimpleNamespace(spec=spec), proposals=proposals, encoding=encoding)
     model = ConvNet.random(encoding.grid, Sweep.chain(encoding.grid, shapes), EXTRAS, 20, 2, random)
     refiner = rescoring.as_refiner(sampler, model, np.append(PLACE, COLOUR))
 
     inputs = encoding.decode(encoding.encode(features)), encode_extras(steps.extra_inputs(image, found, refiner))
     outputs = model.forward(Minibatch(*inputs, *[None] * 4)).outputs[np.arange(9), [1, 0, 1] * 3]
-    finished = steps.finish(backend, image, found, refiner)
+    finished = steps.rescore(backend, image, found, refiner)
     assert np.abs(outputs[:, :4]).max() > 0.2
     assert_close(steps.offsets(boxes, boxes, finished.boxes) * network.OFFSET_SCALE, outputs[:, :4], 0.02)
     assert_close(finished.scores / (1 - refiner.scan_weight) * rescoring._ODDS_PER_SCORE, outputs[:, 4], 0.02)

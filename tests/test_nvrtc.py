@@ -69,7 +69,7 @@ def test_default_kernels(architecture, channels):
     models = [Detector.load(name).model for name in ("person", "face")]
     scanned = [HOG.dalal_triggs().descriptor, *(model.hog.descriptor for model in models)]
     lattices = [Lattice(descriptor, descriptor.block_stride) for descriptor in scanned]
-    for lattice in lattices + [Lattice.of_one_window(model.refiner.descriptor) for model in models]:
+    for lattice in lattices + [Lattice.of_one_window(model.refiner.proposals.descriptor) for model in models]:
         assert FusedTiles.of(lattice)
         for file in DALAL_TRIGGS_FILES:
             source = sources.specialised(file, DalalTriggsEngine.macros(lattice, channels))

@@ -63,28 +63,23 @@ def test_suppression_equals_the_reference(tuned_device, size, overlap, prefer_la
 
 
 WIDER = HOG.dalal_triggs((20, 24), cell=4, bins=6, signed=True).descriptor
-NETWORK = {"aligns": False, "regression_sees_units": True, "follows_box": True, "sees_place": True, "units": 40}
+SKIMAGE = HOG.skimage((24, 16), 6, 4, 2)
 SECOND_STAGES = {
-    "plain": (SMALL, {}),
-    "regression alone": (SMALL, {"units": 0}),
-    "three templates": (SMALL, {"templates": 3, "units": 37}),
+    "regression": (SMALL, {"units": 0, "templates": 3, "context": (1.3, 1.1)}),
+    "regression of format 1": (SMALL, {"units": 0, "format_1": True}),
+    "network of format 1": (SMALL, {"templates": 3, "units": 37, "format_1": True}),
     "grey": (replace(SMALL, grey=True), {"colour_grid": (1, 2)}),
     "every input": (SMALL, {"descriptor": WIDER, "context": (1.2, 1.5), "sees_place": True, "colour_grid": (3, 2)}),
-    "boxes": (SMALL, {"templates": 3, "follows_box": True, "votes": True, "context": (1.3, 1.1), "sees_place": True}),
-    "one look": (SMALL, {"aligns": False, "scan_weight": 0.2, "size_prior": 0.3, "least_candidates": 9, "units": 150}),
+    "many units": (SMALL, {"scan_weight": 0.2, "size_prior": 0.3, "least_candidates": 9, "units": 150}),
     "convolutions": (
         SMALL,
-        NETWORK | {"templates": 3, "convolutions": [(1, False, 32), (2, True, 64), (1, False, 32)]},
+        {"templates": 3, "units": 40, "convolutions": [(1, False, 32), (2, True, 64), (1, False, 32)]},
     ),
     "odd grids": (SMALL, {"descriptor": WIDER, "convolutions": [(2, False, 32), (1, True, 96)], "colour_grid": (2, 2)}),
-    "wide grid": (
-        SMALL,
-        NETWORK | {"descriptor": HOG.felzenszwalb((8, 72), cell=4).descriptor, "convolutions": [(1, True, 32)]},
-    ),
-    "no convolution": (SMALL, NETWORK),
-    "units alone": (HOG.skimage((24, 16), 6, 4, 2), NETWORK),
+    "wide grid": (SMALL, {"descriptor": HOG.felzenszwalb((8, 72), cell=4).descriptor, "convolutions": [(1, True, 32)]}),
     "staged": (SMALL, {"descriptor": HOG.dalal_triggs((24, 16), cell=4, bins=30).descriptor}),
-    "scikit-image": (HOG.skimage((24, 16), 6, 4, 2), {"sees_place": True}),
+    "scikit-image's regression": (SKIMAGE, {"units": 0}),
+    "scikit-image's network": (SKIMAGE, {"sees_place": True, "units": 40}),
 }
 
 
@@ -105,7 +100,7 @@ def scoring_all_alike(device, score):
     """The second stage gives each candidate that score, and no box suppresses another."""
     detector = refined_detector(SMALL, device, least_candidates=7, scan_weight=0.0)
     refiner = detector.model.refiner
-    output = Layer(np.zeros_like(refiner.output.weights), np.float32([score]))
+    output = Layer(np.zeros_like(refiner.output.weights), np.float32([0, 0, 0, 0, score]))
     model = replace(detector.model, refiner=replace(refiner, output=output))
     return detector_of(model, device, None).replace(overlap=1, threshold=-np.inf)
 
@@ -133,7 +128,7 @@ def test_faces_packed_edge_to_edge_are_all_found(tuned_device):
     """They are more than the candidates that the second stage begins with."""
     face = np.asarray(Image.fromarray(photo(size=(512, 512))[50:190, 160:290]).resize((44, 48)))
     detector, crowd = Detector.load("face", tuned_device, stride=8, max_size=45), np.tile(face, (6, 8, 1))
-    assert detector.model.refiner.first_candidates(detector.model.plan(crowd.shape[:2])) < 2 * 48
+    assert detector.model.refiner.proposals.first_candidates(detector.model.plan(crowd.shape[:2])) < 2 * 48
     assert len(detector.detect(crowd)) == 48
 
 
@@ -182,15 +177,16 @@ def costs(emulator, work):
     ("fields", "looks"),
     [
         ({}, []),
-        ({}, [*LOOK, "align_candidates", *LOOK]),
-        (NETWORK | {"convolutions": [(2, True, 32)]}, ["place_regions", "fused_blocks", "convolve", "apply_layer"]),
+        ({"units": 0}, [*LOOK, "align_candidates"] * 2),
+        ({"format_1": True}, [*LOOK, "align_candidates", *LOOK, "finish_candidates"]),
+        ({"convolutions": [(2, True, 32)]}, [*LOOK[:2], "convolve", "apply_layer", "finish_candidates"]),
     ],
-    ids=["scan", "two looks", "convolution"],
+    ids=["scan", "regression", "format 1", "network"],
 )
 def test_a_batch_is_one_upload_a_fixed_run_of_launches_one_download_and_one_wait(emulator, fields, looks):
     detector = refined_detector(SMALL, "cuda", 3, **fields).replace(refine=bool(looks), threshold=-0.1)
     placing, shortlisting = ["list_hits", "place_hits"], [*CONTEST, "gather_shortlist"]
-    one_round = [*placing, *shortlisting, *looks, "finish_candidates", "find_new_objects"]
+    one_round = [*placing, *shortlisting, *looks, "find_new_objects"]
     list(detector.detect_many(MIXED))  # uploads the weights, and finds how much room such images need
     rounds = choose("cuda", None)._rooms[detector.model.query].rounds
     between = ["clear_grades", "grade_hits", *one_round * rounds] if looks else placing

@@ -85,7 +85,7 @@ def test_several_labels(second_stage):
     train, test = ([shapes_scene(n, ("ring", "cross")) for n in part] for part in (range(8), range(100, 106)))
     detector = gpuhog.train(train, hog=SMALL, second_stage=second_stage, tilts=[0] if second_stage else [0, 10])
     assert (detector.labels, len(detector.weights)) == (["ring", "cross"], 2 if second_stage else 4)
-    assert (detector.model.refiner.output is not None) == second_stage
+    assert detector.model.has_network == second_stage
     assert all(figures.ap50 > 0.95 for figures in gpuhog.evaluate(test, detector).labels.values())
 
 

@@ -13,8 +13,9 @@ from gpuhog.backends.choice import (
 )
 from gpuhog.backends.device import HOST, Device
 from gpuhog.backends.fetching import fetched
+from gpuhog.backends.layers import Layer, Templates
 from gpuhog.backends.protocol import Backend, Hits, Job, PixelRule
-from gpuhog.backends.query import Candidates, Convolution, Found, Layer, Query, Refiner, Templates
+from gpuhog.backends.query import Candidates, Found, Query
 
 __all__ = [
     "DEVICES",
@@ -23,7 +24,6 @@ __all__ = [
     "Array",
     "Backend",
     "Candidates",
-    "Convolution",
     "Device",
     "Found",
     "Hits",
@@ -31,7 +31,6 @@ __all__ = [
     "Layer",
     "PixelRule",
     "Query",
-    "Refiner",
     "Templates",
     "check_device",
     "choose",

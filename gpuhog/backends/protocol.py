@@ -11,7 +11,8 @@ from gpuhog.backends.arrays import Array
 from gpuhog.backends.common.levels import PixelRule
 from gpuhog.backends.common.preparing import Preparer
 from gpuhog.backends.device import Device
-from gpuhog.backends.query import Found, Layer, Query
+from gpuhog.backends.layers import Layer
+from gpuhog.backends.query import Found, Query
 from gpuhog.geometry import Plan
 
 DEFAULT_RULE = PixelRule()

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from gpuhog.backends.layers import Templates
 from gpuhog.backends.protocol import Backend, Job
-from gpuhog.backends.query import Templates
 from gpuhog.backends.reference import ReferenceBackend
 from gpuhog.errors import DeviceError
 from gpuhog.geometry import DalalTriggs, Descriptor, Size, Skimage, plan_pyramid

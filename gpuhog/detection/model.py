@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuhog.backends import Query, Refiner, Templates, fetched
+from gpuhog.backends import Query, Templates, fetched
+from gpuhog.backends.refiners import Network, Refiner
 from gpuhog.boxes import Boxes, sides
 from gpuhog.caches import cached_per_owner
 from gpuhog.detection.estimators import Estimator
@@ -92,7 +93,7 @@ class Model:
 
     @property
     def has_network(self) -> bool:
-        return self.refiner is not None and self.refiner.hidden is not None
+        return isinstance(self.refiner, Network)
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
@@ -109,7 +110,7 @@ class Model:
             boxes=self.boxes,
             kinds=np.array([self.labels.index(label) for label in self.labels], np.int32),
             levels=self._wanted_levels(),
-            scan_threshold=refiner.gate if refiner and settings.threshold >= MARGIN else settings.threshold,
+            scan_threshold=refiner.proposals.gate if refiner and settings.threshold >= MARGIN else settings.threshold,
             threshold=settings.threshold,
             overlap=settings.overlap,
             prefer_larger=settings.prefer_larger,

@@ -2,65 +2,35 @@
 
 import hashlib
 import json
-import math
 import os
-from collections.abc import Callable
 from dataclasses import asdict, fields, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpuhog import models
-from gpuhog.backends import Convolution, Layer, Refiner
-from gpuhog.detection import dlib_models
+from gpuhog.backends import Layer
+from gpuhog.boxes import sides
+from gpuhog.detection import dlib_models, refiner_file
 from gpuhog.detection.estimators import Estimator
 from gpuhog.detection.model import KeptOut, Model
-from gpuhog.errors import real_number, whole_number, whole_pair
+from gpuhog.detection.refiner_file import Check, finite, flag
+from gpuhog.detection.settings import Settings, updated
+from gpuhog.errors import whole_number
 from gpuhog.features import HOG
-from gpuhog.features.stored import hog_data, hog_from_data
+from gpuhog.features.stored import completed_hog, hog_data, hog_from_data
 from gpuhog.geometry import DalalTriggs
 from gpuhog.io import dlib_file, opencv_file, tensor_file
 
 FORMAT_VERSION = 2
 
-_Check = Callable[[str, Any], Any]
-
-
-def _flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise TypeError(f"{name} must be true or false, not {value!r}")
-    return value
-
-
-def _finite(name: str, value: Any) -> float:
-    return real_number(name, value, above=-math.inf)
-
-
-def _factors(name: str, pair: Any) -> tuple[float, float]:
-    down, across = (real_number(name, factor, above=0) for factor in pair)
-    return down, across
-
-
-_REFINER_FIELDS: dict[str, _Check] = {
-    "gate": real_number,
-    "scan_weight": _finite,
-    "context": _factors,
-    "follows_box": _flag,
-    "aligns": _flag,
-    "regression_sees_units": _flag,
-    "votes": _flag,
-    "sees_place": _flag,
-    "colour_grid": partial(whole_pair, minimum=0),
-    "size_prior": _finite,
-    "least_candidates": whole_number,
-    "windows_per_candidate": whole_number,
-}
-
 
 def save(model: Model, path: Path) -> None:
     description, arrays = _contents(model, model.templates)
+    description["hog"] = completed_hog(description["hog"])
+    if model.refiner:
+        description["refiner"] = refiner_file.completed(description["refiner"])
     narrow = {name: _narrowed(array) for name, array in arrays.items()}
     tensor_file.write(path, "model", FORMAT_VERSION, description, narrow)
 
@@ -87,15 +57,9 @@ def _contents(model: Model, templates: Layer | None) -> tuple[dict[str, Any], di
     if model.scanner:
         description["dlib"] = dlib_models.scanner_data(model.scanner)
     layers: dict[str, Layer | None] = {"templates": templates}
-    if refiner := model.refiner:
-        # Defaults are left out, so that a model of format 1 keeps its fingerprint, and its jobs can be resumed.
-        changed = [name for name in _REFINER_FIELDS if getattr(refiner, name) != getattr(Refiner, name, None)]
-        options = {name: _REFINER_FIELDS[name](name, getattr(refiner, name)) for name in changed}
-        description["refiner"] = {"hog": hog_data(HOG(refiner.descriptor)), **options}
-        layers |= {"regression": refiner.regression, "hidden": refiner.hidden, "output": refiner.output}
-        for n, (filters, side, pools) in enumerate(refiner.convolutions):
-            description["refiner"].setdefault("convolutions", []).append({"side": side, "pools": pools})
-            layers[f"convolution{n}"] = filters
+    if model.refiner:
+        description["refiner"] = refiner_file.describe(model.refiner)
+        layers |= refiner_file.layers(model.refiner)
     arrays = {f"{name}.{part}": array for name, layer in layers.items() if layer for part, array in vars(layer).items()}
     return description, arrays
 
@@ -118,47 +82,28 @@ def load(source: str | os.PathLike[str]) -> Model:
     description, arrays = tensor_file.read(path, "model", FORMAT_VERSION)
     try:
         hog, templates = hog_from_data(description["hog"]), (arrays["templates.weights"], arrays["templates.biases"])
-        model = Model.checked(hog, *templates, description["labels"], description["boxes"], **description["settings"])
+        model = Model.checked(hog, *templates, description["labels"], description["boxes"])
+        model = replace(model, settings=_settings(model, description["settings"]))
         if "dlib" in description:
             model = dlib_models.with_scanner(model, description["dlib"])
         model = replace(model, kept_out=_kept_out(description.get("kept_out")))
         if "refiner" not in description:
             return model
-        return replace(model, refiner=_refiner(description["refiner"], arrays, len(model.labels)))
+        return replace(model, refiner=refiner_file.read(description["refiner"], arrays, len(model.labels)))
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged ({error!r}): save the model again") from error
 
 
-def _refiner(description: dict[str, Any], arrays: dict[str, np.ndarray], templates: int) -> Refiner:
-    def layer(name: str) -> Layer:
-        weights = arrays[f"{name}.weights"].reshape(len(arrays[f"{name}.biases"]), -1)
-        return Layer.checked(weights, arrays[f"{name}.biases"], weights.shape[1])
-
-    convolutions = tuple(
-        Convolution(layer(f"convolution{n}"), whole_number("side", each["side"]), _flag("pools", each["pools"]))
-        for n, each in enumerate(description.get("convolutions", ()))
-    )
-    layers: dict[str, Any] = {name: layer(name) for name in ("hidden", "output") if "hidden.biases" in arrays}
-    options = {name: check(name, description[name]) for name, check in _REFINER_FIELDS.items() if name in description}
-    descriptor = hog_from_data(description["hog"]).descriptor
-    refiner = Refiner(descriptor, regression=layer("regression"), convolutions=convolutions, **layers, **options)
-
-    units = len(refiner.hidden or ())
-    shapes = {
-        "regression": (4 * templates, units if refiner.regression_sees_units else refiner.feature_length),
-        "hidden": (units, refiner.feature_length + refiner.extra_inputs),
-        "output": (templates, units),
-    }
-    for name in ("regression", *layers):
-        if getattr(refiner, name).weights.shape != shapes[name]:
-            raise ValueError(f"the layer {name!r} must be shaped {shapes[name]}")
-    return refiner
+def _settings(model: Model, given: dict[str, Any]) -> Settings:
+    """With what a file of format 1 or 2 means where it omits one, whatever the defaults of `Model` have become."""
+    min_size, stride = max(float(sides(model.boxes)[:, 1].max()), 2), model.hog.descriptor.block_stride
+    return updated(Settings(0.0, min_size, None, 1.05, stride, 0.5, 0.0, None, True, True), **given)
 
 
 def _kept_out(figures: dict[str, Any] | None) -> KeptOut | None:
     if figures is None:
         return None
-    checks: dict[Any, _Check] = {int: whole_number, float: _finite, bool: _flag}
+    checks: dict[Any, Check] = {int: whole_number, float: finite, bool: flag}
     return KeptOut(**{each.name: checks[each.type](each.name, figures[each.name]) for each in fields(KeptOut)})
 
 

@@ -4,7 +4,15 @@ from dataclasses import asdict
 from typing import Any
 
 from gpuhog.features.hog import HOG
-from gpuhog.geometry import DESCRIPTOR_NAMES
+
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "dalal_triggs": {"window": (128, 64), "cell": 8, "block": None, "block_stride": None, "bins": 9}
+    | {"signed": False, "gamma": True, "sigma": None, "clip": 0.2},
+    "felzenszwalb": {"window": 80, "cell": 8},
+    "skimage": {"window": (62, 47), "orientations": 9, "pixels_per_cell": 8, "cells_per_block": 3}
+    | {"block_norm": "L2-Hys", "transform_sqrt": False, "per_channel": False, "channels": 3},
+}
+"""What a file of format 1 or 2 means where it omits a field, whatever the defaults of `HOG` have become."""
 
 
 def hog_data(hog: HOG) -> dict[str, Any]:
@@ -13,8 +21,12 @@ def hog_data(hog: HOG) -> dict[str, Any]:
     return data | {"per_channel": True, "channels": hog.channels} if hog.per_channel else data
 
 
-def hog_from_data(data: dict[str, Any]) -> HOG:
-    parameters = dict(data)
-    if (variant := parameters.pop("variant")) not in DESCRIPTOR_NAMES:
+def completed_hog(data: dict[str, Any]) -> dict[str, Any]:
+    if (variant := data["variant"]) not in _DEFAULTS:
         raise ValueError(f"the descriptor {variant!r} is unknown to this version of gpuhog")
-    return getattr(HOG, variant)(**parameters)
+    return {"variant": variant, **_DEFAULTS[variant], "grey": False, "value_range": None, **data}
+
+
+def hog_from_data(data: dict[str, Any]) -> HOG:
+    parameters = completed_hog(data)
+    return getattr(HOG, parameters.pop("variant"))(**parameters)

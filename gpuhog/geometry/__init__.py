@@ -3,7 +3,7 @@
 from gpuhog.errors import Size
 from gpuhog.geometry.convolution import Grid, Sweep
 from gpuhog.geometry.dalal_triggs import DalalTriggs
-from gpuhog.geometry.descriptors import DESCRIPTOR_NAMES, Descriptor, implementation
+from gpuhog.geometry.descriptors import Descriptor, implementation
 from gpuhog.geometry.felzenszwalb import Felzenszwalb
 from gpuhog.geometry.lattice import Lattice
 from gpuhog.geometry.mask import Mask
@@ -24,7 +24,6 @@ from gpuhog.geometry.regions import plan_regions
 from gpuhog.geometry.skimage import Skimage
 
 __all__ = [
-    "DESCRIPTOR_NAMES",
     "MAX_LEVELS",
     "REDUCTIONS",
     "SCAN",

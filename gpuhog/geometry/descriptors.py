@@ -14,14 +14,13 @@
 """
 
 from collections.abc import Mapping
-from typing import TypeVar, get_args
+from typing import TypeVar
 
 from gpuhog.geometry.dalal_triggs import DalalTriggs
 from gpuhog.geometry.felzenszwalb import Felzenszwalb
 from gpuhog.geometry.skimage import Skimage
 
 Descriptor = DalalTriggs | Felzenszwalb | Skimage
-DESCRIPTOR_NAMES = tuple(each.name for each in get_args(Descriptor))
 
 Implementation = TypeVar("Implementation")
 

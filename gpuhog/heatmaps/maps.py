@@ -11,6 +11,7 @@ from PIL import Image
 
 from gpuhog import plots
 from gpuhog.backends import Job
+from gpuhog.backends.refiners import Network
 from gpuhog.boxes import Boxes, centres, iou
 from gpuhog.detection import Detector, search_of
 from gpuhog.detection.model import MARGIN
@@ -204,9 +205,9 @@ def _window_scores(detector: Detector, pixels: np.ndarray, down: Axis, across: A
         [found] = search.scan([Job(image, chunk)], -np.inf)
         x, y = centres(found.boxes).T
         np.maximum.at(best, (down.strip_of(y), across.strip_of(x)), found.scores.astype(np.float64))
-    if (refiner := search.model.query.refiner) and refiner.hidden:
+    if isinstance(network := search.model.query.refiner, Network):
         # Templates may leave much to their network. A window that it is not shown counts as background to it.
-        best = refiner.scan_weight * best + (1 - refiner.scan_weight) * MARGIN
+        best = network.scan_weight * best + (1 - network.scan_weight) * MARGIN
         looked_at = detector.detect(pixels, MARGIN, overlap=1)
         x, y = centres(looked_at.xyxy).T
         np.maximum.at(best, (down.strip_of(y), across.strip_of(x)), looked_at.scores.astype(np.float64))

@@ -45,7 +45,7 @@ class ModelSpec:
     poses: list[Pose]
     boxes: Boxes  # of each pose's object in the window
     min_size: float
-    size_prior: float  # as in `Refiner`
+    size_prior: float  # as in `Proposals`
     tight: bool  # whether all objects are crops with no margin
     rare_colour: bool = False  # whether things of the objects' shape and another colour are background
 

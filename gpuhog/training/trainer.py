@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuhog import blas, plots
-from gpuhog.backends import Refiner, choose, svm, usable_threads
+from gpuhog.backends import choose, svm, usable_threads
+from gpuhog.backends.refiners import Refiner
 from gpuhog.boxes import sides
 from gpuhog.detection import Detector, detector_of
 from gpuhog.detection.model import Model
@@ -182,7 +183,7 @@ def _train_and_validate(context: TrainingContext, options: _Options) -> tuple[Mo
         log.info("Training with %d images kept out.", len(fold))
         trial = replace(context, kept_out=fold)
         model, first = _train_once(trial, options)
-        options = options._replace(c=first.c, trial_refiner=model.refiner if model.has_network else None)
+        options = options._replace(c=first.c, trial_refiner=model.refiner)
         predictions += holdout.predict(trial, model)
     if not folds or not (context.kept_out or holdout.has_plenty_of_objects(context)):
         log.info("Training on all the images.")

@@ -15,8 +15,9 @@ from gpuhog.backends.cpu.pool import Pool
 from gpuhog.backends.cpu.search import boxes_of_hits
 from gpuhog.backends.cpu.sources import Source
 from gpuhog.backends.device import Host
+from gpuhog.backends.layers import Layer
 from gpuhog.backends.protocol import Hits, Job
-from gpuhog.backends.query import Found, Layer, Query
+from gpuhog.backends.query import Found, Query
 from gpuhog.backends.reference import ReferenceBackend
 from gpuhog.geometry import Plan, implementation
 

@@ -23,8 +23,9 @@ from gpuhog.backends.cuda.library import Library
 from gpuhog.backends.cuda.pinned import home_of
 from gpuhog.backends.cuda.runtime import Runtime
 from gpuhog.backends.cuda.skimage import SkimageEngine
+from gpuhog.backends.layers import Layer
 from gpuhog.backends.protocol import DEFAULT_RULE, NO_HITS, Hits, Job, PixelRule
-from gpuhog.backends.query import Found, Layer, Query
+from gpuhog.backends.query import Found, Query
 from gpuhog.geometry import Plan
 
 ENGINES: Mapping[str, EngineType] = {

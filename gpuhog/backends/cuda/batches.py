@@ -28,8 +28,10 @@ from gpuhog.backends.cuda.runtime import DeviceArray
 from gpuhog.backends.cuda.second_stage import SecondStage
 from gpuhog.backends.cuda.tables import groups
 from gpuhog.backends.cuda.transfers import in_memory_order
+from gpuhog.backends.layers import Layer
 from gpuhog.backends.protocol import Hits, Job
-from gpuhog.backends.query import HITS_PER_CANDIDATE, Found, Layer, Query, Refiner
+from gpuhog.backends.query import HITS_PER_CANDIDATE, Found, Query
+from gpuhog.backends.refiners import Refiner
 from gpuhog.geometry import Lattice
 
 _SCORES_PER_HIT = 64
@@ -196,10 +198,10 @@ class SearchBatch(Batch):
     def _refine(self, scores: Scores, refiner: Refiner, limit: int) -> List:
         """Each round doubles the shortlists of the images in which the one before found a new object."""
         commands, room, count = self.commands, self.room, len(scores.plans)
-        engine = self.library.engine(Lattice.of_one_window(refiner.descriptor), *self.kind.engine_pixels)
+        engine = self.library.engine(Lattice.of_one_window(refiner.proposals.descriptor), *self.kind.engine_pixels)
         stage = SecondStage(commands, self.library, self.kernels, engine, self.images, refiner)
         self.hit_totals, self.hits_per_candidate = scores.grade(), room.hits_per_candidate
-        first_lengths = np.array([refiner.first_candidates(plan) for plan in scores.plans])
+        first_lengths = np.array([refiner.proposals.first_candidates(plan) for plan in scores.plans])
         all_lengths = np.minimum(first_lengths << np.arange(room.rounds)[:, None], scores.sizes + 1)
         items = commands.scratch("shortlist", (count, int(all_lengths.max())), sources.struct("Candidate"))
         candidates = List(items, commands.counters(count))

@@ -5,21 +5,21 @@ from functools import lru_cache
 
 import numpy as np
 
-from gpuhog.backends import query
+from gpuhog.backends import query, refiners
 from gpuhog.backends.cuda.engine import Engine, EngineType
 from gpuhog.backends.cuda.launch import Launcher
 from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
-from gpuhog.backends.query import Layer
+from gpuhog.backends.layers import Layer
 from gpuhog.geometry import REDUCTIONS, Grid, Lattice, implementation
 
 SEARCH_CONSTANTS: dict[str, float] = {
     "LARGEST_REDUCTION": REDUCTIONS[-1],
-    "LARGEST_OFFSET": query.LARGEST_OFFSET,
-    "COLOUR_SAMPLES": query.COLOUR_SAMPLES,
-    "MAX_COLOUR_CELLS": query.MAX_COLOUR_CELLS,
-    "PLACE_INPUTS": query.PLACE_INPUTS,
-    "LEAST_GAP": query.GAP_RANGE[0],
-    "WIDEST_GAP": query.GAP_RANGE[1],
+    "LARGEST_OFFSET": refiners.LARGEST_OFFSET,
+    "COLOUR_SAMPLES": refiners.COLOUR_SAMPLES,
+    "MAX_COLOUR_CELLS": refiners.MAX_COLOUR_CELLS,
+    "PLACE_INPUTS": refiners.PLACE_INPUTS,
+    "LEAST_GAP": refiners.GAP_RANGE[0],
+    "WIDEST_GAP": refiners.GAP_RANGE[1],
     "OBJECT_SCORE": query.OBJECT_SCORE,
     "VOTING_IOU": query.VOTING_IOU,
     "VOTING_SHARPNESS": query.VOTING_SHARPNESS,

@@ -12,7 +12,8 @@ from gpuhog.backends.cuda.images import Images
 from gpuhog.backends.cuda.launch import THREADS, WARP, Launcher
 from gpuhog.backends.cuda.library import LAYER_SIDE, Library
 from gpuhog.backends.cuda.tables import groups
-from gpuhog.backends.query import Layer, Refiner
+from gpuhog.backends.layers import Layer
+from gpuhog.backends.refiners import Move, Network, Refiner
 from gpuhog.geometry import Sweep
 from gpuhog.geometry.regions import blank_regions
 
@@ -34,28 +35,29 @@ class SecondStage:
         self, commands: Commands, library: Library, kernels: Launcher, engine: Engine, images: Images, refiner: Refiner
     ) -> None:
         self.commands, self.library, self.kernels = commands, library, kernels
-        self.engine, self.images, self.refiner = engine, images, refiner
-        (height, width), (halo_y, halo_x) = refiner.descriptor.window, refiner.descriptor.halo
+        self.engine, self.images, self.refiner, self.descriptor = engine, images, refiner, refiner.proposals.descriptor
+        (height, width), (halo_y, halo_x) = self.descriptor.window, self.descriptor.halo
         self.window = {"images": images.table, "height": height, "width": width, "halo_y": halo_y, "halo_x": halo_x}
 
     def write(self, shortlist: Shortlist, limit: int) -> None:
         """As many slots at a time as fit `limit` bytes, which is all of them unless images are huge."""
-        refiner, descriptor, capacity = self.refiner, self.refiner.descriptor, shortlist.slot_places.shape[0]
-        values = descriptor.length + sum(sweep.target.length for sweep in refiner.sweeps)
+        refiner, descriptor, capacity = self.refiner, self.descriptor, shortlist.slot_places.shape[0]
+        values = descriptor.length + sum(sweep.target.length for _, sweep in refiner.convolutions)
         slot_bytes = 4 * values + self.engine.pixel_bytes * descriptor.window[0] * descriptor.window[1]
         step = max(limit // slot_bytes, 1)
         for first in range(0, capacity, step):
             slots = self._slots(min(step, capacity - first))
             run = {"shortlist": shortlist.candidates.items, "slot_places": shortlist.slot_places, "first_slot": first}
             run["count"] = slots.in_use
-            if refiner.aligns:
+            for move in refiner.moves:
                 self._place(shortlist, run, slots)
-                self._align(run, self._apply(refiner.regression, slots))
-            self._place(shortlist, run, slots)
-            self._finish(run, slots, self._apply(refiner.feature_layer, slots))
+                self._align(run, slots, move)
+            if isinstance(refiner, Network):
+                self._place(shortlist, run, slots)
+                self._rescore(run, slots, refiner)
 
     def _slots(self, count: int) -> Slots:
-        plan, scratch = blank_regions(self.refiner.descriptor, (1, 1), count), self.commands.scratch
+        plan, scratch = blank_regions(self.descriptor, (1, 1), count), self.commands.scratch
         taps = scratch("slot taps", plan.taps.shape, np.int32)
         origins = scratch("slot origins", (count,), sources.struct("Origin"))
         return Slots(plan, taps, origins, scratch("slot count", (1,), np.int32))
@@ -67,17 +69,17 @@ class SecondStage:
 
     def _apply(self, layer: Layer, slots: Slots) -> Buffer:
         """[slot, row of the layer], for the regions as they now stand."""
-        commands, count, sweeps = self.commands, len(slots.plan.scans), self.refiner.sweeps
+        commands, count, convolutions = self.commands, len(slots.plan.scans), self.refiner.convolutions
         features = self.engine.describe_slots(commands, self.images, slots)
-        for n, (convolution, sweep) in enumerate(zip(self.refiner.convolutions, sweeps, strict=True)):
+        for n, (filters, sweep) in enumerate(convolutions):
             target = commands.scratch(f"slot grids {n % 2}", (count, sweep.target.length), np.float32)
-            self._convolve(features, convolution.filters, sweep, slots, target, is_first=n == 0)
+            self._convolve(features, filters, sweep, slots, target, is_first=n == 0)
             features = target
 
         outputs = commands.scratch("slot outputs", (count, len(layer)), np.float32)
         tiles = groups(count, LAYER_SIDE) * groups(len(layer), LAYER_SIDE * _WARPS)
-        matrix = self.library.slot_layer(self.engine, layer, sweeps[-1].target if sweeps else None)
-        self.library.kernels(LENGTH=self.refiner.feature_length).launch(
+        matrix = self.library.slot_layer(self.engine, layer, convolutions[-1].sweep.target if convolutions else None)
+        self.library.kernels(LENGTH=layer.weights.shape[1]).launch(
             commands,
             "apply_layer",
             tiles,
@@ -112,29 +114,30 @@ class SecondStage:
         weights = self.library.filters(filters, sweep.side, group)
         kernels.launch(self.commands, "convolve", groups(warps, _WARPS), **grids, **weights)
 
-    def _align(self, run: _Run, outputs: Buffer) -> None:
+    def _align(self, run: _Run, slots: Slots, move: Move) -> None:
+        outputs = self._apply(move.layer, slots)
         count, rows = outputs.shape
-        axes = dict(zip(("axis_for_x", "axis_for_y"), self.refiner.leading_axes, strict=True))
+        axes = dict(zip(("axis_for_x", "axis_for_y"), move.leading_axes, strict=True))
         self.kernels.launch(
             self.commands, "align_candidates", groups(count, THREADS), outputs=outputs, rows=rows, **axes, **run
         )
 
-    def _finish(self, run: _Run, slots: Slots, outputs: Buffer) -> None:
-        commands, refiner, network, (count, rows) = self.commands, self.refiner, self.refiner.network, outputs.shape
+    def _rescore(self, run: _Run, slots: Slots, network: Network) -> None:
+        commands, outputs = self.commands, self._apply(network.feature_layer, slots)
+        count, units = outputs.shape
         self.kernels.launch(
             commands,
             "finish_candidates",
             groups(count, _WARPS),
             outputs=outputs,
-            rows=rows,
-            units=network.extra_weights.shape[1],
+            units=units,
             extra_weights=commands.table(network.extra_weights),
-            output_weights=commands.table(network.output_weights),
-            output_biases=commands.table(network.output_biases),
+            output_weights=commands.table(network.output.weights),
+            output_biases=commands.table(network.output.biases),
             scan_weight=network.scan_weight,
-            sees_place=refiner.sees_place,
-            colour_rows=refiner.colour_grid[0],
-            colour_columns=refiner.colour_grid[1],
+            sees_place=network.sees_place,
+            colour_rows=network.colour_grid[0],
+            colour_columns=network.colour_grid[1],
             pixels=self.images.pixels or commands.scratch("pixels", (1,), self.kernels.element("Pixel")[0]),
             taps=slots.taps,
             origins=slots.origins,

@@ -10,8 +10,9 @@ from gpuhog import stopping
 from gpuhog.backends.common import reals
 from gpuhog.backends.common.preparing import IN_NUMPY
 from gpuhog.backends.device import HOST
+from gpuhog.backends.layers import Layer
 from gpuhog.backends.protocol import DEFAULT_RULE, Hits, Job, PixelRule
-from gpuhog.backends.query import Found, Layer, Query
+from gpuhog.backends.query import Found, Query
 from gpuhog.backends.reference import chain, dalal_triggs, felzenszwalb, skimage
 from gpuhog.backends.reference.lattice import LatticeVariant
 from gpuhog.backends.reference.search import boxes_of_hits

@@ -5,25 +5,13 @@ The steps that need features take them from any back end, so training and outsid
 
 import numpy as np
 
+from gpuhog.backends.layers import Layer
 from gpuhog.backends.protocol import Backend, Hits, Job
-from gpuhog.backends.query import (
-    COLOUR_SAMPLES,
-    DISTINCT,
-    GAP_RANGE,
-    LARGEST_OFFSET,
-    OBJECT_SCORE,
-    VOTING_IOU,
-    VOTING_SHARPNESS,
-    Candidates,
-    Convolution,
-    Found,
-    Layer,
-    Query,
-    Refiner,
-)
+from gpuhog.backends.query import DISTINCT, OBJECT_SCORE, VOTING_IOU, VOTING_SHARPNESS, Candidates, Found, Query
 from gpuhog.backends.reference.lattice import reduce
+from gpuhog.backends.refiners import COLOUR_SAMPLES, GAP_RANGE, LARGEST_OFFSET, OUTPUTS, Network, Refiner
 from gpuhog.boxes import Boxes, Measure, around, centres, enclosed_overlaps, iou, overlaps, sides, suppress
-from gpuhog.geometry import Plan, Size, Sweep, plan_regions
+from gpuhog.geometry import Descriptor, Plan, Size, Sweep, plan_regions
 
 
 def boxes_of_hits(backend: Backend, job: Job, hits: Hits, query: Query) -> Found:
@@ -51,19 +39,20 @@ def place(plan: Plan, hits: Hits, query: Query) -> Candidates:
 def refine(backend: Backend, job: Job, found: Candidates, query: Query) -> Candidates:
     """The second stage, for the best candidates. It takes twice as many for as long as new objects turn up."""
     assert query.refiner
-    waiting, length = shortlist(found, query), query.refiner.first_candidates(job.plan)
+    proposals = query.refiner.proposals
+    waiting, length = shortlist(found, query, proposals.size_prior), proposals.first_candidates(job.plan)
     refined = waiting.take(slice(0))
     while True:
-        some = align(backend, job.image, waiting.take(slice(len(refined.scores), length)), query.refiner)
-        refined = refined.joined(finish(backend, job.image, some, query.refiner))
+        some = waiting.take(slice(len(refined.scores), length))
+        refined = refined.joined(second_look(backend, job.image, some, query.refiner))
         if len(waiting.scores) <= length or not has_new_object(refined, query):
             return refined
         length *= 2
 
 
-def shortlist(found: Candidates, query: Query) -> Candidates:
+def shortlist(found: Candidates, query: Query, size_prior: float) -> Candidates:
     """The distinct candidates, best first."""
-    return found.take(_survivors(found, query, query.shortlist_rules.size_prior, DISTINCT, iou))
+    return found.take(_survivors(found, query, size_prior, DISTINCT, iou))
 
 
 def has_new_object(refined: Candidates, query: Query) -> bool:
@@ -76,13 +65,17 @@ def has_new_object(refined: Candidates, query: Query) -> bool:
     )
 
 
-def align(backend: Backend, image: np.ndarray, found: Candidates, refiner: Refiner) -> Candidates:
-    """Move each region onto its object. It keeps its shape, unless it follows the box."""
-    if not refiner.aligns:
-        return found
-    outputs = _apply(backend, image, found, refiner, refiner.regression)
-    shift, stretch = _corrections(found, _own_offsets(found, outputs))
-    scale, middles = stretch[:, refiner.leading_axes], centres(found.boxes)
+def second_look(backend: Backend, image: np.ndarray, found: Candidates, refiner: Refiner) -> Candidates:
+    for move in refiner.moves:
+        found = align(found, _apply(backend, image, found, refiner, move.layer), move.leading_axes)
+    return rescore(backend, image, found, refiner) if isinstance(refiner, Network) else found
+
+
+def align(found: Candidates, outputs: np.ndarray, leading_axes: tuple[int, int]) -> Candidates:
+    """Move each region and its box by the four outputs of the candidate's own template."""
+    own = np.take_along_axis(outputs, 4 * found.templates[:, None] + np.arange(4), axis=1)
+    shift, stretch = _corrections(found, own)
+    scale, middles = stretch[:, leading_axes], centres(found.boxes)
 
     def moved(old: Boxes) -> Boxes:
         return around(middles + shift + (centres(old) - middles) * scale, sides(old) * scale)
@@ -90,35 +83,34 @@ def align(backend: Backend, image: np.ndarray, found: Candidates, refiner: Refin
     return found._replace(regions=moved(found.regions), boxes=moved(found.boxes))
 
 
-def finish(backend: Backend, image: np.ndarray, found: Candidates, refiner: Refiner) -> Candidates:
+def rescore(backend: Backend, image: np.ndarray, found: Candidates, network: Network) -> Candidates:
     """Fit each box to its object, and mix the scan's score with the network's."""
-    network, outputs = refiner.network, _apply(backend, image, found, refiner, refiner.feature_layer)
-    offset_rows = 0 if refiner.regression_sees_units else len(refiner.regression)
-    from_extras = np.einsum("ne,eu->nu", extra_inputs(image, found, refiner), network.extra_weights)
-    units = np.maximum(outputs[:, offset_rows:] + from_extras, 0)
-    own = np.einsum("nu,nou->no", units, network.output_weights[found.templates])
-    own += network.output_biases[found.templates]
+    from_features = _apply(backend, image, found, network, network.feature_layer)
+    from_extras = np.einsum("ne,eu->nu", extra_inputs(image, found, network), network.extra_weights)
+    units = np.maximum(from_features + from_extras, 0)
+    rows = OUTPUTS * found.templates[:, None] + np.arange(OUTPUTS)
+    own = np.einsum("nu,nou->no", units, network.output.weights[rows]) + network.output.biases[rows]
 
-    shift, stretch = _corrections(found, own[:, :4] if refiner.regression_sees_units else _own_offsets(found, outputs))
+    shift, stretch = _corrections(found, own[:, :4])
     boxes = around(centres(found.boxes) + shift, sides(found.boxes) * stretch)
     scores = network.scan_weight * found.scores + (1 - network.scan_weight) * own[:, 4]
     return found._replace(boxes=boxes, scores=scores)
 
 
-def convolve(features: np.ndarray, convolution: Convolution, sweep: Sweep) -> np.ndarray:
+def convolve(features: np.ndarray, filters: Layer, sweep: Sweep) -> np.ndarray:
     """From one region's grid to the next."""
     patches = features[sweep.corners()[..., None] + sweep.taps()]  # [point, visit, tap]
-    results = patches @ convolution.filters.weights.T + convolution.filters.biases
+    results = patches @ filters.weights.T + filters.biases
     return results.max(axis=1, initial=0).ravel()
 
 
-def extra_inputs(image: np.ndarray, found: Candidates, refiner: Refiner) -> np.ndarray:
+def extra_inputs(image: np.ndarray, found: Candidates, network: Network) -> np.ndarray:
     """[candidate, input]: what the network sees beside the descriptor."""
     inputs = [np.empty((len(found.scores), 0))]
-    if refiner.sees_place:
+    if network.sees_place:
         inputs.append(placement(found.boxes, image.shape[:2]))
-    if all(refiner.colour_grid):
-        inputs.append(cell_colours(image, found.regions, refiner))
+    if all(network.colour_grid):
+        inputs.append(cell_colours(image, found.regions, network.proposals.descriptor, network.colour_grid))
     return np.hstack(inputs).astype(np.float32)
 
 
@@ -193,21 +185,16 @@ def _survivors(found: Candidates, query: Query, size_prior: float, limit: float,
 
 def _apply(backend: Backend, image: np.ndarray, found: Candidates, refiner: Refiner, layer: Layer) -> np.ndarray:
     """[candidate, row of the layer], for the features of the candidates' regions."""
-    plan = plan_regions(refiner.descriptor, image.shape[:2], found.regions)
+    plan = plan_regions(refiner.proposals.descriptor, image.shape[:2], found.regions)
     if not refiner.convolutions:
         [hits] = backend.scan([Job(image, plan)], layer, -np.inf)
         return hits.scores.reshape(-1, len(layer))
     outputs = np.empty((len(found.scores), len(layer)), np.float32)
     for n, features in enumerate(backend.describe(image[None], plan)[0]):
-        for convolution, sweep in zip(refiner.convolutions, refiner.sweeps, strict=True):
-            features = convolve(features, convolution, sweep)
+        for filters, sweep in refiner.convolutions:
+            features = convolve(features, filters, sweep)
         outputs[n] = layer.weights @ features + layer.biases
     return outputs
-
-
-def _own_offsets(found: Candidates, outputs: np.ndarray) -> np.ndarray:
-    """The four outputs of each candidate's own template."""
-    return np.take_along_axis(outputs, 4 * found.templates[:, None] + np.arange(4), axis=1)
 
 
 def _corrections(found: Candidates, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -216,9 +203,8 @@ def _corrections(found: Candidates, offsets: np.ndarray) -> tuple[np.ndarray, np
     return offsets[:, :2] * sides(found.regions), np.exp(offsets[:, 2:])
 
 
-def cell_colours(image: np.ndarray, regions: Boxes, refiner: Refiner) -> np.ndarray:
+def cell_colours(image: np.ndarray, regions: Boxes, descriptor: Descriptor, grid: Size) -> np.ndarray:
     """[region, (cell row, cell column, channel)], in 0..1. Evenly spaced pixels take their nearest source."""
-    descriptor, grid = refiner.descriptor, refiner.colour_grid
     plan = plan_regions(descriptor, image.shape[:2], regions)
     scans = plan.scans
     nearest = []

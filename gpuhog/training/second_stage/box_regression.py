@@ -1,8 +1,11 @@
 """Box regression: ridge regression from a jittered box's features to the offsets that lead back to its object."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from gpuhog.backends import Layer
+from gpuhog.backends.refiners import BoxRegression
+from gpuhog.detection.model import MARGIN
 from gpuhog.training.sampling.positives import Jitter
 from gpuhog.training.second_stage.encoding import as_layer
 from gpuhog.training.second_stage.network import Linear
@@ -20,8 +23,7 @@ _BYTES_PER_VALUE = 16
 """The memory for one input of one box: its copies in bytes, its copy in float32, and its share of the Gram matrix."""
 
 
-def train_box_regression(sampler: Sampler, converged: bool) -> Layer:
-    """Four rows for each template."""
+def train_box_regression(sampler: Sampler, converged: bool) -> BoxRegression:
     context, encoding = sampler.context, sampler.encoding
     count = min(context.memory // (_BYTES_PER_VALUE * encoding.grid.length), _MOST_BOXES)
     samples = sampler.positives("boxes", count, WIDE_JITTER if converged else _WIDER_JITTER)
@@ -29,7 +31,8 @@ def train_box_regression(sampler: Sampler, converged: bool) -> Layer:
     for pose in range(len(context.spec.poses)):
         own = samples.poses == pose
         fitted.append(_ridge(encoding.decode(blocks[own]), samples.offsets[own]))
-    return as_layer(encoding.folded_into(Linear(*map(np.hstack, zip(*fitted, strict=True)))))
+    layer = as_layer(encoding.folded_into(Linear(*map(np.hstack, zip(*fitted, strict=True)))))
+    return BoxRegression(replace(sampler.proposals, gate=MARGIN + 0.15), layer)
 
 
 def _ridge(inputs: np.ndarray, targets: np.ndarray) -> Linear:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from gpuhog.backends.query import LARGEST_OFFSET
+from gpuhog.backends.refiners import LARGEST_OFFSET
 from gpuhog.boxes import around, paired_iou
 from gpuhog.geometry import Grid, Sweep
 

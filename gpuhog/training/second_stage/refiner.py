@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuhog.backends import Layer, Refiner
+from gpuhog.backends.refiners import Proposals, Refiner
 from gpuhog.boxes import sides
 from gpuhog.detection.model import MARGIN, Model
 from gpuhog.features import HOG
@@ -14,7 +14,7 @@ from gpuhog.training.context import TrainingContext
 from gpuhog.training.first_stage.templates import FirstStage
 from gpuhog.training.sampling.positives import positive_windows
 from gpuhog.training.second_stage.box_regression import WIDE_JITTER, train_box_regression
-from gpuhog.training.second_stage.encoding import COLOUR_GRID, Encoding
+from gpuhog.training.second_stage.encoding import Encoding
 from gpuhog.training.second_stage.rescoring import train_network
 from gpuhog.training.second_stage.samples import Sampler
 
@@ -29,15 +29,14 @@ _LEAST_NETWORK_SIDE = 9
 
 
 def train_refiner(context: TrainingContext, first: FirstStage, network: bool, trial_refiner: Refiner | None) -> Model:
-    """The network gets the same kinds of input as that of `trial_refiner`, if there is one."""
-    refiner = None
+    """The network gets the same kinds of input as that of `trial_refiner`, if that is a network too."""
+    refiner: Refiner | None = None
     if network:
         sampler = _sampler(context, first, _network_cells(context), _NETWORK_CONTEXT)
         refiner = train_network(sampler, trial_refiner)
     if refiner is None:
         sampler = _sampler(context, first, _regression_cells(context), _REGRESSION_CONTEXT)
-        regression = train_box_regression(sampler, first.converged)
-        refiner = replace(sampler.refiner, regression=regression, colour_grid=(0, 0), gate=MARGIN + 0.15)
+        refiner = train_box_regression(sampler, first.converged)
     return replace(first.model, refiner=refiner)
 
 
@@ -47,14 +46,10 @@ def _sampler(context: TrainingContext, first: FirstStage, cells: tuple[int, int]
     if descriptor.takes_bytes:  # otherwise it reads unconverted pixels, and the second stage must use the same one
         window = cells[0] * _CELL, cells[1] * _CELL
         descriptor = HOG.dalal_triggs(window, cell=_CELL, bins=_BINS, signed=True).descriptor
-    untrained = Refiner(
+    proposals = Proposals(
         descriptor,
-        MARGIN,
-        Layer.checked(np.zeros((4 * len(spec.poses), descriptor.length)), 0, descriptor.length),
+        gate=MARGIN,
         context=(1.0, 1.0) if spec.tight else (region, region),
-        follows_box=True,
-        votes=True,
-        colour_grid=COLOUR_GRID if descriptor.takes_bytes else (0, 0),
         size_prior=spec.size_prior,
         # Where the templates fire on much of the background, only a cap keeps the second stage quick.
         least_candidates=512 if first.converged else 128,
@@ -63,7 +58,7 @@ def _sampler(context: TrainingContext, first: FirstStage, cells: tuple[int, int]
     sample = positive_windows(context, "a first look at boxes", 40, WIDE_JITTER, descriptor).features
     # Converged templates score the training photos' background lower than that of new photos, so the gate is lowered.
     gate = MARGIN - 0.2 * first.converged
-    return Sampler(context, first.model, untrained, Encoding.fitted(sample, Grid.of(descriptor)), gate)
+    return Sampler(context, first.model, proposals, Encoding.fitted(sample, Grid.of(descriptor)), gate)
 
 
 def _region_aspect(context: TrainingContext) -> float:

@@ -1,16 +1,15 @@
-"""Training the network that rescores candidates: choosing its extra inputs, fitting it, and making it a `Refiner`."""
+"""Training the network that rescores candidates: choosing its extra inputs, fitting it, and making it a `Network`."""
 
 import logging
-from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
 import numpy as np
 
-from gpuhog.backends import Convolution, Refiner
-from gpuhog.geometry import Sweep
+from gpuhog.backends.refiners import OUTPUTS, Convolution, Network, Refiner
+from gpuhog.geometry import Grid, Sweep
 from gpuhog.training.second_stage import adamw
-from gpuhog.training.second_stage.encoding import COLOUR, EXTRAS, PLACE, as_layer, with_extras
+from gpuhog.training.second_stage.encoding import COLOUR, COLOUR_GRID, EXTRAS, PLACE, as_layer, with_extras
 from gpuhog.training.second_stage.network import OFFSET_SCALE, ConvNet, Linear
 from gpuhog.training.second_stage.rare_colour import recolour_some
 from gpuhog.training.second_stage.samples import Sampler
@@ -34,7 +33,7 @@ _USEFUL_LOSS_RATIO = 0.99
 """An extra input is used if it brings the loss on unseen photos down to this share."""
 
 
-def train_network(sampler: Sampler, trial_refiner: Refiner | None) -> Refiner | None:
+def train_network(sampler: Sampler, trial_refiner: Refiner | None) -> Network | None:
     """None if the first stage has almost no false positives to learn from."""
     context, grid = sampler.context, sampler.encoding.grid
     data = gather(sampler)
@@ -45,44 +44,41 @@ def train_network(sampler: Sampler, trial_refiner: Refiner | None) -> Refiner | 
     if context.spec.rare_colour:
         recolour_some(context, samples)
         sees_place, sees_colour = False, True
-    elif trial_refiner:
+    elif isinstance(trial_refiner, Network):
         sees_place, sees_colour = trial_refiner.sees_place, all(trial_refiner.colour_grid)
     else:
         sees_place, sees_colour = _helpful_extras(data)
-    sees_colour &= all(sampler.refiner.colour_grid)
+    sees_colour &= sampler.proposals.descriptor.takes_bytes
     extras = np.concatenate([PLACE[: len(PLACE) * sees_place], COLOUR[: len(COLOUR) * sees_colour]])
 
     steps, step = max(int(len(samples.ious) * _EPOCHS / adamw.BATCH_SIZE), _LEAST_STEPS), "fitting the second stage"
     random = context.random(step)
-    sweeps = [] if sampler.refiner.descriptor.windows_are_crops else Sweep.chain(grid, _CONVOLUTIONS)
+    sweeps = [] if sampler.proposals.descriptor.windows_are_crops else Sweep.chain(grid, _CONVOLUTIONS)
     network = ConvNet.random(grid, sweeps, EXTRAS, _UNITS, len(context.spec.labels), random)
     oversampled = np.flatnonzero(samples.on_object[: data.candidates])  # candidates on objects are drawn twice as often
     draw = partial(data.random_batch, np.append(np.arange(len(samples.ious)), oversampled), extras, random)
     adamw.fit(network, draw, steps, context.threads, lambda done: context.progress(step, done, steps))
-    colour_grid = sampler.refiner.colour_grid if sees_colour else (0, 0)
-    return replace(as_refiner(sampler, network, extras), sees_place=sees_place, colour_grid=colour_grid)
+    return as_refiner(sampler, network, extras)
 
 
-def as_refiner(sampler: Sampler, network: ConvNet, extras: np.ndarray) -> Refiner:
+def as_refiner(sampler: Sampler, network: ConvNet, extras: np.ndarray) -> Network:
     """The network as detection runs it: on raw inputs, with unscaled offsets and a score for each template."""
     *filters, hidden, output = network.layers
     layers = [*filters, hidden._replace(weights=hidden.weights[:-EXTRAS])]
     layers[0] = sampler.encoding.folded_into(layers[0])
     *filters, hidden_without_extras = layers
-    columns = 5 * sampler.context.spec.label_numbers[:, None] + np.arange(5)  # [template, output]
-    offsets, odds = columns[:, :4].ravel(), columns[:, 4]
-    return replace(
-        sampler.refiner,
-        convolutions=tuple(
-            Convolution(as_layer(each), sweep.side, sweep.pools)
-            for each, sweep in zip(filters, network.sweeps, strict=True)
-        ),
+    columns = OUTPUTS * sampler.context.spec.label_numbers[:, None] + np.arange(OUTPUTS)  # [template, output]
+    scales = np.tile(np.float32([OFFSET_SCALE] * 4 + [_ODDS_PER_SCORE]), len(columns))
+    raw_grid = Grid.of(sampler.proposals.descriptor)
+    sweeps = Sweep.chain(raw_grid, [(each.side, each.pools, each.channels) for each in network.sweeps])
+    return Network(
+        sampler.proposals,
+        convolutions=tuple(map(Convolution, map(as_layer, filters), sweeps)),
         hidden=as_layer(with_extras(hidden_without_extras, hidden.weights[-EXTRAS:], extras)),
-        regression=as_layer(Linear(*(array[..., offsets] / OFFSET_SCALE for array in output))),
-        output=as_layer(Linear(*(array[..., odds] / _ODDS_PER_SCORE for array in output))),
-        regression_sees_units=True,
-        aligns=False,
+        output=as_layer(Linear(*(array[..., columns.ravel()] / scales for array in output))),
         scan_weight=_SCAN_WEIGHT,
+        sees_place=PLACE[0] in extras,
+        colour_grid=COLOUR_GRID if COLOUR[0] in extras else (0, 0),
     )
 
 

@@ -1,13 +1,14 @@
 """What the second stage learns from: jittered positives, and the candidates that the first stage really offers."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuhog.backends import Candidates, Refiner
+from gpuhog.backends import Candidates
 from gpuhog.backends.reference import search as steps
+from gpuhog.backends.refiners import Proposals
 from gpuhog.boxes import Boxes, paired_iou, sides
 from gpuhog.detection.model import Model
 from gpuhog.io.annotations import Example
@@ -15,7 +16,7 @@ from gpuhog.training.context import TrainingContext
 from gpuhog.training.sampling.matching import SAME_OBJECT, match
 from gpuhog.training.sampling.positives import Jitter, JitteredBoxes, sample_positives
 from gpuhog.training.sampling.scanning import photo_numbers, scan_photo
-from gpuhog.training.second_stage.encoding import COLOUR, EXTRAS, PLACE, Encoding, encode_extras
+from gpuhog.training.second_stage.encoding import COLOUR, COLOUR_GRID, EXTRAS, PLACE, Encoding, encode_extras
 
 _BOXES_AT_ONCE = 512
 _LEAST_PER_PHOTO = 20
@@ -53,13 +54,13 @@ class Sampler:
 
     context: TrainingContext
     model: Model  # the first stage
-    refiner: Refiner  # untrained: it gives the descriptor, the regions and the cap on candidates
+    proposals: Proposals
     encoding: Encoding
     gate: float  # the lowest score of a candidate in a training photo
 
     def positives(self, step: str, count: int, jitter: Jitter, only_crops: bool = False) -> Samples:
         def describe(jittered: JitteredBoxes) -> np.ndarray:
-            regions = jittered.flipped(self.refiner.regions(jittered.boxes))
+            regions = jittered.flipped(self.proposals.regions(jittered.boxes))
             return self._inputs(jittered.pixels, regions, steps.placement(jittered.photo_boxes, jittered.photo_size))
 
         drawn = sample_positives(self.context, step, count, jitter, describe, only_crops)
@@ -68,23 +69,23 @@ class Sampler:
 
     def candidates(self, step: str, count: int, mirrored: bool, augmented: bool) -> Iterator[Samples]:
         """At most `count` candidates of the scan, photo by photo."""
-        context, refiner = self.context, self.refiner
+        context, proposals = self.context, self.proposals
         numbers = photo_numbers(context, step)[: max(count // _LEAST_PER_PHOTO, 1)]
-        query, share = replace(self.model, refiner=refiner).query, count // len(numbers)
+        query, share = self.model.query, count // len(numbers)
 
         def of_photo(number: int, random: np.random.Generator) -> Samples:
             scanned = scan_photo(context, self.model, number, self.gate, random, mirrored, augmented)
             pixels, example, found, plan = scanned
-            most = min(refiner.first_candidates(plan) + _SPARE_CANDIDATES, max(3 * share, 128))
-            ranks = found.scores + refiner.size_prior * np.log2(sides(found.boxes)[:, 1])
+            most = min(proposals.first_candidates(plan) + _SPARE_CANDIDATES, max(3 * share, 128))
+            ranks = found.scores + proposals.size_prior * np.log2(sides(found.boxes)[:, 1])
             found = found.take(np.argsort(-ranks, kind="stable")[: _HITS_OF_A_CANDIDATE * most])
-            found = steps.shortlist(found, query).take(slice(most))
+            found = steps.shortlist(found, query, proposals.size_prior).take(slice(most))
             objects, ious, usable = self._matched(found, example, pixels)
             chosen = _balanced_sample(ious, usable, share, random)
             found, objects = found.take(chosen), objects[chosen]
             boxes = _some_moved_closer(found.boxes, objects, ious[chosen], random)
             objects, ious, _ = self._matched(found._replace(boxes=boxes), example, pixels)
-            inputs = self._inputs(pixels, refiner.regions(boxes), steps.placement(boxes, pixels.shape[:2]))
+            inputs = self._inputs(pixels, proposals.regions(boxes), steps.placement(boxes, pixels.shape[:2]))
             return self._samples(inputs, found.templates, boxes, objects, ious, np.full(len(boxes), number))
 
         return context.map_examples(step, numbers, of_photo)
@@ -105,18 +106,18 @@ class Sampler:
         inputs = np.empty(len(regions), [("blocks", np.int8, self.encoding.grid), ("extras", np.float16, EXTRAS)])
         for first in range(0, len(regions), _BOXES_AT_ONCE):
             part = slice(first, first + _BOXES_AT_ONCE)
-            features = self.context.describe(self.refiner.descriptor, pixels, regions[part])
+            features = self.context.describe(self.proposals.descriptor, pixels, regions[part])
             extras = np.zeros((len(features), EXTRAS))
             extras[:, PLACE] = places[part]
-            if all(self.refiner.colour_grid):
-                extras[:, COLOUR] = steps.cell_colours(pixels, regions[part], self.refiner)
+            if self.proposals.descriptor.takes_bytes:
+                extras[:, COLOUR] = steps.cell_colours(pixels, regions[part], self.proposals.descriptor, COLOUR_GRID)
             inputs["blocks"][part], inputs["extras"][part] = self.encoding.encode(features), encode_extras(extras)
         return inputs
 
     def _samples(
         self, inputs: np.ndarray, poses: np.ndarray, boxes: Boxes, objects: Boxes, ious: np.ndarray, numbers: np.ndarray
     ) -> Samples:
-        offsets = steps.offsets(self.refiner.regions(boxes), boxes, objects).astype(np.float32)
+        offsets = steps.offsets(self.proposals.regions(boxes), boxes, objects).astype(np.float32)
         return Samples(inputs["blocks"], inputs["extras"], poses, ious, offsets, numbers)
 
 

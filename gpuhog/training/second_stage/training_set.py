@@ -41,7 +41,7 @@ class TrainingSet(NamedTuple):
             sampler.context.spec.label_numbers[some.poses],
             some.offsets,
             some.on_object,
-            np.tile(sampler.refiner.context[::-1], (len(index), 1)),
+            np.tile(sampler.proposals.context[::-1], (len(index), 1)),
         )
 
     def random_batch(self, among: np.ndarray, extras: np.ndarray, random: np.random.Generator, size: int) -> Minibatch:

@@ -6,7 +6,7 @@ from gpuhog.backends.cpu.jit import aligned, inner
 from gpuhog.backends.cpu.lattice.variants import Constants, compute_blocks
 from gpuhog.backends.cpu.simd import LANES, fma, lane_sum, load, registers, store, zeros
 from gpuhog.backends.cpu.sources import Reductions, reduction_number
-from gpuhog.backends.query import Layer
+from gpuhog.backends.layers import Layer
 from gpuhog.geometry import Descriptor, Grid
 
 TEMPLATES = 4

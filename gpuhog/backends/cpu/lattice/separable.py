@@ -11,7 +11,7 @@ from numba import types
 
 from gpuhog.backends.cpu.jit import aligned, inlined, inner, outer
 from gpuhog.backends.cpu.simd import LANES, fma, load, prefetch, registers, store, zeros
-from gpuhog.backends.query import Layer
+from gpuhog.backends.layers import Layer
 from gpuhog.geometry import Lattice
 
 ROWS = 4 if LANES == 16 else 6

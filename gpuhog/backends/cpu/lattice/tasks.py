@@ -12,8 +12,8 @@ from gpuhog.backends.cpu.lattice.entry import describe_kernel, lone_kernel, scan
 from gpuhog.backends.cpu.lattice.variants import constants_of
 from gpuhog.backends.cpu.pool import Pool
 from gpuhog.backends.cpu.sources import Source, reduce_kernel, rows_of
+from gpuhog.backends.layers import Layer
 from gpuhog.backends.protocol import Hits, float32_ceiling
-from gpuhog.backends.query import Layer
 from gpuhog.caches import cached_per_owner
 from gpuhog.geometry import Lattice, Plan
 

@@ -7,7 +7,7 @@ import numpy as np
 from gpuhog.backends.cpu.jit import aligned, inner, outer
 from gpuhog.backends.cpu.lattice.variants import Constants
 from gpuhog.backends.cpu.simd import LANES, fma, load, registers, store
-from gpuhog.backends.query import Layer
+from gpuhog.backends.layers import Layer
 from gpuhog.geometry import Descriptor
 
 WIDE, NARROW = 7, 5

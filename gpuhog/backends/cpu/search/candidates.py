@@ -1,6 +1,7 @@
 """The kernels that make and move candidates. Boxes are float64, and nothing is fused, as in the reference."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numba import types
@@ -8,7 +9,8 @@ from numba import types
 from gpuhog.backends.cpu.jit import array_type, inlined, inner
 from gpuhog.backends.cpu.sources import Reductions, reduction_number
 from gpuhog.backends.protocol import Hits
-from gpuhog.backends.query import COLOUR_SAMPLES, GAP_RANGE, LARGEST_OFFSET, Candidates, Network
+from gpuhog.backends.query import Candidates
+from gpuhog.backends.refiners import COLOUR_SAMPLES, GAP_RANGE, LARGEST_OFFSET, OUTPUTS
 from gpuhog.geometry import REDUCTIONS, Size
 
 _COLUMNS = (np.float64, 2), (np.float64, 2), (np.int64, 1), (np.float32, 1)
@@ -137,7 +139,7 @@ def _span(boxes: np.ndarray, n: int, axis: int) -> tuple[float, float]:
 
 
 @inner
-def align(found: Candidates, outputs: np.ndarray, leading_axes: tuple[int, int]) -> None:
+def align(found: Candidates, outputs: np.ndarray, leading_axes: np.ndarray) -> None:
     for n in range(len(outputs)):
         offsets = outputs[n, 4 * found.templates[n] :]
         for axis in range(2):
@@ -150,30 +152,38 @@ def align(found: Candidates, outputs: np.ndarray, leading_axes: tuple[int, int])
                 boxes[n, axis], boxes[n, axis + 2] = centre - side * scale / 2, centre + side * scale / 2
 
 
-@inner
-def _output(network: Network, template: int, k: int, outputs: np.ndarray) -> float:
-    """Output k of the five, from a row of the feature layer whose units are complete."""
-    first_unit = len(outputs) - network.extra_weights.shape[1]
-    total = np.float64(network.output_biases[template, k])
-    for unit, value in enumerate(outputs[first_unit:]):
-        total += max(value, 0) * network.output_weights[template, k, unit]
-    return total + outputs[4 * template + k] if first_unit and k < 4 else total
+class Head(NamedTuple):
+    """What follows a network's feature layer. The empty default lets one kernel serve box regression too."""
+
+    extra_weights: np.ndarray = np.empty((0, 0), np.float32)
+    output_weights: np.ndarray = np.empty((0, 0), np.float32)
+    output_biases: np.ndarray = np.empty(0, np.float32)
+    scan_weight: float = 1.0
+    sees_place: bool = False
+    colour_grid: Size = (0, 0)
 
 
 @inner
-def finish(found: Candidates, outputs: np.ndarray, extras: np.ndarray, network: Network) -> None:
+def _output(head: Head, row: int, units: np.ndarray) -> float:
+    total = np.float64(head.output_biases[row])
+    for unit, value in enumerate(units):
+        total += max(value, 0) * head.output_weights[row, unit]
+    return total
+
+
+@inner
+def rescore(found: Candidates, outputs: np.ndarray, extras: np.ndarray, head: Head) -> None:
     for n, template in enumerate(found.templates):
-        units = outputs[n, outputs.shape[1] - network.extra_weights.shape[1] :]
+        units, row = outputs[n], OUTPUTS * template
         for k, extra in enumerate(extras[n]):
             for unit in range(len(units)):
-                units[unit] += network.extra_weights[k, unit] * extra
+                units[unit] += head.extra_weights[k, unit] * extra
         for axis in range(2):
             centre, side = _span(found.boxes, n, axis)
-            centre += _limited(_output(network, template, axis, outputs[n])) * _span(found.regions, n, axis)[1]
-            side *= math.exp(_limited(_output(network, template, 2 + axis, outputs[n])))
+            centre += _limited(_output(head, row + axis, units)) * _span(found.regions, n, axis)[1]
+            side *= math.exp(_limited(_output(head, row + 2 + axis, units)))
             found.boxes[n, axis], found.boxes[n, axis + 2] = centre - side / 2, centre + side / 2
-        second = _output(network, template, 4, outputs[n])
-        found.scores[n] = network.scan_weight * found.scores[n] + (1 - network.scan_weight) * second
+        found.scores[n] = head.scan_weight * found.scores[n] + (1 - head.scan_weight) * _output(head, row + 4, units)
 
 
 @inner
@@ -197,14 +207,13 @@ def cell_colours(
     halo: Size,
     grid: Size,
     out: np.ndarray,
-    first: int,
 ) -> None:
-    """Fill `out[region, (cell row, cell column, channel)]`, from column `first` on."""
+    """Fill `out[region, (cell row, cell column, channel)]`."""
     rows, columns = grid[0] * COLOUR_SAMPLES, grid[1] * COLOUR_SAMPLES
     for n in range(len(scans)):
         scan = scans[n]
         image = reductions[reduction_number(scan)]
-        for k in range(first, out.shape[1]):
+        for k in range(out.shape[1]):
             out[n, k] = 0
         for j in range(columns):
             x = (taps[scan["column_taps"] + halo[1] + (2 * j + 1) * window[1] // (2 * columns)] + 128) >> 8
@@ -212,6 +221,6 @@ def cell_colours(
                 y = (taps[scan["row_taps"] + halo[0] + (2 * i + 1) * window[0] // (2 * rows)] + 128) >> 8
                 cell = i // COLOUR_SAMPLES * grid[1] + j // COLOUR_SAMPLES
                 for c in range(3):
-                    out[n, first + 3 * cell + c] += image[y, x * channels + min(c, channels - 1)]
-        for k in range(first, out.shape[1]):
+                    out[n, 3 * cell + c] += image[y, x * channels + min(c, channels - 1)]
+        for k in range(out.shape[1]):
             out[n, k] /= 255 * COLOUR_SAMPLES**2

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuhog.backends.cpu.jit import inlined, inner
 from gpuhog.backends.cpu.simd import LANES, Vector, fma, load, registers, store, where, zeros
-from gpuhog.backends.query import Refiner
+from gpuhog.backends.refiners import Refiner
 
 VECTORS = 2
 VISITS = 8 if LANES == 16 else 4
@@ -27,7 +27,7 @@ class Convolutions(NamedTuple):
     @classmethod
     def of(cls, refiner: Refiner) -> "Convolutions":
         """The first reads packed blocks, which are planar."""
-        sweeps, layers = refiner.sweeps, [each.filters for each in refiner.convolutions]
+        sweeps, layers = [each.sweep for each in refiner.convolutions], [each.filters for each in refiner.convolutions]
         corners = [sweep.corners(planar=n == 0).ravel() for n, sweep in enumerate(sweeps)]
         taps = [sweep.taps(planar=n == 0) for n, sweep in enumerate(sweeps)]
         sizes = [
@@ -43,7 +43,7 @@ class Convolutions(NamedTuple):
             _stacked(taps, np.uint32),
             _stacked(weights, np.float32),
             _stacked([each.biases for each in layers], np.float32),
-            (max([refiner.descriptor.length, *lengths]) // LANES + 2) * LANES,
+            (max([refiner.proposals.descriptor.length, *lengths]) // LANES + 2) * LANES,
         )
 
 

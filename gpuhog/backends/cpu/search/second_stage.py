@@ -13,10 +13,13 @@ from gpuhog.backends.cpu.jit import aligned, inner
 from gpuhog.backends.cpu.lattice import lone
 from gpuhog.backends.cpu.lattice.variants import Constants, compute_blocks, constants_of
 from gpuhog.backends.cpu.pool import Pool
-from gpuhog.backends.cpu.search.candidates import CANDIDATES_TYPE, align, cell_colours, fill_regions, finish, placement
+from gpuhog.backends.cpu.search import candidates
+from gpuhog.backends.cpu.search.candidates import CANDIDATES_TYPE, Head
 from gpuhog.backends.cpu.search.convolution import Convolutions, convolve
 from gpuhog.backends.cpu.sources import REDUCTIONS_TYPE, Reductions, Source, reduction_number
-from gpuhog.backends.query import LARGEST_OFFSET, PLACE_INPUTS, Candidates, Layer, Network, Refiner
+from gpuhog.backends.layers import Layer
+from gpuhog.backends.query import Candidates
+from gpuhog.backends.refiners import LARGEST_OFFSET, PLACE_INPUTS, Network, Refiner
 from gpuhog.caches import cached_per_owner
 from gpuhog.geometry import REDUCTIONS, Size
 from gpuhog.geometry.regions import blank_regions
@@ -31,22 +34,18 @@ class _Stage(NamedTuple):
     window: Size
     halo: Size
     convolutions: Convolutions
-    regression: tuple[np.ndarray, np.ndarray]  # read only if it aligns
-    feature_layer: tuple[np.ndarray, np.ndarray]
-    network: Network
-    aligns: bool
-    leading_axes: Size
-    sees_place: bool
-    colour_grid: Size
+    layers: tuple[tuple[np.ndarray, np.ndarray], ...]  # of the first look and of the last: there are two at most
+    leading_axes: np.ndarray  # a row for each move
+    head: Head
 
 
 def refine(pool: Pool, source: Source, found: Candidates, refiner: Refiner) -> None:
-    """Align, fit and rescore the candidates in place. The refiner's descriptor must have a lattice."""
+    """Give the candidates their second look, in place. The descriptor must have a lattice."""
     kernel, stage = _prepared(refiner)
     count, size = len(found.scores), source.image.shape[:2]
     # No region outgrows this step, even once it is aligned.
     heights = found.regions[:, 3] - found.regions[:, 1]
-    largest_step = float(heights.max()) / stage.window[0] * (math.exp(LARGEST_OFFSET) if stage.aligns else 1)
+    largest_step = float(heights.max()) / stage.window[0] * (math.exp(LARGEST_OFFSET) if refiner.moves else 1)
     reductions = source.reductions(pool, [side for side in REDUCTIONS if side <= largest_step * 1.001])
     step = count if pool.threads == 1 else lone.CHUNK
 
@@ -58,7 +57,12 @@ def refine(pool: Pool, source: Source, found: Candidates, refiner: Refiner) -> N
 
 @cached_per_owner(maxsize=1)
 def _prepared(refiner: Refiner) -> tuple[Callable[..., None], _Stage]:
-    descriptor, blank = refiner.descriptor, blank_regions(refiner.descriptor, (1, 1), lone.CHUNK)
+    descriptor = refiner.proposals.descriptor
+    blank, layers, head = blank_regions(descriptor, (1, 1), lone.CHUNK), [move.layer for move in refiner.moves], Head()
+    if isinstance(refiner, Network):
+        layers.append(refiner.feature_layer)
+        output = refiner.output.weights.copy(), refiner.output.biases.copy()  # Numba types read-only arrays apart
+        head = Head(refiner.extra_weights, *output, refiner.scan_weight, refiner.sees_place, refiner.colour_grid)
 
     def arranged(layer: Layer) -> tuple[np.ndarray, np.ndarray]:
         weights = lone.in_groups(layer.weights) if refiner.convolutions else lone.arrange_weights(layer, descriptor)
@@ -71,13 +75,9 @@ def _prepared(refiner: Refiner) -> tuple[Callable[..., None], _Stage]:
         descriptor.window,
         descriptor.halo,
         Convolutions.of(refiner),
-        arranged(refiner.regression if refiner.aligns else refiner.feature_layer),
-        arranged(refiner.feature_layer),
-        refiner.network,
-        bool(refiner.aligns),
-        refiner.leading_axes,
-        bool(refiner.sees_place),
-        (int(refiner.colour_grid[0]), int(refiner.colour_grid[1])),
+        (arranged(layers[0]), arranged(layers[-1])),
+        np.array([move.leading_axes for move in refiner.moves], np.intp).reshape(-1, 2),
+        head,
     )
     image = REDUCTIONS_TYPE, types.intp, types.UniTuple(types.intp, 2)
     return compile_kernel(_refine, (*image, CANDIDATES_TYPE, types.intp, types.intp, numba.typeof(stage))), stage
@@ -96,28 +96,27 @@ def _refine(
     reductions: Reductions, channels: int, image: Size, found: Candidates, start: int, stop: int, stage: _Stage
 ) -> None:
     all_scans, taps = stage.blank_scans.copy(), np.empty(stage.taps, np.int32)
+    window, halo, head, moves = stage.window, stage.halo, stage.head, len(stage.leading_axes)
     grids = aligned(2 * stage.convolutions.room).reshape(2, -1)
     features = aligned(lone.CHUNK * stage.convolutions.room).reshape(lone.CHUNK, -1)
     for first in range(start, stop, lone.CHUNK):
         last = min(first + lone.CHUNK, stop)
         regions, boxes, scans = found.regions[first:last], found.boxes[first:last], all_scans[: last - first]
         some = Candidates(regions, boxes, found.templates[first:last], found.scores[first:last])
-        for look in range(0 if stage.aligns else 1, 2):
-            weights, biases = stage.feature_layer if look else stage.regression
+        for look in range(moves + (len(head.output_biases) > 0)):
+            weights, biases = stage.layers[look]
             outputs = np.empty((len(scans), len(biases)), np.float32)
-            fill_regions(regions, image, stage.window, stage.halo, scans, taps)
+            candidates.fill_regions(regions, image, window, halo, scans, taps)
             for n, scan in enumerate(scans):
                 blocks = compute_blocks(reductions[reduction_number(scan)], channels, taps, scan, stage.constants)
                 _fill_features(blocks, stage, grids, features[n])
             lone.multiply(features, weights, biases, outputs)
-            if look == 0:
-                align(some, outputs, stage.leading_axes)
+            if look < moves:
+                candidates.align(some, outputs, stage.leading_axes[look])
                 continue
-            extras = np.empty((len(scans), len(stage.network.extra_weights)), np.float32)
-            if stage.sees_place:
-                placement(boxes, image, extras)
-            first_colour = PLACE_INPUTS * stage.sees_place
-            cell_colours(
-                reductions, channels, taps, scans, stage.window, stage.halo, stage.colour_grid, extras, first_colour
-            )
-            finish(some, outputs, extras, stage.network)
+            extras = np.empty((len(scans), len(head.extra_weights)), np.float32)
+            if head.sees_place:
+                candidates.placement(boxes, image, extras)
+            colours = extras[:, PLACE_INPUTS * head.sees_place :]
+            candidates.cell_colours(reductions, channels, taps, scans, window, halo, head.colour_grid, colours)
+            candidates.rescore(some, outputs, extras, head)

@@ -41,13 +41,11 @@ def boxes_of_hits(backend: Backend, pool: Pool, source: Source, plan: Plan, hits
 
 def _refine(backend: Backend, pool: Pool, source: Source, plan: Plan, hits: Hits, query: Query) -> Candidates:
     assert query.refiner
-    refiner, length, refined = query.refiner, query.refiner.first_candidates(plan), None
+    refiner, length, refined = query.refiner, query.refiner.proposals.first_candidates(plan), None
     while True:
         some = _shortlist(plan, hits, query, length).take(slice(length // 2 if refined else 0, None))
-        if refiner.descriptor.windows_are_crops:  # whose features take Python's help anyway
-            some = reference.finish(
-                backend, source.image, reference.align(backend, source.image, some, refiner), refiner
-            )
+        if refiner.proposals.descriptor.windows_are_crops:  # whose features take Python's help anyway
+            some = reference.second_look(backend, source.image, some, refiner)
         elif len(some.scores):
             refine(pool, source, some, refiner)
         refined = refined.joined(some) if refined else some

@@ -18,8 +18,8 @@ from gpuhog.backends.cpu.skimage import entry
 from gpuhog.backends.cpu.skimage.cells import Layout
 from gpuhog.backends.cpu.skimage.votes import UNDECIDED
 from gpuhog.backends.cpu.sources import Source
+from gpuhog.backends.layers import Layer
 from gpuhog.backends.protocol import Hits
-from gpuhog.backends.query import Layer
 from gpuhog.geometry import Plan, Size, Skimage
 from gpuhog.geometry.skimage import NORMS, Spans, exact_bins, orientation_bins, spans
 
