@@ -1,19 +1,17 @@
 """What the recipes share: the split of the photos, the scale of the scores, and the figures for a model's card."""
 
 import argparse
+import json
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+import numpy as np
+import safetensors.numpy
+
 import gpuhog
-from gpuhog.backends import Layer
-from gpuhog.detection import detector_of
-from gpuhog.detection.model import MARGIN
-from gpuhog.evaluation.backgrounds import false_boxes
-from gpuhog.evaluation.scoring import Evaluation
-from gpuhog.streaming import silent
 
 SHOW_PEOPLE = (
     "263978",
@@ -27,6 +25,9 @@ SHOW_PEOPLE = (
     "subway_platform_sun_bjvfosnqkelfmhwy",
 )
 """Backgrounds that the models of people leave out. Model-labelled, from an early detector's best hit in each photo."""
+
+MARGIN = -1.0
+"""Where an SVM puts the background."""
 
 THRESHOLD = 0.05
 """The default of every built-in model, so that a score means about the same with each."""
@@ -65,45 +66,76 @@ def backgrounds(data: Path, left_out: Sequence[str] = ()) -> Split:
     return Split(*([path for path in part if path.stem not in left_out] for part in split))
 
 
+class ModelFile(NamedTuple):
+    """What a saved model holds, to be changed in place. docs/detection.md describes it."""
+
+    description: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+    @classmethod
+    def of(cls, detector: gpuhog.Detector) -> "ModelFile":
+        with TemporaryDirectory() as folder:
+            detector.save(path := Path(folder, "model"))
+            with safetensors.safe_open(path, "numpy") as file:
+                description = json.loads(file.metadata()["gpuhog"])
+            del description["checksum"]
+            return cls(description, safetensors.numpy.load(path.read_bytes()))
+
+    def detector(self, like: gpuhog.Detector) -> gpuhog.Detector:
+        with TemporaryDirectory() as folder:
+            path = Path(folder, "model")
+            safetensors.numpy.save_file(self.arrays, path, {"gpuhog": json.dumps(self.description)})
+            return gpuhog.Detector.load(path, like.device, threads=like.threads)
+
+
 def with_refiner(detector: gpuhog.Detector, **fields: Any) -> gpuhog.Detector:
-    assert detector.model.refiner
-    model = replace(detector.model, refiner=replace(detector.model.refiner, **fields))
-    return detector_of(model, detector.device, detector.threads)
+    file = ModelFile.of(detector)
+    file.description["refiner"] |= fields
+    return file.detector(like=detector)
 
 
 def calibrated(detector: gpuhog.Detector, empty: Sequence[Any]) -> gpuhog.Detector:
     """With its scores on a scale where `THRESHOLD` allows 0.1 false boxes a megapixel, and the margin stays at -1."""
-    refiner = detector.model.refiner
-    assert refiner and refiner.output
-    suggested = false_boxes(detector, empty, silent).suggested_threshold
+    suggested = false_boxes(detector, empty).suggested_threshold
     measured = math.ceil(round(suggested * 20, 6)) / 20  # a few photos tell it no finer
     gain = (THRESHOLD - MARGIN) / (measured - MARGIN)
     offset = MARGIN * (1 - gain)
     # A score is scan_weight of the scan's and the rest of the network's, so the network's output takes the offset.
-    scan_weight = gain * refiner.scan_weight
-    network_gain = gain * (1 - refiner.scan_weight) / (1 - scan_weight)
-    weights, biases = network_gain * refiner.output.weights, network_gain * refiner.output.biases
-    output = Layer.checked(weights, biases + offset / (1 - scan_weight), weights.shape[1])
-    detector = with_refiner(detector, scan_weight=scan_weight, output=output)
-    return detector.replace(threshold=THRESHOLD, prefer_larger=round(gain * detector.settings.prefer_larger, 2))
+    file = ModelFile.of(detector)
+    refiner, arrays = file.description["refiner"], file.arrays
+    scan_weight = gain * refiner["scan_weight"]
+    network_gain = gain * (1 - refiner["scan_weight"]) / (1 - scan_weight)
+    refiner["scan_weight"] = scan_weight
+    for name in ("output.weights", "output.biases"):
+        arrays[name] = network_gain * arrays[name].astype(np.float32)
+    arrays["output.biases"] += offset / (1 - scan_weight)
+    prefer_larger = round(gain * detector.settings.prefer_larger, 2)
+    return file.detector(like=detector).replace(threshold=THRESHOLD, prefer_larger=prefer_larger)
 
 
 def ship(name: str, detector: gpuhog.Detector) -> None:
     """Without training's own figures, which were for other settings."""
-    model = replace(detector.model, kept_out=None)
-    detector_of(model, "cpu", None).save(Path(gpuhog.__file__).parent / "models" / f"{name}.safetensors")
+    file = ModelFile.of(detector)
+    file.description.pop("kept_out", None)
+    file.detector(like=detector).save(Path(gpuhog.__file__).parent / "models" / f"{name}.safetensors")
+
+
+def false_boxes(detector: gpuhog.Detector, photos: Sequence[Any]) -> Any:
+    """`evaluate` also wants a labelled image, whose figures are of no interest here."""
+    stand_in = gpuhog.Example(np.zeros((8, 8, 3), np.uint8), [(0, 0, 8, 8)], detector.labels[0])
+    return gpuhog.evaluate([stand_in], detector, backgrounds=photos).backgrounds
 
 
 def measure(title: str, detector: gpuhog.Detector, photos: Sequence[gpuhog.Example], **settings: Any) -> None:
     report(title, photos, gpuhog.evaluate(photos, detector, **settings))
 
 
-def report(title: str, photos: Sequence[gpuhog.Example], evaluation: Evaluation) -> None:
+def report(title: str, photos: Sequence[gpuhog.Example], evaluation: Any) -> None:
     figures = evaluation.to_dict()
     counts = f"{title}: {len(photos)} photos, {figures['objects']} objects, threshold {figures['threshold']:g}"
     print(counts, *(f"{key} {figures[key]:.3f}" for key in _FIGURES), sep=", ", flush=True)
 
 
 def count_false_boxes(title: str, detector: gpuhog.Detector, photos: Sequence[Any]) -> None:
-    empty = false_boxes(detector, photos, silent)
+    empty = false_boxes(detector, photos)
     print(f"{title}: {empty.per_megapixel:.2f} false boxes a megapixel, in {empty.megapixels:.0f}", flush=True)

@@ -3,11 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 import gpuhog
-from gpuhog.boxes import Boxes, around, centres, sides
-from gpuhog.detection.model import MARGIN
-from gpuhog.evaluation.scoring import summarise
-from gpuhog.io.images import upright_size
 from recipes import common
 from recipes.common import Split
 from recipes.person import everyday_photos, without_people
@@ -23,17 +21,12 @@ def news_photos(data: Path) -> Split:
 def as_heads(photos: list[gpuhog.Example]) -> list[gpuhog.Example]:
     """With boxes of the scenes' shape, round as much of the head as the photo shows."""
 
-    def heads(photo: gpuhog.Example) -> Boxes:
-        boxes = around(centres(photo.boxes) + sides(photo.boxes) * HEAD_SHIFT, sides(photo.boxes) * HEAD_STRETCH)
-        return boxes.clip(0, upright_size(photo.image)[::-1] * 2)
+    def heads(photo: gpuhog.Example) -> np.ndarray:
+        first, last = photo.boxes[:, :2], photo.boxes[:, 2:]
+        middles, halves = (first + last) / 2 + (last - first) * HEAD_SHIFT, (last - first) * HEAD_STRETCH / 2
+        return np.hstack([middles - halves, middles + halves]).clip(0, photo.pixels().shape[1::-1] * 2)
 
     return [replace(photo, boxes=heads(photo)) for photo in photos]
-
-
-def as_faces(found: gpuhog.Detections) -> gpuhog.Detections:
-    """With boxes of the news photos' shape, to be measured against their own labels."""
-    extents = sides(found.xyxy) / HEAD_STRETCH
-    return gpuhog.Detections(around(centres(found.xyxy) - extents * HEAD_SHIFT, extents), found.scores, found.labels)
 
 
 def recipe(news: Split, scenes: Split, empty: Split, threads: int | None) -> gpuhog.Detector:
@@ -54,13 +47,6 @@ def recipe(news: Split, scenes: Split, empty: Split, threads: int | None) -> gpu
     return detector.replace(min_size=32, scale_step=1.2, padding=16, overlap=0.8)
 
 
-def measure_on_news(face: gpuhog.Detector, photos: list[gpuhog.Example]) -> None:
-    found = face.detect_many([each.image for each in photos], threshold=MARGIN)
-    common.report(
-        "news", photos, summarise(photos, list(map(as_faces, found)), {"face": "face"}, face.settings.threshold)
-    )
-
-
 if __name__ == "__main__":
     given = common.options()
     news, scenes, empty = news_photos(given.data), common.scenes(given.data, "faces"), common.backgrounds(given.data)
@@ -69,7 +55,6 @@ if __name__ == "__main__":
         face = recipe(news, scenes, empty, given.threads)
         common.ship("face", common.calibrated(face, empty.validation + without_people(everyday.train)))
     face = gpuhog.Detector.load("face", threads=given.threads)
-    measure_on_news(face, news.test)
     common.measure("scenes", face, scenes.test, min_size=28)
     common.count_false_boxes("backgrounds", face, empty.test)
     common.count_false_boxes("everyday photos with no people", face, without_people(everyday.test))
