@@ -104,7 +104,7 @@ def rewritten(source, target, change):
 def test_a_saved_model_states_every_value(tmp_path):
     refined_detector(HOG.skimage(24), "numpy", units=0).save(tmp_path / "model")
     description, _ = tensor_file.read(tmp_path / "model", "model", 2)
-    assert description["refiner"].keys() == {"hog", *refiner_file._FIELDS}
+    assert description["refiner"].keys() == refiner_file.completed(description["refiner"]).keys()
     assert description["settings"].keys() == vars(random_detector().settings).keys()
     for hog in (description["hog"], description["refiner"]["hog"]):
         assert hog.keys() == {"variant", *inspect.signature(HOG.skimage).parameters}
