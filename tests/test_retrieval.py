@@ -250,6 +250,15 @@ def test_a_file_that_has_changed_is_described_again(photos, save_to):
     assert_close(index.vectors(), fresh.vectors(), 1e-6)
 
 
+def test_a_file_that_has_moved_replaces_its_entry(photos):
+    index = Index()
+    index.add(["photos/camera", "photos/coffee"])
+    Path("photos/camera").rename("moved")
+    shutil.copytree("photos/coffee", "copied")
+    index.add(["moved", "copied"])
+    assert [Path(source).parent.name for source in index.sources] == ["coffee"] * 4 + ["moved"] * 4 + ["copied"] * 4
+
+
 def test_a_value_range_is_saved_with_the_index(photos):
     grey = photo("camera")
     for n, pixels in enumerate([grey, grey.T, grey[::-1]]):

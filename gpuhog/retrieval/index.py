@@ -371,7 +371,7 @@ class Index:
 
 
 def _new_or_changed(sources: list[str], old: Collection) -> tuple[dict[str, Stamp | None], list[int]]:
-    """The files to describe, each with its stamp, and the rows that earlier versions of them have."""
+    """The files to describe, each with its stamp, and the rows of their earlier versions or earlier places."""
     entries, spellings = old.entries(), {absolute(source): source for source in sources}
     known = {entry.get("path"): entry.get("stamp") for entry in entries}
     new, changed = {}, set()
@@ -381,7 +381,10 @@ def _new_or_changed(sources: list[str], old: Collection) -> tuple[dict[str, Stam
             changed.add(path)
         if path in changed or path not in known:
             new[source] = now
-    return new, [row for row, entry in enumerate(entries) if entry.get("path") in changed]
+    arrived = {(Path(source).name, str(list(now))) for source, now in new.items() if now}
+    alike = {path for path, was in known.items() if arrived and path and (Path(path).name, str(was)) in arrived}
+    outdated = changed | {path for path in alike if not stamp(path)}  # gone from there, so it has moved
+    return new, [row for row, entry in enumerate(entries) if entry.get("path") in outdated]
 
 
 def _reranked(
