@@ -1,4 +1,4 @@
-// Windows on their way to final boxes. gpuhog/backends/reference/search.py has the steps.
+// Windows on their way to final boxes. gpuhog/backends/common/steps.py has the steps.
 //
 // Boxes are (x1, y1, x2, y2) in doubles, and products are never fused. Overlaps often equal their limit exactly, and
 // taps often lie exactly between two steps, so the last bit must be the reference's. Candidates are few.

@@ -7,7 +7,7 @@ import pytest
 
 from gpuhog import HOG, Example
 from gpuhog.backends import Candidates, choose
-from gpuhog.backends.reference import search as steps
+from gpuhog.backends.common import steps
 from gpuhog.backends.refiners import Proposals
 from gpuhog.boxes import centres, sides
 from gpuhog.geometry import Grid, Sweep, plan_regions

@@ -12,9 +12,9 @@ from PIL import Image
 
 from gpuhog import HOG, Detector, read_annotations
 from gpuhog.backends import Job, Layer, choose
+from gpuhog.backends.common import steps
 from gpuhog.backends.cuda import backend as cuda_backend
 from gpuhog.backends.cuda.batches import Room
-from gpuhog.backends.reference import search as steps
 from gpuhog.detection import detector_of, search_of
 from gpuhog.geometry import plan_pyramid
 from tests.support import (

@@ -1,4 +1,4 @@
-"""What a search looks for, as plain data, and what it finds. reference/search.py says what each field does."""
+"""What a search looks for, as plain data, and what it finds. common/steps.py says what each field does."""
 
 from dataclasses import dataclass
 from enum import IntEnum

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from gpuhog.backends import Array, Backend, Candidates, Found, Hits, Job
-from gpuhog.backends.reference import search as steps
+from gpuhog.backends.common import steps
 from gpuhog.detection.estimators import Estimator
 from gpuhog.detection.model import Model
 from gpuhog.detection.results import Detections

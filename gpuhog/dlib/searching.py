@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuhog.backends import Found, choose
-from gpuhog.backends.reference.search import dlib_survivors
+from gpuhog.backends.common.steps import dlib_survivors
 from gpuhog.detection import Search
 from gpuhog.detection.model import Model
 from gpuhog.detection.search import raising

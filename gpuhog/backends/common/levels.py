@@ -72,6 +72,17 @@ def to_bytes(images: np.ndarray, rule: PixelRule, to_grey: Callable[[np.ndarray]
     return to_grey(images) if rule.grey and images.shape[-1] == 3 else images
 
 
+def reduce(image: np.ndarray, side: int) -> np.ndarray:
+    """The rounded means of squares."""
+    if side == 1:
+        return image
+    height, width, channels = image.shape
+    padded = np.pad(image, [(0, -height % side), (0, -width % side), (0, 0)], mode="edge")
+    row_sums = padded.reshape(len(padded) // side, side, -1, channels).sum(axis=1, dtype=np.int32)
+    sums = np.add.reduceat(row_sums, np.arange(0, width, side), axis=1)  # far faster than a sum over two axes
+    return ((sums + side * side // 2) // (side * side)).astype(np.uint8)
+
+
 def fault(darkest: float, brightest: float, dtype: np.dtype, rule: PixelRule) -> ValueError | None:
     """Why pixels with these extremes have no levels, if they have none."""
     if not math.isfinite(darkest + brightest):

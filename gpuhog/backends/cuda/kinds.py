@@ -19,24 +19,22 @@ class Kind(NamedTuple):
 
     lattice: Lattice
     dtype: np.dtype
-    channels: int  # after packing, if the descriptor takes bytes
+    channels: int  # as the engine gets them
     rule: PixelRule
 
     @classmethod
     def of(cls, images: Any, plan: Plan, rule: PixelRule) -> "Kind":
         channels = images.shape[-1]
         if plan.lattice.descriptor.takes_bytes:
-            channels = 1 if rule.grey or channels < 3 else 3
+            return _Packed(plan.lattice, images.dtype, 1 if rule.grey or channels < 3 else 3, rule)
         return cls(plan.lattice, images.dtype, channels, rule)
 
     @property
     def engine_pixels(self) -> tuple[int, np.dtype]:
-        return self.channels, np.dtype(np.uint8) if self.lattice.descriptor.takes_bytes else self.dtype
+        return self.channels, self.dtype
 
     def read(self, commands: Commands, images: Images) -> Checks:
         """The first pass over the caller's pixels."""
-        if self.lattice.descriptor.takes_bytes:
-            return images.pack(commands, self.rule, self.channels)
         return images.check(commands, self.lattice.descriptor.transform_sqrt)
 
     def faults(self, checks: Checks, images: Sequence[Array]) -> list[ValueError | None]:
@@ -59,3 +57,14 @@ class Kind(NamedTuple):
     def _flagged(self, images: Array) -> ValueError:
         error = value_fault(float(images.min()), float(images.max()), self.lattice.descriptor.transform_sqrt)
         return error or ValueError("the pixels changed while they were being read: fill the array before the call")
+
+
+class _Packed(Kind):
+    """Images whose first pass turns them into bytes."""
+
+    @property
+    def engine_pixels(self) -> tuple[int, np.dtype]:
+        return self.channels, np.dtype(np.uint8)
+
+    def read(self, commands: Commands, images: Images) -> Checks:
+        return images.pack(commands, self.rule, self.channels)

@@ -37,9 +37,7 @@ class ReferenceBackend:
     preparer = IN_NUMPY
 
     def describe(self, images: np.ndarray, plan: Plan, rule: PixelRule = DEFAULT_RULE) -> np.ndarray:
-        if plan.lattice.descriptor.takes_bytes:
-            images = self.preparer.to_bytes(images, rule)
-        return self._describe(images, plan)
+        return self._describe(self._in_own_type(images, plan, rule), plan)
 
     def scan(self, jobs: Sequence[Job], templates: Layer, threshold: float) -> list[Hits]:
         return self._scan([self._converted(job) for job in jobs], templates, threshold)
@@ -47,19 +45,20 @@ class ReferenceBackend:
     def search(self, jobs: Sequence[Job], query: Query) -> list[Found | ValueError]:
         return around_faults(jobs, self._converted, lambda sound: self._search(sound, query))
 
+    def _in_own_type(self, images: np.ndarray, plan: Plan, rule: PixelRule) -> np.ndarray:
+        """The pixels as the plan's descriptor takes them."""
+        return self.preparer.to_bytes(images, rule) if plan.lattice.descriptor.takes_bytes else images
+
     def _screen(self, images: np.ndarray, plan: Plan) -> None:
-        descriptor = plan.lattice.descriptor
-        if not descriptor.takes_bytes:
-            reals.check_values(images, descriptor.transform_sqrt, self._extremes)
+        reals.check_values(images, plan.lattice.descriptor.transform_sqrt, self._extremes)
 
     def _extremes(self, images: np.ndarray) -> tuple[float, float]:
         return reals.extremes(images)
 
     def _converted(self, job: Job) -> Job:
-        if job.plan.lattice.descriptor.takes_bytes:
-            return Job(self.preparer.to_bytes(job.image, job.rule), job.plan)
-        self._screen(job.image, job.plan)
-        return job
+        image = self._in_own_type(job.image, job.plan, job.rule)
+        self._screen(image, job.plan)
+        return Job(image, job.plan)
 
     def _describe(self, images: np.ndarray, plan: Plan) -> np.ndarray:
         self._screen(images, plan)

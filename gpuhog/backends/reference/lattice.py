@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from gpuhog.backends.common.levels import reduce
 from gpuhog.geometry import Lattice, Plan
 
 
@@ -32,17 +33,6 @@ class LatticeVariant(NamedTuple):
             pixels = bgr[row_taps >> 8][:, column_taps >> 8]
             return as_windows(self.marked_blocks(pixels, lattice, row_taps & 255, column_taps & 255), lattice)
         return as_windows(self.blocks(resample(bgr, row_taps, column_taps), lattice, scan["tie_column"]), lattice)
-
-
-def reduce(image: np.ndarray, side: int) -> np.ndarray:
-    """The rounded means of squares."""
-    if side == 1:
-        return image
-    height, width, channels = image.shape
-    padded = np.pad(image, [(0, -height % side), (0, -width % side), (0, 0)], mode="edge")
-    row_sums = padded.reshape(len(padded) // side, side, -1, channels).sum(axis=1, dtype=np.int32)
-    sums = np.add.reduceat(row_sums, np.arange(0, width, side), axis=1)  # far faster than a sum over two axes
-    return ((sums + side * side // 2) // (side * side)).astype(np.uint8)
 
 
 def resample(image: np.ndarray, row_taps: np.ndarray, column_taps: np.ndarray) -> np.ndarray:

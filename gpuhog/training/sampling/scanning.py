@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuhog.backends import Candidates, Job
-from gpuhog.backends.reference import search as steps
+from gpuhog.backends.common import steps
 from gpuhog.boxes import sides
 from gpuhog.detection.model import Model
 from gpuhog.geometry import Plan

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuhog.backends import Candidates
-from gpuhog.backends.reference import search as steps
+from gpuhog.backends.common import steps
 from gpuhog.backends.refiners import Proposals
 from gpuhog.boxes import Boxes, paired_iou, sides
 from gpuhog.detection.model import Model

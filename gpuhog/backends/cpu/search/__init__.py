@@ -1,4 +1,4 @@
-"""The steps of reference/search.py as kernels."""
+"""The steps of common/steps.py as kernels."""
 
 from gpuhog.backends.cpu.search.steps import boxes_of_hits
 

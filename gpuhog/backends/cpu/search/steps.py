@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from gpuhog.backends.common.steps import second_look
 from gpuhog.backends.cpu.caching import compile_kernel
 from gpuhog.backends.cpu.jit import array_type
 from gpuhog.backends.cpu.pool import Pool
@@ -16,7 +17,6 @@ from gpuhog.backends.cpu.search.second_stage import refine
 from gpuhog.backends.cpu.sources import Source
 from gpuhog.backends.protocol import Backend, Hits
 from gpuhog.backends.query import HITS_PER_CANDIDATE, Candidates, Found, Measure, Query, Rules
-from gpuhog.backends.reference import search as reference
 from gpuhog.caches import cached_per_owner
 from gpuhog.geometry import SCAN, Plan
 
@@ -45,7 +45,7 @@ def _refine(backend: Backend, pool: Pool, source: Source, plan: Plan, hits: Hits
     while True:
         some = _shortlist(plan, hits, query, length).take(slice(length // 2 if refined else 0, None))
         if refiner.proposals.descriptor.windows_are_crops:  # whose features take Python's help anyway
-            some = reference.second_look(backend, source.image, some, refiner)
+            some = second_look(backend, source.image, some, refiner)
         elif len(some.scores):
             refine(pool, source, some, refiner)
         refined = refined.joined(some) if refined else some
