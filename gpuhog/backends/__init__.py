@@ -16,31 +16,3 @@ from gpuhog.backends.fetching import fetched
 from gpuhog.backends.layers import Layer, Templates
 from gpuhog.backends.protocol import Backend, Hits, Job, PixelRule
 from gpuhog.backends.query import Candidates, Found, Query
-
-__all__ = [
-    "DEVICES",
-    "HOST",
-    "SMALL_JOB",
-    "Array",
-    "Backend",
-    "Candidates",
-    "Device",
-    "Found",
-    "Hits",
-    "Job",
-    "Layer",
-    "PixelRule",
-    "Query",
-    "Templates",
-    "check_device",
-    "choose",
-    "choose_all",
-    "fetched",
-    "gpu_of",
-    "like",
-    "outside_graphs",
-    "shared",
-    "to_numpy",
-    "usable_threads",
-    "worker_device",
-]

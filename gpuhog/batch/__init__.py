@@ -3,5 +3,3 @@
 from gpuhog.batch.features import describe_files
 from gpuhog.batch.job import convert, detect_files, iter_records
 from gpuhog.batch.summary import Summary
-
-__all__ = ["Summary", "convert", "describe_files", "detect_files", "iter_records"]

@@ -2,5 +2,3 @@
 
 from gpuhog.bench.report import Report, heading, run
 from gpuhog.bench.stage import Stage
-
-__all__ = ["Report", "Stage", "heading", "run"]

@@ -1,5 +1,3 @@
 """The command line. Data goes to standard output; progress and messages go to standard error."""
 
 from gpuhog.cli.commands import main
-
-__all__ = ["main"]

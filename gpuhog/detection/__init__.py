@@ -3,5 +3,3 @@
 from gpuhog.detection.detector import Detector, detector_of, search_of
 from gpuhog.detection.results import Detections
 from gpuhog.detection.search import Search
-
-__all__ = ["Detections", "Detector", "Search", "detector_of", "search_of"]

@@ -1,5 +1,3 @@
 """How well a detector finds labelled objects."""
 
 from gpuhog.evaluation.scoring import Evaluation, Figures, evaluate, summarise
-
-__all__ = ["Evaluation", "Figures", "evaluate", "summarise"]

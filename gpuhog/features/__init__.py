@@ -1,5 +1,3 @@
 """Descriptors of images and windows: check the input, plan, call a back end."""
 
 from gpuhog.features.hog import HOG, preprocessor_of, with_range
-
-__all__ = ["HOG", "preprocessor_of", "with_range"]

@@ -22,28 +22,3 @@ from gpuhog.geometry.plan import (
 )
 from gpuhog.geometry.regions import plan_regions
 from gpuhog.geometry.skimage import Skimage
-
-__all__ = [
-    "MAX_LEVELS",
-    "REDUCTIONS",
-    "SCAN",
-    "DalalTriggs",
-    "Descriptor",
-    "Felzenszwalb",
-    "Grid",
-    "Lattice",
-    "Mask",
-    "Plan",
-    "Size",
-    "Skimage",
-    "Sweep",
-    "implementation",
-    "inside",
-    "level_size",
-    "plan_positions",
-    "plan_pyramid",
-    "plan_regions",
-    "reduced",
-    "runs",
-    "window_grid",
-]

@@ -2,5 +2,3 @@
 
 from gpuhog.retrieval.duplicates import Duplicates, find_duplicates
 from gpuhog.retrieval.index import Index
-
-__all__ = ["Duplicates", "Index", "find_duplicates"]

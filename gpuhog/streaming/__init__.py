@@ -1,5 +1,3 @@
 """Bounded, ordered pipelines over iterables of any length."""
 
 from gpuhog.streaming.pipelines import Hardware, Progress, batches, ordered_map, pipeline, silent
-
-__all__ = ["Hardware", "Progress", "batches", "ordered_map", "pipeline", "silent"]

@@ -4,16 +4,3 @@ from gpuhog.io.annotations.dataset import labels_of
 from gpuhog.io.annotations.example import UNLABELLED, Example
 from gpuhog.io.annotations.reading import as_examples, as_images, read_annotations, read_dataset
 from gpuhog.io.annotations.values import entry, find_label, pair_labels
-
-__all__ = [
-    "UNLABELLED",
-    "Example",
-    "as_examples",
-    "as_images",
-    "entry",
-    "find_label",
-    "labels_of",
-    "pair_labels",
-    "read_annotations",
-    "read_dataset",
-]

@@ -1,5 +1,3 @@
 """The steps of common/steps.py as kernels."""
 
 from gpuhog.backends.cpu.search.steps import boxes_of_hits
-
-__all__ = ["boxes_of_hits"]

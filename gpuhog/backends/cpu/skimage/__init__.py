@@ -1,5 +1,3 @@
 """scikit-image's descriptor on the CPU."""
 
 from gpuhog.backends.cpu.skimage.tasks import describe, scan
-
-__all__ = ["describe", "scan"]
