@@ -68,7 +68,7 @@ def as_refiner(sampler: Sampler, network: ConvNet, extras: np.ndarray) -> Networ
     layers[0] = sampler.encoding.folded_into(layers[0])
     *filters, hidden_without_extras = layers
     columns = OUTPUTS * sampler.context.spec.label_numbers[:, None] + np.arange(OUTPUTS)  # [template, output]
-    scales = np.tile(np.float32([OFFSET_SCALE] * 4 + [_ODDS_PER_SCORE]), len(columns))
+    scales = np.tile(np.array([OFFSET_SCALE] * 4 + [_ODDS_PER_SCORE], np.float32), len(columns))
     raw_grid = Grid.of(sampler.proposals.descriptor)
     sweeps = Sweep.chain(raw_grid, [(each.side, each.pools, each.channels) for each in network.sweeps])
     return Network(
