@@ -25,6 +25,7 @@ EMULATOR_BUILD = os.environ.get("GPUHOG_EMULATOR", "fused")
 ON_SOFTWARE_GPU = "tests.softgpu.install" in sys.modules
 
 OPTIONAL = (
+    "dask",
     *("av", "cuml", "cv2", "distributed", "dlib", "faiss", "faster_coco_eval", "imagecodecs", "matplotlib", "nvidia"),
     *("orjson", "pandas", "pillow_heif", "psutil", "pycocotools", "simplejpeg", "supervision", "torch", "trackers"),
     "transformers",

@@ -7,6 +7,7 @@ import signal
 import time
 from pathlib import Path
 
+import dask
 import pytest
 from distributed import Client, LocalCluster
 from PIL import Image
@@ -24,7 +25,11 @@ from tests.support import json_lines, random_detector, run_cli, street, write_vi
 def client():
     local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
     local |= {"worker_dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
-    with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **local) as running, Client(running) as client:
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),  # a busy machine restarts a worker slowly
+        LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **local) as running,
+        Client(running) as client,
+    ):
         yield client
 
 
