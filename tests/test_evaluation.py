@@ -67,6 +67,25 @@ def test_a_worked_case():
     assert_close(result.log_average_miss_rate, ((2 / 3) ** 7 * (1 / 3) ** 2) ** (1 / 9), 1e-9)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_no_threshold_has_a_better_f1_than_the_best(seed):
+    random, boxes = np.random.default_rng(seed), np.float32([[10 * n, 0, 10 * n + 9, 9] for n in range(16)])
+    labels, is_true = ["a", "b"] * 8, np.append([True, True], random.random(14) < 0.5)
+    truth = Example("", boxes[is_true], np.array(labels)[is_true])
+    scores = np.sort(random.integers(-5, 9, 16) / 7)[::-1]  # some are equal
+
+    def at(threshold):
+        return summarise([truth], [hits(boxes, scores, labels)], {"a": "a", "b": "b"}, threshold)
+
+    def f1(figures):
+        return 2 * figures.precision * figures.recall / max(figures.precision + figures.recall, 1e-9)
+
+    results = [at(score - 0.001) for score in set(scores)]
+    assert_close(f1(at(results[0].best_threshold)), max(map(f1, results)), 1e-9)
+    own = at(results[0].labels["b"].best_threshold).labels["b"]
+    assert_close(f1(own), max(f1(each.labels["b"]) for each in results), 1e-9)
+
+
 def test_no_hits_score_zero():
     result = summarise([Example("", [0, 0, 9, 9], "a")], [hits([], [])], {"a": "a"}, 0)
     assert (result.ap, result.ap50, result.recall, result.log_average_miss_rate) == (0, 0, 0, 1)

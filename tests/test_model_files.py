@@ -62,7 +62,8 @@ def test_format_1_still_opens():
     )
     assert (detector.label, detector.box, detector.bias) == ("thing", (1, 2, 15, 22), -0.5)
     expected = {"threshold": 0.25, "min_size": 30, "max_size": 90, "scale_step": 1.1, "stride": (4, 8), "overlap": 0.4}
-    assert vars(detector.settings) == expected | {"padding": None, "smooth": True, "prefer_larger": 0.1, "refine": True}
+    expected |= {"padding": None, "smooth": True, "prefer_larger": 0.1, "refine": True, "labels": None}
+    assert vars(detector.settings) == expected
     assert_close(detector.weights, np.arange(32) / 32, 0)
     proposals, layers = detector.model.refiner.proposals, refiner_file.layers(detector.model.refiner)
     assert (proposals.gate, proposals.descriptor.bins) == (-0.75, 2)
@@ -105,7 +106,8 @@ def test_a_saved_model_states_every_value(tmp_path):
     refined_detector(HOG.skimage(24), "numpy", units=0).save(tmp_path / "model")
     description, _ = tensor_file.read(tmp_path / "model", "model", 2)
     assert description["refiner"].keys() == refiner_file.completed(description["refiner"]).keys()
-    assert description["settings"].keys() == vars(random_detector().settings).keys()
+    # Only a choice of labels is written, so that earlier releases can read all other models.
+    assert description["settings"].keys() == vars(random_detector().settings).keys() - {"labels"}
     for hog in (description["hog"], description["refiner"]["hog"]):
         assert hog.keys() == {"variant", *inspect.signature(HOG.skimage).parameters}
 

@@ -34,8 +34,8 @@ class Layer:
             array.flags.writeable = False
         return cls(*arrays)
 
-    def rows(self, index: Any) -> "Layer":
-        return Layer(self.weights[index], self.biases[index])
+    def rows(self, index: Any) -> Self:
+        return type(self)(self.weights[index], self.biases[index])
 
     def __len__(self) -> int:
         return len(self.biases)

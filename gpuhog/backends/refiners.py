@@ -1,6 +1,6 @@
 """The second stage as plain data. It is box regression or a network, for the few windows that the scan likes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -78,6 +78,9 @@ class BoxRegression:
         longer = int(height >= width)
         return Move(self.layer, (0, 1) if self.proposals.follows_box else (longer, longer)), Move(self.layer, (0, 1))
 
+    def of_templates(self, templates: list[int]) -> "BoxRegression":
+        return replace(self, layer=_outputs_of(templates, self.layer, 4))
+
 
 class Convolution(NamedTuple):
     """Filters that sweep a grid. Negative results become 0 and, if the sweep pools, the largest of each 2x2 is kept."""
@@ -128,5 +131,14 @@ class Network:
         """The rest of `hidden`, as [extra input, unit]."""
         return self.hidden.weights[:, self.feature_layer.weights.shape[1] :].T.copy()
 
+    def of_templates(self, templates: list[int]) -> "Network":
+        moves = tuple(move._replace(layer=_outputs_of(templates, move.layer, 4)) for move in self.moves)
+        return replace(self, output=_outputs_of(templates, self.output, OUTPUTS), moves=moves)
+
 
 Refiner = BoxRegression | Network
+
+
+def _outputs_of(templates: list[int], layer: Layer, each: int) -> Layer:
+    """Of a layer with so many outputs for `each` template."""
+    return layer.rows([each * template + n for template in templates for n in range(each)])

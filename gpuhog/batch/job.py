@@ -18,6 +18,7 @@ from gpuhog.batch.outputs import JSON_LINES, Outputs
 from gpuhog.batch.summary import Summary, tallied, timed
 from gpuhog.batch.watching import live_outcomes, watch
 from gpuhog.detection import Detector
+from gpuhog.detection.settings import lowest_of
 from gpuhog.errors import real_number
 from gpuhog.features.pixels import ValueRange, checked_range
 from gpuhog.io import records, video
@@ -42,7 +43,7 @@ def iter_records(
         model: A `Detector`, or a name or a file for `Detector.load`.
         client: A Dask `Client`, to do the work on its cluster.
         **options: `frame_step`, `fast_decode` and `gpu_decode` as for `detect_files`, and whatever `Detector.replace`
-            takes, such as `threshold`, `mask` and `device`.
+            takes, such as `threshold`, `labels`, `mask` and `device`.
 
     Returns:
         An iterator over dictionaries. Each has the image's "source", "width" and "height", and the lists "boxes",
@@ -172,8 +173,8 @@ def convert(
     path, where = Path(source), Outputs(None if output is None else Path(output), **outputs)
     note = records.read_note(path)
     lowest = -float("inf") if threshold is None else real_number("threshold", threshold)
-    if threshold is not None and lowest < note.get("threshold", lowest):
-        raise ValueError(f"{path} has no scores below {note['threshold']:g}: detect again with a lower threshold")
+    if threshold is not None and lowest < (least := lowest_of(note.get("threshold", lowest))):
+        raise ValueError(f"{path} has no scores below {least:g}: detect again with a lower threshold")
     names, labels = dict[str, None](), dict.fromkeys(note.get("labels", []))
     for record in records.read(path):  # also finds a damaged line before anything is written
         names[record["source"]] = None

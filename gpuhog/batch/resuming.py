@@ -44,8 +44,9 @@ class _Done:
 
 def job_note(model: Model, reading: Reading) -> dict[str, Any]:
     """All that decides a job's records, as JSON gives it back."""
-    note = {"format_version": records.FORMAT_VERSION, "model": model_file.fingerprint(model), "labels": model.labels}
-    note |= asdict(model.settings) | asdict(reading) | {"value_range": model.hog.value_range}
+    note = {"format_version": records.FORMAT_VERSION, "model": model_file.fingerprint(model)}
+    note |= asdict(model.settings) | {"labels": model.labels, "searched_labels": model.settings.labels}
+    note |= asdict(reading) | {"value_range": model.hog.value_range}
     note |= {"mask": model.mask.fingerprint if model.mask else None}
     return json.loads(json.dumps(note))
 
@@ -158,6 +159,9 @@ def _check_same_job(results: Path, earlier: dict[str, Any], model: Model, readin
     if earlier.get("mask") != wanted["mask"]:
         began = "no mask" if not earlier.get("mask") else "another mask" if wanted["mask"] else "a mask"
         raise ValueError(f"{results} was started with {began}: resume as it began, or {afresh}")
+    if earlier.get("searched_labels") != wanted["searched_labels"]:
+        labels = ", ".join(earlier.get("searched_labels") or ["all labels"])
+        raise ValueError(f"{results} was started as a search for {labels}: resume as it began, or {afresh}")
     changes = [
         f"{name} {earlier[name]!r:.60}, not {value}"
         for name, value in wanted.items()
@@ -170,7 +174,9 @@ def _check_same_job(results: Path, earlier: dict[str, Any], model: Model, readin
 def _fingerprint_with_settings(model: Model, note: dict[str, Any]) -> str | None:
     """A fingerprint covers the settings too. This is the one that the model would have with those of the note."""
     with suppress(ValueError, TypeError):  # the note's settings fit no model
-        settings = replace(model.settings, **{name: note[name] for name in asdict(model.settings) if name in note})
+        noted = {name: note[name] for name in asdict(model.settings) if name in note}
+        noted["labels"] = note.get("searched_labels")
+        settings = replace(model.settings, **noted)
         hog = replace(model.hog, value_range=note.get("value_range", model.hog.value_range))
         return model_file.fingerprint(replace(model, settings=settings, hog=hog))
     return None

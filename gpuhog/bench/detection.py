@@ -38,7 +38,7 @@ def template(frame: np.ndarray) -> Detector:
 
 def multiscale(descriptor: Any, detector: Detector) -> Callable[[np.ndarray], Any]:
     descriptor.setSVMDetector(detector.weights.copy())
-    return partial(descriptor.detectMultiScale, hitThreshold=detector.settings.threshold, groupThreshold=0)
+    return partial(descriptor.detectMultiScale, hitThreshold=detector.model.query.threshold, groupThreshold=0)
 
 
 def frame_race(stage: Stage, name: str, size: Size, threads: int) -> Race:
@@ -109,7 +109,7 @@ def best_scores(threshold: float, images: list[Any]) -> np.ndarray:
 
 def files_race(stage: Stage, files: list[str]) -> Race:
     detector, contenders = template(stage.photo((480, 640))), []
-    result = partial(best_scores, detector.settings.threshold)
+    result = partial(best_scores, detector.model.query.threshold)
     # OpenCV crashes on an image smaller than its window, and reads other formats and depths differently.
     if (cv2 := stage.peers.get("OpenCV")) and all(map(_suits_opencv, files)):
         search = multiscale(cv2.HOGDescriptor(), detector)

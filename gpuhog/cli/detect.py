@@ -48,7 +48,7 @@ def detect(
         live = _live_source(
             rest.pop("camera"), rest.pop("stream"), rest.pop("insecure"), has_files=bool(inputs or lists)
         )
-        detector = detector.replace(**rest)
+        detector = options.configured(detector, **rest)
         if Outputs(**outputs).suffix not in JSON_LINES and job["resume"]:
             raise ValueError("--resume needs -o with a .jsonl file; `gpuhog convert` makes the other forms from it")
     names = live or options.named_inputs(inputs, lists)

@@ -11,6 +11,7 @@ from gpuhog.cli import options
 from gpuhog.cli.datasets import read_and_report
 from gpuhog.cli.progress import Bars
 from gpuhog.detection import Detector
+from gpuhog.detection.settings import threshold_in_words
 from gpuhog.evaluation.backgrounds import WANTED_RATE
 from gpuhog.io.annotations import as_images, labels_of
 from gpuhog.io.inputs import Input
@@ -51,7 +52,7 @@ def evaluate(
     """Measure a model against ANNOTATIONS (COCO, VOC, YOLO, CSV, CVAT, LabelMe or dlib)."""
     detector = Detector.load(model)
     with options.usage_errors():
-        detector = detector.replace(**settings)
+        detector = options.configured(detector, **settings)
     options.check_new(overwrite, plot)
     if plot:
         charts.require()
@@ -62,7 +63,7 @@ def evaluate(
         result = evaluation.evaluate(examples, detector, label=label, backgrounds=backgrounds, progress=bars)
     click.echo(json.dumps(result.to_dict()) if as_json else _table(result))
     others = set(labels_of(examples)) - set(result.labels)
-    if others and not label:
+    if others and not (label or detector.settings.labels):
         click.echo(f"Not evaluated, since the model does not find them: {', '.join(sorted(others))}.", err=True)
     if plot:
         result.plot(plot)
@@ -75,7 +76,12 @@ def _table(result: evaluation.Evaluation) -> str:
     for name, figures in rows:
         values = "".join(f"{getattr(figures, field):11.3f}" for field in _COLUMNS.values())
         lines.append(f"{name:{width}}{figures.objects:10}{values}")
-    lines.append(f"{result.images} images. Precision, recall and IoU are at the threshold, {result.threshold:g}.")
+    threshold = threshold_in_words(result.threshold)
+    lines.append(f"{result.images} images. Precision, recall and IoU are at the threshold, {threshold}.")
+    lines.append(f"For the best F1, use --threshold {result.best_threshold}.")
+    if len(result.labels) > 1:
+        each = ",".join(f"{label}={figures.best_threshold}" for label, figures in result.labels.items())
+        lines.append(f'For the best of each label, use --threshold "{each}".')
     if empty := result.backgrounds:
         lines.append(
             f"{empty.per_megapixel:.2f} false boxes per megapixel in {empty.megapixels:.1f} megapixels of backgrounds. "

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from gpuhog.cli.messages import with_flags
+from gpuhog.detection import Detector
 from gpuhog.io import outputs
 from gpuhog.io.inputs import parse_list, read_list
 
@@ -63,8 +64,12 @@ detector_options = _together(
         help="person, pedestrian, face, dlib, or a model file from gpuhog, OpenCV or dlib.",
     ),
     click.option(
-        "--threshold", type=float, help="The lowest score to report. Lower finds more, and more that is false."
+        "--threshold",
+        multiple=True,
+        metavar="[LABEL=]SCORE",
+        help="The lowest score to report. Lower finds more, and more that is false. May be repeated for other labels.",
     ),
+    click.option("--labels", multiple=True, metavar="NAMES", help="Search for only these, such as open,short."),
     click.option("--min-size", type=float, metavar="PX", help="The height of the smallest object. Smaller is slower."),
     click.option("--max-size", type=float, metavar="PX", help="The height of the largest object."),
     click.option("--scale-step", type=float, help="The ratio between the sizes that are tried."),
@@ -97,6 +102,28 @@ dataset_options = _together(
     ),
     click.option("--backgrounds", type=FOLDER, help="A folder of photos without the object."),
 )
+
+
+def configured(detector: Detector, threshold: tuple[str, ...], labels: tuple[str, ...], **settings: Any) -> Detector:
+    """With the values of `detector_options`. Both of these take lists with commas, and may be repeated."""
+    names = [name for given in labels for name in ([given] if given in detector.labels else given.split(","))]
+    scores: dict[str, float] = {}  # that of "" is for all the other labels
+    for given in threshold:
+        parts = [given] if given.rpartition("=")[0] in detector.labels else given.split(",")
+        for label, _, text in (part.rpartition("=") for part in parts):
+            score = _score(text)
+            if label in scores and scores[label] != score:
+                raise ValueError(f"--threshold takes one value, and was given {scores[label]:g} and {text}: choose one")
+            scores[label] = score
+    detector = detector.replace(threshold=scores.pop("", None), labels=names or None, **settings)
+    return detector.replace(threshold=scores or None)
+
+
+def _score(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is no number: write --threshold 0.1, or --threshold LABEL=0.1") from None
 
 
 def named_inputs(inputs: tuple[str, ...], lists: tuple[str, ...]) -> list[str]:

@@ -109,6 +109,6 @@ def train(
     settings = detector.settings
     click.echo(
         f"Saved {output}: it finds {', '.join(detector.labels)} from {settings.min_size:g} pixels high, "
-        f"at a threshold of {settings.threshold:g}.",
+        f"at a threshold of {detector.model.query.threshold:g}.",
         err=True,
     )

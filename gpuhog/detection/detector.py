@@ -19,7 +19,7 @@ from gpuhog.detection.estimators import Estimator
 from gpuhog.detection.model import KeptOut, Model, checked_boxes, checked_labels
 from gpuhog.detection.results import Detections
 from gpuhog.detection.search import Search
-from gpuhog.detection.settings import Settings, updated
+from gpuhog.detection.settings import Settings, Threshold, updated
 from gpuhog.features import HOG, with_range
 from gpuhog.features.pixels import ValueRange, checked_range
 from gpuhog.geometry import Mask
@@ -31,8 +31,9 @@ class Detector:
 
     Get one from `Detector.load`, `Detector.from_estimator` or `gpuhog.train`, or make one from plain weights.
 
-    Wherever `**settings` appears, it takes `threshold`, `min_size`, `max_size`, `scale_step`, `stride`, `overlap`,
-    `prefer_larger`, `padding`, `smooth` and `refine`. One that is left out, or None, keeps the model's default.
+    Wherever `**settings` appears, it takes `threshold`, `labels`, `min_size`, `max_size`, `scale_step`, `stride`,
+    `overlap`, `prefer_larger`, `padding`, `smooth` and `refine`. One that is left out, or None, keeps the model's
+    default.
     """
 
     def __init__(
@@ -201,12 +202,12 @@ class Detector:
         if box is not None:
             boxes = checked_boxes(box, count, self.hog.window)
             min_size = self.settings.min_size * float(sides(boxes)[:, 1].max() / sides(model.boxes)[:, 1].max())
-            model = replace(model, boxes=boxes, settings=updated(self.settings, min_size=min_size))
+            model = replace(model, boxes=boxes).with_settings(min_size=min_size)
         if label is not None:
-            model = replace(model, labels=checked_labels(label, count))
+            model = model.relabelled(checked_labels(label, count))
         if mask is not None:
             model = replace(model, mask=_checked_mask(mask))
-        hog, chosen = with_range(self.hog, value_range), updated(model.settings, **settings)
+        hog, chosen = with_range(self.hog, value_range), updated(model.settings, model.classes, **settings)
         if hog is not model.hog or chosen is not model.settings:  # the same model keeps its plans and a GPU's batches
             model = replace(model, hog=hog, settings=chosen)
         device, threads = self.device if device is None else device, self.threads if threads is None else threads
@@ -270,9 +271,10 @@ class Detector:
     def detect(
         self,
         image: Array | str | os.PathLike[str],
-        threshold: float | None = None,
+        threshold: Threshold | None = None,
         min_size: float | None = None,
         *,
+        labels: str | Sequence[str] | None = None,
         channel_axis: int | None = -1,
         mask: Any = None,
         value_range: ValueRange | None = None,
@@ -284,8 +286,10 @@ class Detector:
             image: A grey, RGB or RGBA image shaped (height, width[, channels]), as a NumPy array, a Pillow image, a
                 PyTorch tensor or an array on a GPU. Or the path of an image file, which is turned upright and read as
                 `gpuhog detect` reads it.
-            threshold: The lowest score to report. A lower one finds more objects, and more that are false.
+            threshold: The lowest score to report. A lower one finds more objects, and more that are false. A dictionary
+                such as `{"short": 0.1}` sets it for the labels that it names, and the others keep theirs.
             min_size: The height in pixels of the smallest object to look for.
+            labels: The labels to search for. The others take no time.
             channel_axis: 0 for an array shaped (channels, height, width). It does not concern files.
             mask: The region to search. Only objects whose box has its centre there are reported, and the rest of the
                 image is not scanned. Give an array shaped (height, width) that is true, or not zero, in the region,
@@ -298,10 +302,10 @@ class Detector:
 
         Raises:
             ValueError: The file cannot be read, the array is no image or holds NaN, the mask has other proportions
-                than the image, or a setting is out of its range.
+                than the image, a setting is out of its range, or the model has no such label.
             DeviceError: The chosen device cannot be used, or is not the one that holds the image.
         """
-        model = self._model_for(value_range, mask, threshold=threshold, min_size=min_size, **settings)
+        model = self._model_for(value_range, mask, threshold=threshold, min_size=min_size, labels=labels, **settings)
         if isinstance(image, str | os.PathLike):
             file = streams.ImageFile.opened(image)
             search = Search(model, choose(self.device, self.threads))
@@ -312,9 +316,10 @@ class Detector:
     def detect_many(
         self,
         images: Iterable[Array | str | os.PathLike[str]],
-        threshold: float | None = None,
+        threshold: Threshold | None = None,
         min_size: float | None = None,
         *,
+        labels: str | Sequence[str] | None = None,
         channel_axis: int | None = -1,
         mask: Any = None,
         value_range: ValueRange | None = None,
@@ -327,6 +332,7 @@ class Detector:
                 array shaped (N, height, width[, channels]). Files are decoded on several threads.
             threshold: As for `detect`.
             min_size: As for `detect`.
+            labels: As for `detect`.
             channel_axis: 1 for a batch shaped (N, channels, height, width), or 0 for images shaped (channels, height,
                 width). The two mean the same.
             mask: As for `detect`. It applies to every image.
@@ -341,7 +347,7 @@ class Detector:
             ValueError: As for `detect`. An image's error comes in its turn and ends the iteration. To go on past
                 files that cannot be read, use `gpuhog.iter_records`.
         """
-        model = self._model_for(value_range, mask, threshold=threshold, min_size=min_size, **settings)
+        model = self._model_for(value_range, mask, threshold=threshold, min_size=min_size, labels=labels, **settings)
         return streams.detect_all(model, images, channel_axis, self.device, self.threads)
 
     def _one_or_all(self, rows: Any) -> Any:
@@ -349,7 +355,7 @@ class Detector:
 
     def _model_for(self, value_range: ValueRange | None, mask: Any, **changes: Any) -> Model:
         """The model with one call's settings."""
-        settings = updated(self.settings, **changes)
+        settings = updated(self.settings, self.model.classes, **changes)
         if settings is self.settings and value_range is None and mask is None:
             return self.model
         return self.model.adjusted(settings, checked_range(value_range), None if mask is None else _checked_mask(mask))

@@ -11,7 +11,7 @@ from gpuhog.backends.refiners import Network, Refiner
 from gpuhog.boxes import Boxes, sides
 from gpuhog.caches import cached_per_owner
 from gpuhog.detection.estimators import Estimator
-from gpuhog.detection.settings import Settings, level_scales, updated
+from gpuhog.detection.settings import Settings, level_scales, threshold_in_words, threshold_of, updated
 from gpuhog.features import HOG, preprocessor_of, with_range
 from gpuhog.features.pixels import ValueRange
 from gpuhog.features.preprocessing import Preprocessor
@@ -69,7 +69,7 @@ class Model:
         boxes = checked_boxes(box, count, hog.window)
         min_size = max(float(sides(boxes)[:, 1].max()), 2)
         defaults = Settings(0.0, min_size, None, 1.05, hog.descriptor.block_stride, 0.5, 0.0, None, True, True)
-        return cls(hog, scorer, checked_labels(label, count), boxes, updated(defaults, **settings))
+        return cls(hog, scorer, checked_labels(label, count), boxes, defaults).with_settings(**settings)
 
     @property
     def templates(self) -> Templates:
@@ -85,7 +85,15 @@ class Model:
         return replace(self, hog=with_range(self.hog, value_range), settings=settings, mask=mask or self.mask)
 
     def with_settings(self, **changes: Any) -> "Model":
-        return replace(self, settings=updated(self.settings, **changes))
+        return replace(self, settings=updated(self.settings, self.classes, **changes))
+
+    def relabelled(self, labels: tuple[str, ...]) -> "Model":
+        """With another label for each template. The settings that name a label follow it."""
+        settings, renamed = self.settings, list(zip(self.labels, labels, strict=True))
+        thresholds = {new: threshold_of(settings.threshold, old) for old, new in renamed}
+        searched = [new for old, new in renamed if old in self.searched_labels]
+        blank = replace(settings, threshold=0.0)
+        return replace(self, labels=labels, settings=blank).with_settings(threshold=thresholds, labels=searched)
 
     @cached_property
     def preprocessor(self) -> Preprocessor:
@@ -101,17 +109,40 @@ class Model:
         return tuple(dict.fromkeys(self.labels))
 
     @cached_property
+    def searched(self) -> list[int]:
+        """The templates of the wanted labels. Those of `query`, and of what it finds, are numbered as in this list."""
+        return [n for n, label in enumerate(self.labels) if label in (self.settings.labels or self.classes)]
+
+    @cached_property
+    def searched_labels(self) -> list[str]:
+        return [self.labels[n] for n in self.searched]
+
+    @cached_property
+    def thresholds(self) -> np.ndarray:
+        """For each searched template. A back end is given the lowest, and the rest are applied to its boxes."""
+        return np.array([threshold_of(self.settings.threshold, label) for label in self.searched_labels])
+
+    @cached_property
+    def needs_own_thresholds_first(self) -> bool:
+        """Whether a box that only reaches the lowest threshold could win by its size, and suppress a wanted one."""
+        return bool(self.query.refiner is None and self.settings.prefer_larger and len(set(self.thresholds)) > 1)
+
+    @cached_property
     def query(self) -> Query:
         """What a back end needs to search with this model. An estimator scores the windows itself."""
         settings, refiner = self.settings, self.refiner if self.settings.refine else None
+        templates = self.scorer if isinstance(self.scorer, Templates) else _NO_TEMPLATES
+        searched, labels, threshold = self.searched, self.searched_labels, float(self.thresholds.min())
+        if settings.labels:
+            templates, refiner = templates.rows(searched), refiner and refiner.of_templates(searched)
         return Query(
-            templates=self.scorer if isinstance(self.scorer, Templates) else _NO_TEMPLATES,
+            templates=templates,
             window=self.hog.window,
-            boxes=self.boxes,
-            kinds=np.array([self.labels.index(label) for label in self.labels], np.int32),
-            levels=self._wanted_levels(),
-            scan_threshold=refiner.proposals.gate if refiner and settings.threshold >= MARGIN else settings.threshold,
-            threshold=settings.threshold,
+            boxes=self.boxes[searched],
+            kinds=np.array([labels.index(label) for label in labels], np.int32),
+            levels=self._wanted_levels()[searched],
+            scan_threshold=refiner.proposals.gate if refiner and threshold >= MARGIN else threshold,
+            threshold=threshold,
             overlap=settings.overlap,
             prefer_larger=settings.prefer_larger,
             refiner=refiner,
@@ -134,7 +165,7 @@ class Model:
     def beyond_templates(self) -> list[str]:
         """Its parts that no other library's file can hold."""
         parts = {
-            f"the settings, among them the threshold, {self.settings.threshold:g}": True,
+            f"the settings, among them the threshold, {threshold_in_words(self.settings.threshold)}": True,
             "box regression": self.refiner is not None,
             "the second stage, for whose scores the threshold was set": self.has_network,
             "the conversion to grey": self.hog.grey,

@@ -16,7 +16,7 @@ from gpuhog.detection import dlib_models, refiner_file
 from gpuhog.detection.estimators import Estimator
 from gpuhog.detection.model import KeptOut, Model
 from gpuhog.detection.refiner_file import Check, finite, flag
-from gpuhog.detection.settings import Settings, updated
+from gpuhog.detection.settings import Settings, settings_data, updated
 from gpuhog.errors import whole_number
 from gpuhog.features import HOG
 from gpuhog.features.stored import completed_hog, hog_data, hog_from_data
@@ -50,7 +50,7 @@ def _contents(model: Model, templates: Layer | None) -> tuple[dict[str, Any], di
         "hog": hog_data(model.hog),
         "labels": model.labels,
         "boxes": model.boxes.tolist(),
-        "settings": asdict(model.settings),
+        "settings": settings_data(model.settings),
     }
     if model.kept_out:
         description["kept_out"] = asdict(model.kept_out)
@@ -97,7 +97,7 @@ def load(source: str | os.PathLike[str]) -> Model:
 def _settings(model: Model, given: dict[str, Any]) -> Settings:
     """With what a file of format 1 or 2 means where it omits one, whatever the defaults of `Model` have become."""
     min_size, stride = max(float(sides(model.boxes)[:, 1].max()), 2), model.hog.descriptor.block_stride
-    return updated(Settings(0.0, min_size, None, 1.05, stride, 0.5, 0.0, None, True, True), **given)
+    return updated(Settings(0.0, min_size, None, 1.05, stride, 0.5, 0.0, None, True, True), model.classes, **given)
 
 
 def _kept_out(figures: dict[str, Any] | None) -> KeptOut | None:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+import numpy as np
+
 from gpuhog.backends import Array, Backend, Candidates, Found, Hits, Job
 from gpuhog.backends.common import steps
 from gpuhog.detection.estimators import Estimator
@@ -55,10 +57,11 @@ class Search:
         return Job(pixels, self.model.plan(pixels.shape[:2]))
 
     def found(self, jobs: Sequence[Job]) -> list[Found | ValueError]:
-        """Each job's boxes as plain arrays and with no mask applied, or what is wrong with its pixels."""
-        if isinstance(self.model.scorer, Estimator) or self.model.hog.per_channel:
+        """Each job's boxes as plain arrays, at the lowest threshold and with no mask, or what is wrong with it."""
+        model = self.model
+        if isinstance(model.scorer, Estimator) or model.hog.per_channel or model.needs_own_thresholds_first:
             return [self._from_hits(job) for job in jobs]
-        return self.backend.search(jobs, self.model.query)
+        return self.backend.search(jobs, model.query)
 
     def outcomes(self, jobs: Sequence[Job]) -> list[Detections | ValueError]:
         """Each job's objects, or what is wrong with its pixels."""
@@ -79,23 +82,30 @@ class Search:
         if isinstance(scorer := self.model.scorer, Estimator):
             return [scorer.scan(job, self.model.hog, self.backend, threshold) for job in jobs]
         if self.model.hog.per_channel:
-            return [scan_channels(job, scorer, threshold, self.backend) for job in jobs]
-        return self.backend.scan(jobs, scorer, threshold)
+            return [scan_channels(job, self.model.query.templates, threshold, self.backend) for job in jobs]
+        return self.backend.scan(jobs, self.model.query.templates, threshold)
 
     def _from_hits(self, job: Job) -> Found | ValueError:
-        """For a model whose scores are put together outside the back end."""
+        """For a model whose scores are put together, or whose hits are chosen, outside the back end."""
         try:
-            [found] = self.scan([job], self.model.settings.threshold)
+            [found] = self.scan([job], self.model.query.threshold)
         except ValueError as error:
             return error
+        found = found.take(self._reach_thresholds(found))
         return steps.select(found, self.model.query, job.plan.image_size)
+
+    def _reach_thresholds(self, found: Candidates | Found) -> np.ndarray:
+        return found.scores >= self.model.thresholds[found.templates]
 
     def _detections(self, found: Found, image: Size) -> Detections:
         model = self.model
-        labels = [model.labels[template] for template in found.templates.tolist()]
+        labels = [model.searched_labels[template] for template in found.templates.tolist()]
         are_probabilities = isinstance(model.scorer, Estimator) and model.scorer.gives_probabilities
         detections = Detections(found.boxes, found.scores, labels, model.classes, are_probabilities)
-        return detections[model.mask.holds(found.boxes, image)] if model.mask else detections
+        if model.mask is None and isinstance(model.settings.threshold, float):
+            return detections
+        is_inside = model.mask.holds(found.boxes, image) if model.mask else True
+        return detections[is_inside & self._reach_thresholds(found)]
 
 
 def raising(outcome: Result | ValueError) -> Result:

@@ -1,11 +1,15 @@
 """What a user can choose about a search."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from gpuhog.errors import real_number, whole_pair
 from gpuhog.geometry import MAX_LEVELS, Size, level_size
+from gpuhog.io.annotations import find_label
+
+Threshold = float | Mapping[str, float]
 
 
 @dataclass(frozen=True)
@@ -13,7 +17,7 @@ class Settings:
     """The settings of a search. A model stores its defaults, which `Detector.settings` shows.
 
     Attributes:
-        threshold: The lowest score to report.
+        threshold: The lowest score to report. If it differs between labels, this is a dictionary with each one's.
         min_size: The height in pixels of the smallest object to look for.
         max_size: The height of the largest, or None for no limit.
         scale_step: The ratio between the sizes of neighbouring pyramid levels.
@@ -23,9 +27,10 @@ class Settings:
         padding: The mirrored pixels round each level as (y, x), or None for just more than the window's margin.
         smooth: Whether pixels are averaged before an image is shrunk by 2 or more.
         refine: Whether the model's box regression and second stage are applied.
+        labels: The labels to search for, or None for all.
     """
 
-    threshold: float
+    threshold: Threshold = field(hash=False)
     min_size: float
     max_size: float | None
     scale_step: float
@@ -35,10 +40,10 @@ class Settings:
     padding: Size | None
     smooth: bool
     refine: bool
+    labels: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         checked = {
-            "threshold": real_number("threshold", self.threshold),
             "min_size": real_number("min_size", self.min_size, above=1),
             "max_size": None if self.max_size in (None, math.inf) else real_number("max_size", self.max_size, above=1),
             "scale_step": real_number("scale_step", self.scale_step, above=1),
@@ -57,15 +62,65 @@ class Settings:
             raise ValueError(f"max_size, {self.max_size:g}, is below min_size, {self.min_size:g}: lower min_size too")
 
 
-def updated(settings: Settings, **changes: Any) -> Settings:
-    """The settings with the changes that are not None."""
+def updated(settings: Settings, classes: Sequence[str], /, **changes: Any) -> Settings:
+    """The settings of a model of these `classes`, with the changes that are not None."""
     names = vars(settings).keys()
-    if misplaced := sorted(changes.keys() & {"device", "threads", "box", "label"}):
+    if "label" in changes:
+        raise TypeError("label names a detector's class, in `Detector.load` or `replace`; to choose some, give labels")
+    if misplaced := sorted(changes.keys() & {"device", "threads", "box"}):
         raise TypeError(f"{misplaced[0]} belongs to the detector: give it to `Detector.load`, or to `replace`")
     if unknown := changes.keys() - names:
         raise TypeError(f"{', '.join(sorted(unknown))}: no such setting; there are {', '.join(names)}")
     given = {name: value for name, value in changes.items() if value is not None}
+    if "threshold" in given:
+        given["threshold"] = _checked_threshold(given["threshold"], settings, classes)
+    if "labels" in given:
+        given["labels"] = _checked_choice(given["labels"], classes)
     return replace(settings, **given) if given else settings
+
+
+def threshold_of(threshold: Threshold, label: str) -> float:
+    return threshold[label] if isinstance(threshold, Mapping) else threshold
+
+
+def lowest_of(threshold: Threshold) -> float:
+    return min(threshold.values()) if isinstance(threshold, Mapping) else threshold
+
+
+def threshold_in_words(threshold: Threshold) -> str:
+    if isinstance(threshold, Mapping):
+        return ", ".join(f"{score:g} for {label}" for label, score in threshold.items())
+    return f"{threshold:g}"
+
+
+def settings_data(settings: Settings) -> dict[str, Any]:
+    """As files hold them. `labels` is left out unless it is set, so that older models keep their fingerprints."""
+    return {name: value for name, value in asdict(settings).items() if name != "labels" or value}
+
+
+def _checked_threshold(given: Any, settings: Settings, classes: Sequence[str]) -> Threshold:
+    """A label that a dictionary does not name keeps its threshold."""
+    if not isinstance(given, Mapping):
+        return real_number("threshold", given)
+    thresholds = {label: threshold_of(settings.threshold, label) for label in classes}
+    for name, value in given.items():
+        thresholds[_known(name, classes)] = real_number(f"the threshold of {name!r}", value)
+    return thresholds if len(set(thresholds.values())) > 1 else thresholds[classes[0]]
+
+
+def _checked_choice(given: Any, classes: Sequence[str]) -> tuple[str, ...] | None:
+    names = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    chosen = {_known(name, classes) for name in names}
+    if not chosen:
+        raise ValueError(f"`labels` is empty: name some of {', '.join(map(repr, classes))}, or leave it out for all")
+    return tuple(label for label in classes if label in chosen) if len(chosen) < len(classes) else None
+
+
+def _known(name: Any, classes: Sequence[str]) -> str:
+    label = str(name) if str(name) in classes else find_label(str(name), classes)
+    if label is None:
+        raise ValueError(f"the model has no label {name!r}: it finds {', '.join(map(repr, classes))}")
+    return label
 
 
 def level_scales(

@@ -56,7 +56,7 @@ def search_together(
 def _filter_by_filter(model: Model, image: Any, device: str, threads: int | None) -> Found:
     """Given a list of one detector, dlib ranks all the boxes of a filter above those of the next."""
     search = Search(model, choose(device, threads, checked_image(image)))
-    [found] = search.scan([search.prepare(image)], model.settings.threshold)
+    [found] = search.scan([search.prepare(image)], model.query.threshold)
     found = found.take(np.lexsort([-found.scores, found.templates]))
     found = found.take(dlib_survivors(found._replace(scores=np.zeros_like(found.scores)), model.query))
     return Found(found.boxes.astype(np.float32), found.scores, np.zeros_like(found.templates))

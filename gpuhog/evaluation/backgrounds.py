@@ -12,6 +12,7 @@ from gpuhog.backends import Backend
 from gpuhog.detection import Detections, Detector, Search
 from gpuhog.detection.model import MARGIN
 from gpuhog.detection.search import raising
+from gpuhog.detection.settings import threshold_of
 from gpuhog.io.annotations import Example, entry
 from gpuhog.io.annotations.example import is_file
 from gpuhog.streaming import Hardware, Progress, pipeline
@@ -45,7 +46,7 @@ def detect_all(
     detector: Detector, examples: Sequence[Example], step: str, progress: Progress
 ) -> Iterator[tuple[int, Detections]]:
     """Each image's area, and its boxes down to the SVM's margin of -1, so that a curve can go below the threshold."""
-    model = detector.model.with_settings(threshold=min(MARGIN, detector.settings.threshold))
+    model = detector.model.with_settings(threshold=min(MARGIN, detector.model.query.threshold))
 
     def work(some: list[Example], backend: Backend) -> list[tuple[int, Detections]]:
         search, jobs = Search(model, backend), []
@@ -70,7 +71,8 @@ def false_boxes(detector: Detector, photos: Sequence[Any], progress: Progress) -
     results = list(detect_all(detector, [Example(photo) for photo in photos], "backgrounds", progress))
     megapixels = sum(area for area, _ in results) / 1e6
     scores = -np.sort(-np.concatenate([found.scores for _, found in results]).astype(np.float64))
-    rate = int(np.count_nonzero(scores >= detector.settings.threshold)) / megapixels
+    threshold = detector.settings.threshold
+    rate = sum(hit.score >= threshold_of(threshold, hit.label) for _, found in results for hit in found) / megapixels
     return FalseBoxes(megapixels, rate, math.ceil(100 * _score_passed_by(WANTED_RATE * megapixels, scores)) / 100)
 
 

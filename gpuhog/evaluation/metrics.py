@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuhog.boxes import Boxes, coverage, iou, sides
+from gpuhog.detection.model import MARGIN
 
 _MATCH = 0.5
 """The IoU at which a hit finds an object, in Pascal VOC and in COCO's AP50."""
@@ -58,6 +59,25 @@ class Curve(NamedTuple):
         hits_allowed = np.searchsorted(false_boxes_an_image, np.logspace(-2, 0, 9), side="right")
         miss_rates = 1 - np.append(0, self.recall)[hits_allowed]
         return float(np.exp(np.log(np.maximum(miss_rates, 1e-10)).mean()))  # the floor keeps the logarithm finite
+
+
+def best_threshold(curves: Sequence[Curve], default: float) -> float:
+    """The one that gives the best F1 of the curves' mean precision and mean recall, if any hit is right.
+
+    It is a round number about mid-way between the last score that passes and the first that does not.
+    """
+    scores = np.unique(np.concatenate([curve.scores for curve in curves]))[::-1]
+    precision, recall = np.zeros((2, len(scores)))
+    for curve in curves:
+        reported = np.searchsorted(-curve.scores, -scores, side="right")
+        precision += np.append(0, curve.precision)[reported]
+        recall += np.append(0, curve.recall)[reported]
+    if not recall.any():
+        return default
+    best = int(np.argmax(precision * recall / np.maximum(precision + recall, 1e-12)))
+    last, first_left_out = np.append(scores, min(MARGIN, scores[-1] - 0.01))[best : best + 2].tolist()
+    middles = (round((last + first_left_out) / 2, digits) for digits in range(2, 10))
+    return next((middle for middle in middles if first_left_out < middle <= last), last)
 
 
 def _matched(result: ImageResult) -> tuple[np.ndarray, np.ndarray]:

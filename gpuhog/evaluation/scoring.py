@@ -10,8 +10,9 @@ import numpy as np
 
 from gpuhog import charts
 from gpuhog.detection import Detections, Detector
+from gpuhog.detection.settings import Threshold, lowest_of, threshold_of
 from gpuhog.evaluation.backgrounds import FalseBoxes, detect_all, false_boxes
-from gpuhog.evaluation.metrics import Curve, ImageResult, coco_ap, without_difficult
+from gpuhog.evaluation.metrics import Curve, ImageResult, best_threshold, coco_ap, without_difficult
 from gpuhog.features.pixels import ValueRange
 from gpuhog.io import images
 from gpuhog.io.annotations import Example, as_examples, as_images, find_label, labels_of, pair_labels
@@ -32,6 +33,8 @@ class Figures:
         recall: The share of the objects that are found, at the same threshold.
         iou: The mean IoU of the objects that are found with their boxes.
         objects: The number of true boxes that are not ignored.
+        best_threshold: The threshold that gives the best F1 on these images. If no object is found at any threshold, it
+            is the detector's.
     """
 
     ap: float
@@ -42,15 +45,19 @@ class Figures:
     recall: float
     iou: float
     objects: int
+    best_threshold: float
 
 
 @dataclass(frozen=True)
 class Evaluation(Figures):
     """What `evaluate` measured. It has the attributes of `Figures`, as means over the labels; `objects` is their sum.
 
+    Its `best_threshold` is the best single one for all the labels. Each label's own is in `labels`.
+
     Attributes:
         images: The number of labelled images.
-        threshold: The detector's threshold, at which `precision`, `recall` and `iou` hold.
+        threshold: The detector's threshold, at which `precision`, `recall` and `iou` hold. It is a dictionary if it
+            differs between labels.
         labels: A dictionary with the `Figures` of each label.
         curves: A dictionary with the curve of each label. A curve has the arrays `scores`, `precision` and `recall`,
             with a value for each detection, best first.
@@ -58,7 +65,7 @@ class Evaluation(Figures):
     """
 
     images: int
-    threshold: float
+    threshold: Threshold
     labels: dict[str, Figures]
     curves: dict[str, Curve]
     backgrounds: FalseBoxes | None = None
@@ -124,7 +131,7 @@ def evaluate(
         device: The back end. By default it is the detector's.
         threads: The number of CPU threads. By default it is the detector's.
         progress: A function that is told the name of a step, how many of its items are done, and how many it has.
-        **settings: Other settings than the detector's own, such as `threshold` and `min_size`.
+        **settings: Other settings than the detector's own, such as `threshold`, `labels` and `min_size`.
 
     Returns:
         An `Evaluation`.
@@ -137,7 +144,7 @@ def evaluate(
     detector = detector.replace(value_range=value_range, device=device, threads=threads, **settings)
     progress = progress or silent
     examples, photos = as_examples(annotations, "evaluate"), as_images(backgrounds)
-    pairs = _scored_labels(examples, detector.labels, label)
+    pairs = _scored_labels(examples, detector, label)
     found = [each for _, each in detect_all(detector, examples, "scenes", progress)]
     empty = false_boxes(detector, photos, progress) if photos else None
     return summarise(examples, found, pairs, detector.settings.threshold, empty)
@@ -147,7 +154,7 @@ def summarise(
     examples: Sequence[Example],
     found: Sequence[Detections],
     pairs: dict[str, str],
-    threshold: float,
+    threshold: Threshold,
     backgrounds: FalseBoxes | None = None,
 ) -> Evaluation:
     """`pairs` gives the detector's label for each of the annotations' that is evaluated."""
@@ -160,23 +167,25 @@ def summarise(
             result = ImageResult(example.boxes[true], example.ignored[true], boxes, scores)
             results.append(without_difficult(result) if example.ignored_as_difficult else result)
         curve = curves[label] = Curve.of(results)
-        reported = curve.ious[curve.scores >= threshold]
+        reported = curve.ious[curve.scores >= threshold_of(threshold, ours)]
         right = int(np.count_nonzero(reported))
         precision, recall = right / max(len(reported), 1), right / curve.objects
         mean_iou = float(reported.sum()) / max(right, 1)
         miss_rate = curve.log_average_miss_rate()
-        labels[label] = Figures(*coco_ap(results), miss_rate, precision, recall, mean_iou, curve.objects)
+        best = best_threshold([curve], default=threshold_of(threshold, ours))
+        labels[label] = Figures(*coco_ap(results), miss_rate, precision, recall, mean_iou, curve.objects, best)
     means: dict[str, Any] = {
         each.name: float(np.mean([getattr(figures, each.name) for figures in labels.values()]))
         for each in fields(Figures)
     }
     means["objects"] = sum(figures.objects for figures in labels.values())
+    means["best_threshold"] = best_threshold(list(curves.values()), default=lowest_of(threshold))
     return Evaluation(
         **means, images=len(examples), threshold=threshold, labels=labels, curves=curves, backgrounds=backgrounds
     )
 
 
-def _scored_labels(examples: Sequence[Example], ours: list[str], wanted: str | None) -> dict[str, str]:
+def _scored_labels(examples: Sequence[Example], detector: Detector, wanted: str | None) -> dict[str, str]:
     """The detector's label for each label of the boxes that is to be scored."""
     present = labels_of(examples)
     if not present:
@@ -184,7 +193,8 @@ def _scored_labels(examples: Sequence[Example], ours: list[str], wanted: str | N
     chosen = present if wanted is None else [label for label in present if find_label(label, [wanted])]
     if not chosen:
         raise ValueError(f"no box has the label {wanted!r}; there are {', '.join(sorted(present))}")
-    if not (pairs := pair_labels(chosen, ours)):
+    ours = detector.settings.labels or detector.labels
+    if not (pairs := {label: name for label, name in pair_labels(chosen, detector.labels).items() if name in ours}):
         raise ValueError(
             f"the model finds {', '.join(ours)}, and the boxes are {', '.join(sorted(chosen))}: choose one with label="
         )

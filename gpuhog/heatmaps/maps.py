@@ -150,7 +150,7 @@ def heatmap(
     if not pixels.size:
         raise ValueError("the image has no pixels")
     if threshold is None:
-        threshold = scorer.settings.threshold if isinstance(scorer, Detector) else 0.5
+        threshold = scorer.model.query.threshold if isinstance(scorer, Detector) else 0.5
     threshold = real_number("threshold", threshold)
     if grid is not None:
         if tile is not None or overlap is not None:

@@ -50,6 +50,11 @@ def _is_range(value: Any) -> bool:
     return _is_list(value, lambda end: _is_number(end, 1e308)) and len(value) == 2 and value[0] < value[1]
 
 
+def _is_threshold(value: Any) -> bool:
+    scores = list(value.values()) if isinstance(value, dict) and value else [value]
+    return all(_is_number(score, 1e308) or score in (math.inf, -math.inf) for score in scores)
+
+
 def _is_stamp(value: Any) -> bool:
     return isinstance(value, list) and len(value) == 3
 
@@ -75,7 +80,8 @@ _NOTE_FIELDS: Fields = {
     "format_version": _WHOLE,
     "model": _TEXT,
     "labels": _TEXTS,
-    "threshold": ("a number", lambda value: _is_number(value, 1e308) or value in (math.inf, -math.inf)),
+    "threshold": ("a number, or one for each label", _is_threshold),
+    "searched_labels": ("null, or a list of texts", lambda value: value is None or _TEXTS[1](value)),
     "frame_step": _WHOLE,
     "value_range": ("null, or [black, white]", lambda value: value is None or _is_range(value)),
     "outputs": _TEXTS,

@@ -15,7 +15,6 @@ from gpuhog.backends.refiners import Refiner
 from gpuhog.boxes import sides
 from gpuhog.detection import Detector, detector_of
 from gpuhog.detection.model import Model
-from gpuhog.detection.settings import updated
 from gpuhog.errors import real_number, whole_number
 from gpuhog.features import HOG, with_range
 from gpuhog.features.pixels import ValueRange, checked_range, displayable
@@ -201,14 +200,13 @@ def _train_once(context: TrainingContext, options: _Options) -> tuple[Model, Fir
     model = first.model
     if options.regression:
         model = train_refiner(context, first, options.network, options.trial_refiner)
-    settings = updated(
-        model.settings,
+    model = model.with_settings(
         overlap=0.65,
         # Templates also fire on the parts of an object. A network has learned to tell those from the whole.
         prefer_larger=0.05 if model.has_network else 0.2,
         scale_step=1.1 if model.refiner else None,  # box regression makes up for a coarser pyramid
     )
-    return replace(model, settings=settings), first
+    return model, first
 
 
 def _with_labels(examples: list[Example], wanted: list[str]) -> list[Example]:
