@@ -12,8 +12,10 @@ from gpuhog.geometry import Lattice
 _MOST_PLANES, _MOST_SUMS = 36, 112
 """Past these, a tile outgrows the shared memory, or NVRTC spills its sums for sm_90."""
 
+_TAP_FLOATS = 4
 _MOST_PIXEL_ROWS, _LONGEST_RUN, _MOST_RUN_PIXELS = 256, 8, 24
-_SHARED_FLOATS = 12 << 10
+_SHARED_FLOATS = 8 << 10, 12 << 10
+"""With the first, a T4's multiprocessor holds two tiles and a GeForce's three. The second is the most a tile can have."""
 
 _ENOUGH_TILES = 1500
 """To keep a large GPU busy to the end. Lower tiles repeat more of their neighbours' work, but give the same bits."""
@@ -45,14 +47,15 @@ class FusedTiles(NamedTuple):
 
         # The rows' taps and the held blocks share what the column sums, a band of colour and the brightnesses leave.
         run = min(groups(columns, threads // planes), _LONGEST_RUN, _MOST_RUN_PIXELS // pitch_x or 1)
-        column_sums = planes * _padded(threads + (run - 1) * pitch_x)
-        room = _SHARED_FLOATS - column_sums - 3 * pitch_y * (threads + 2) - 256 - 4 * (open_rows * pitch_y + 2)
-        rows = min(rows, room // (16 * pitch_y))
-        held_blocks = min(threads, (room - 4 * pitch_y * rows) // _padded(descriptor.block_length))
-        if rows < 1 or held_blocks < 1:
-            return None
-        columns = min(columns, held_blocks)
-        return cls(lattice, threads, columns, rows, held_blocks // columns, run)
+        run_columns = (groups(columns, run) * run - 1) * pitch_x + descriptor.block[1]
+        taken = planes * _padded(max(threads, run_columns)) + 3 * pitch_y * (threads + 2) + 256
+        for floats in _SHARED_FLOATS:
+            room = floats - taken - _TAP_FLOATS * ((open_rows - 1) * pitch_y + 2)
+            most_rows = min(rows, room // 4 // (_TAP_FLOATS * pitch_y))
+            held_blocks = min(threads, (room - _TAP_FLOATS * pitch_y * most_rows) // _padded(descriptor.block_length))
+            if most_rows >= min(rows, open_rows + 1) and held_blocks >= columns:
+                return cls(lattice, threads, columns, most_rows, held_blocks // columns, run)
+        return None
 
     def macros(self) -> dict[str, int | str]:
         descriptor = self.lattice.descriptor
