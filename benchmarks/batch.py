@@ -31,7 +31,8 @@ from gpuhog.bench.harness import Contender, agree, take_turns
 from gpuhog.bench.stage import Stage
 from gpuhog.errors import Size
 from gpuhog.features.patches import resize
-from gpuhog.io import images, records, video
+from gpuhog.io import images, video
+from gpuhog.io.results import records
 from gpuhog.retrieval.job import index_files
 from gpuhog.retrieval.signature import PRESETS
 

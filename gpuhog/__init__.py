@@ -20,7 +20,7 @@ from gpuhog.heatmaps import Heatmap, heatmap
 from gpuhog.heatmaps.network import ImageNetScorer
 from gpuhog.io.annotations import Example, read_annotations
 from gpuhog.io.frames import read_frames
-from gpuhog.io.live import Camera, Stream
+from gpuhog.io.video.live import Camera, Stream
 from gpuhog.retrieval import Duplicates, Index, find_duplicates
 from gpuhog.training import train
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gpuhog.geometry.dlib import filter_side
-from gpuhog.io import dlib_file
+from gpuhog.io.models import dlib_file
 from tests.support import assert_close
 
 SCORE_TOLERANCE = 2e-5

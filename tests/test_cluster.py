@@ -15,7 +15,7 @@ from PIL import Image
 import gpuhog
 from gpuhog.batch import cluster
 from gpuhog.batch.files import Source
-from gpuhog.io import video_parts
+from gpuhog.io.video import splitting
 from tests.dlib_support import random_stored, saved
 from tests.films import KINDS, write_film
 from tests.support import json_lines, random_detector, run_cli, street, write_video
@@ -78,7 +78,7 @@ def test_a_file_of_dlibs_runs_on_a_cluster(client):
 
 @pytest.mark.parametrize(("step", "lost_bytes"), [(1, 0), (7, 0), (7, 300)])
 def test_a_long_video_is_shared_out(client, monkeypatch, step, lost_bytes):
-    monkeypatch.setattr(video_parts, "_FEWEST_FRAMES", 6)
+    monkeypatch.setattr(splitting, "_FEWEST_FRAMES", 6)
     film = Path(write_film("a.mp4", *KINDS["open-gop.mp4"], muxing={"movflags": "faststart"}))
     film.write_bytes(film.read_bytes()[: -lost_bytes or None])
     inputs = ["photos/000.jpg", "a.mp4", "a.mp4", "photos/001.jpg"]

@@ -18,8 +18,9 @@ from PIL import Image
 
 import gpuhog
 from gpuhog import HOG, Detector, Index
-from gpuhog.io import records, video
+from gpuhog.io import video
 from gpuhog.io.inputs import parse_list
+from gpuhog.io.results import records
 from tests.support import assert_close, photo, random_detector, run_cli, write_video
 
 COUNT = int(os.environ.get("GPUHOG_MUTATIONS", 40))

@@ -16,7 +16,7 @@ from PIL import Image
 import gpuhog
 from gpuhog import HOG, Detector, Example
 from gpuhog.dlib import fhog_object_detector, lookalikes, simple_object_detector
-from gpuhog.io import dlib_file
+from gpuhog.io.models import dlib_file
 from tests.dlib_support import assert_same_run, frontal, random_stored, real_dlib, saved
 from tests.support import assert_close, assert_same_detections, json_lines, noise, photo, random_detector, run_cli
 from tests.test_search import costs

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from gpuhog import Detector
-from gpuhog.io import dlib_file
-from gpuhog.io.dlib_file import _integers, _real
+from gpuhog.io.models import dlib_file
+from gpuhog.io.models.dlib_file import _integers, _real
 from tests.dlib_support import frontal, random_stored, real_dlib, saved
 from tests.support import noise, random_detector, run_cli
 

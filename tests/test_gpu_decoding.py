@@ -11,9 +11,9 @@ import gpuhog
 import gpuhog.backends.nvdec
 from gpuhog.backends import choose, lending
 from gpuhog.backends.cuda import CudaBackend, device, pinned
-from gpuhog.io import video_parts
 from gpuhog.io.frames import open_frames
-from gpuhog.io.plain import PlainFile
+from gpuhog.io.images.plain import PlainFile
+from gpuhog.io.video import splitting
 from tests.emulator import nvidia
 from tests.films import KINDS, write_film
 from tests.support import assert_close, random_detector, street
@@ -190,7 +190,7 @@ def test_without_the_extra_the_emulator_leaves_video_to_pyav(nvdec, monkeypatch)
 
 @pytest.mark.parametrize(("threads", "sessions"), [(1, 1), (2, 5)])
 def test_a_job_searches_video_on_the_emulator_whole_or_in_parts(nvdec, monkeypatch, threads, sessions):
-    monkeypatch.setattr(video_parts, "_FEWEST_FRAMES", 6)
+    monkeypatch.setattr(splitting, "_FEWEST_FRAMES", 6)
     name = write_film("a.mp4", *KINDS["open-gop.mp4"], rotation=90)
     expected = records(name, "cuda", frame_step=7, threads=1)
     assert records(name, "cuda", frame_step=7, threads=threads, gpu_decode=True) == expected
@@ -200,7 +200,7 @@ def test_a_job_searches_video_on_the_emulator_whole_or_in_parts(nvdec, monkeypat
 @pytest.fixture
 def pynvvideocodec(softgpu, monkeypatch):
     """The real library, whose frames there have no true pixels."""
-    monkeypatch.setattr("gpuhog.io.video_gpu._MOST_DIFFERENCE", 255)
+    monkeypatch.setattr("gpuhog.io.video.gpu_decoding._MOST_DIFFERENCE", 255)
 
 
 @pytest.mark.gpu

@@ -13,6 +13,7 @@ from PIL import Image, ImageOps
 from gpuhog import HOG, iter_records
 from gpuhog.features import preprocessor_of
 from gpuhog.io import images
+from gpuhog.io.formats import UnreadableImageError
 from tests.support import assert_close, photo, run_cli, write_video
 
 RGB = photo(size=(40, 30))
@@ -88,7 +89,7 @@ def test_damaged_files(tmp_path):
         (b"P5 90000 90000 255 ", "limit"),
     ]:
         (tmp_path / "a.jpg").write_bytes(content)
-        with pytest.raises(images.UnreadableImageError, match=message):
+        with pytest.raises(UnreadableImageError, match=message):
             read(tmp_path / "a.jpg")
 
 
@@ -118,7 +119,7 @@ def test_pngsuite(data):
 
 @pytest.mark.parametrize("pixels", [RGB, DEEP[..., 0]], ids=["8", "16"])
 def test_large_images_are_copied_in_strips(tmp_path, monkeypatch, pixels):
-    monkeypatch.setattr(images, "_STRIP_PIXELS", 200)
+    monkeypatch.setattr(images.files, "_STRIP_PIXELS", 200)
     Image.fromarray(pixels).save(tmp_path / "a.png")
     assert_close(read(tmp_path / "a.png").astype(int), pixels, 0)
 

@@ -20,7 +20,7 @@ import pytest
 
 import gpuhog
 from gpuhog import Camera, Stream
-from gpuhog.io import live
+from gpuhog.io.video import live
 from tests.support import assert_close, json_lines, run_cli, street, write_video
 
 

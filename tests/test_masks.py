@@ -12,7 +12,7 @@ from PIL import Image
 
 import gpuhog
 from gpuhog import HOG
-from gpuhog.io import masks
+from gpuhog.io.images import masks
 from tests.dlib_support import random_stored, saved
 from tests.support import (
     assert_close,

@@ -18,7 +18,7 @@ from PIL import Image
 from gpuhog import HOG, Detector, models
 from gpuhog.detection import model_file, refiner_file
 from gpuhog.geometry import Descriptor
-from gpuhog.io import tensor_file
+from gpuhog.io.models import tensor_file
 from tests.support import assert_close, assert_same_detections, photo, random_detector, refined_detector, run_cli
 
 STORED = Path(__file__).parent / "stored"

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from gpuhog import read_annotations
-from gpuhog.io import opencv_file
+from gpuhog.io.models import opencv_file
 from tests.labelled import FILES, write
 
 COUNT = int(os.environ.get("GPUHOG_MUTATIONS", 100))

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from gpuhog import Detector, MissingDependencyError
-from gpuhog.io.opencv_file import PARAMETER_NAMES
+from gpuhog.io.models.opencv_file import PARAMETER_NAMES
 from gpuhog.opencv import HOGDescriptor
 from tests.support import assert_close, noise, photo, random_weights, street
 

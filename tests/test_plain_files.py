@@ -12,7 +12,7 @@ from PIL import Image, ImageFile, PngImagePlugin
 from gpuhog.io import images
 from gpuhog.io.formats import Opening
 from gpuhog.io.frames import open_frames
-from gpuhog.io.plain import PlainFile
+from gpuhog.io.images.plain import PlainFile
 from tests.support import assert_close, noise, photo
 
 RGB = photo(size=(37, 53))
@@ -54,7 +54,7 @@ def outcome(read):
 
 
 def by_pillow():
-    with mock.patch.object(images.PlainFile, "of", return_value=None):
+    with mock.patch.object(PlainFile, "of", return_value=None):
         return images.open_image("a").pixels()
 
 

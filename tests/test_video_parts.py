@@ -10,7 +10,7 @@ import pytest
 import gpuhog
 from gpuhog.batch.files import Outcome, Reading, Source
 from gpuhog.batch.spreading import FileWork
-from gpuhog.io import video_parts
+from gpuhog.io.video import splitting
 from gpuhog.streaming import Hardware
 from tests.films import KINDS, X264, write_film
 from tests.support import random_detector, run_cli
@@ -19,7 +19,7 @@ from tests.support import random_detector, run_cli
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(video_parts, "_FEWEST_FRAMES", 6)
+    monkeypatch.setattr(splitting, "_FEWEST_FRAMES", 6)
 
 
 @pytest.fixture
@@ -98,8 +98,8 @@ def test_a_false_keyframe_is_found_by_its_pixels(whole):
             packet.stream, packet.is_keyframe = stream, packet.is_keyframe or packet.pts == 27
             false.mux(packet)
     assert left_to_one_decoder(whole, "false.avi") == 27
-    [part] = [part for part in video_parts.plan("false.avi", 2) if part.first == 27]
-    assert len(list(video_parts.read("false.avi", part))) == len(part.stamps)  # the decoder itself saw no fault
+    [part] = [part for part in splitting.plan("false.avi", 2) if part.first == 27]
+    assert len(list(splitting.read("false.avi", part))) == len(part.stamps)  # the decoder itself saw no fault
 
 
 @pytest.mark.parametrize("name", ["b-frames.ts", "open-gop.mkv", "mpeg4.avi"])

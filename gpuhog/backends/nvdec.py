@@ -11,7 +11,7 @@ from gpuhog.backends.lending import borrowed
 from gpuhog.backends.protocol import Backend
 from gpuhog.errors import optional
 from gpuhog.io.formats import UnreadableImageError
-from gpuhog.io.video_gpu import Decoder
+from gpuhog.io.video.gpu_decoding import Decoder
 
 
 def decoder(backend: Backend) -> Decoder | None:

@@ -16,9 +16,10 @@ from gpuhog.batch.files import Outcome, Reading, Source
 from gpuhog.batch.spreading import FileWork, PartDone, joined
 from gpuhog.detection import Detector
 from gpuhog.errors import optional
-from gpuhog.io import inputs, video, video_parts
+from gpuhog.io import inputs, video
 from gpuhog.io.frames import Frame
-from gpuhog.io.video_parts import Part
+from gpuhog.io.video import splitting
+from gpuhog.io.video.splitting import Part
 from gpuhog.streaming import Hardware, batches
 
 WORKERS_DIED = "every worker that read this file died"
@@ -109,7 +110,7 @@ def _tasks(sources: list[Source], threads: int) -> Iterator[tuple[int, _Task]]:
     )
     for number, some in enumerate(groups):
         is_long = sizes.get(some[0].name, 0) > largest_whole
-        parts = video_parts.plan(some[0].name, fewest=2) if is_long else None
+        parts = splitting.plan(some[0].name, fewest=2) if is_long else None
         yield from ((number, _Task(some, part)) for part in parts or [None])
 
 

@@ -11,7 +11,7 @@ from gpuhog.features.pixels import ValueRange, displayable
 from gpuhog.io.annotations.writing import Item, is_plain
 from gpuhog.io.frames import Frame
 from gpuhog.io.inputs import Input
-from gpuhog.io.records import Record
+from gpuhog.io.results.records import Record
 
 
 def dataset_items(records: Iterable[Record], inputs: Sequence[Input], value_range: ValueRange | None) -> Iterator[Item]:

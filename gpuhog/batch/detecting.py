@@ -16,7 +16,7 @@ from gpuhog.detection import Detections, Search
 from gpuhog.detection.model import Model
 from gpuhog.io import images
 from gpuhog.io.frames import Frame, decoded_together
-from gpuhog.io.records import Record
+from gpuhog.io.results.records import Record
 from gpuhog.streaming import Hardware
 
 _SEARCHES_PER_DECODER = 32

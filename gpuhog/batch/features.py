@@ -17,10 +17,11 @@ from gpuhog.batch.summary import Summary, tallied, timed
 from gpuhog.features import HOG, preprocessor_of
 from gpuhog.features.batches import describe_list
 from gpuhog.features.patches import resize
-from gpuhog.io import matrix, outputs, records
+from gpuhog.io import outputs
 from gpuhog.io.frames import Frame
 from gpuhog.io.inputs import list_inputs
-from gpuhog.io.records import Record
+from gpuhog.io.results import matrix, records
+from gpuhog.io.results.records import Record
 from gpuhog.streaming import Hardware, Progress, silent
 
 

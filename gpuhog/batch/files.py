@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from gpuhog.backends import Backend, jpeg
 from gpuhog.errors import whole_number
-from gpuhog.io import video_gpu
 from gpuhog.io.frames import Frame, open_frames
-from gpuhog.io.records import Record
+from gpuhog.io.results.records import Record
+from gpuhog.io.video import gpu_decoding
 from gpuhog.streaming import Hardware, batches, ordered_map, pipeline
 
 _CROPS_A_BATCH, _PIXELS_A_BATCH_OF_CROPS = 64, 1 << 21
@@ -42,7 +42,7 @@ class Outcome(NamedTuple):
 
 
 def all_frames(
-    sources: Iterable[Source], step: int, threads: int, folder: str = "", gpu: video_gpu.Decoder | None = None
+    sources: Iterable[Source], step: int, threads: int, folder: str = "", gpu: gpu_decoding.Decoder | None = None
 ) -> Iterator[Frame]:
     """Headers are read on threads too, since a network's disk answers slowly."""
 

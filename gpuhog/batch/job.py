@@ -21,11 +21,12 @@ from gpuhog.detection import Detector
 from gpuhog.detection.settings import lowest_of
 from gpuhog.errors import real_number
 from gpuhog.features.pixels import ValueRange, checked_range
-from gpuhog.io import records, video
+from gpuhog.io import video
 from gpuhog.io.annotations.writing import DatasetWriter
 from gpuhog.io.inputs import Input, list_inputs
-from gpuhog.io.live import Live
-from gpuhog.io.records import Record
+from gpuhog.io.results import records
+from gpuhog.io.results.records import Record
+from gpuhog.io.video.live import Live
 from gpuhog.streaming import Hardware, Progress, silent
 
 _PIXELS_PER_FILE = 640 * 400

@@ -11,10 +11,11 @@ from typing import Any, TextIO
 from gpuhog import stopping
 from gpuhog.batch.pictures import Illustrator
 from gpuhog.batch.resuming import Remainder
-from gpuhog.io import claims, outputs, records, tables
+from gpuhog.io import claims, outputs
 from gpuhog.io.inputs import Input
-from gpuhog.io.picture_folder import PictureFolder
-from gpuhog.io.records import Record, Write
+from gpuhog.io.results import records, tables
+from gpuhog.io.results.picture_folder import PictureFolder
+from gpuhog.io.results.records import Record, Write
 
 JSON_LINES = (".jsonl", ".ndjson")
 

@@ -11,8 +11,8 @@ from gpuhog.detection import Detections
 from gpuhog.features.pixels import ValueRange, displayable
 from gpuhog.io import images, video
 from gpuhog.io.frames import Frame, open_frames
-from gpuhog.io.picture_folder import PictureFolder
-from gpuhog.io.records import Record, starts_a_file
+from gpuhog.io.results.picture_folder import PictureFolder
+from gpuhog.io.results.records import Record, starts_a_file
 from gpuhog.streaming import ordered_map
 
 _PIXELS_IN_FLIGHT = 1 << 27

@@ -13,9 +13,10 @@ from gpuhog.batch.cluster import WORKERS_DIED
 from gpuhog.batch.files import Reading, Source
 from gpuhog.detection import model_file
 from gpuhog.detection.model import Model
-from gpuhog.io import formats, images, inputs, records, video
+from gpuhog.io import formats, images, inputs, video
 from gpuhog.io.inputs import Listing, absolute
-from gpuhog.io.records import Record
+from gpuhog.io.results import records
+from gpuhog.io.results.records import Record
 
 _log = logging.getLogger(__name__)
 

@@ -12,10 +12,11 @@ import numpy as np
 from gpuhog import stopping
 from gpuhog.backends import Backend, nvdec, shared
 from gpuhog.batch.files import Outcome, Reading, Source, all_frames
-from gpuhog.io import video, video_gpu, video_parts
+from gpuhog.io import video
 from gpuhog.io.formats import UnreadableImageError
 from gpuhog.io.frames import Frame, located
-from gpuhog.io.video_parts import OVERLAP, Part
+from gpuhog.io.video import gpu_decoding, splitting
+from gpuhog.io.video.splitting import OVERLAP, Part
 from gpuhog.streaming import Hardware, ordered_map
 
 Work = Callable[[Iterable[Frame], Hardware], Iterator[Outcome]]
@@ -44,7 +45,7 @@ class FileWork:
         def planned(source: Source) -> tuple[Source, Iterator[Part] | None]:
             may_split = hardware.threads > 1 and video.has_suffix(source.name)
             fewest = _PARTS_PER_THREAD * hardware.threads
-            return source, video_parts.plan(located(source.name, self.folder), fewest) if may_split else None
+            return source, splitting.plan(located(source.name, self.folder), fewest) if may_split else None
 
         for parts, group in groupby(map(planned, sources), key=lambda pair: pair[1]):
             some = (source for source, _ in group)
@@ -64,10 +65,10 @@ class FileWork:
         """None if it cannot be trusted. Frames that a resumed job has done are still decoded, to find any damage."""
         backend, head, overlap = hardware.backends[0], list[int](), list[int]()
         gpu = self._video_decoder(backend)
-        decode = partial(video_gpu.pictures, gpu) if gpu else video.Video.pictures
+        decode = partial(gpu_decoding.pictures, gpu) if gpu else video.Video.pictures
 
         def wanted() -> Iterator[Frame]:
-            for decoded in video_parts.read(located(source.name, self.folder), part, decode):
+            for decoded in splitting.read(located(source.name, self.folder), part, decode):
                 stopping.check()
                 frame, number = Frame(source.name, *decoded), decoded.number
                 if number >= part.stop:
@@ -95,7 +96,7 @@ class FileWork:
         if rest := (yield from joined(source, ordered_map(run, tasks, hardware.threads))):
             yield from self.whole([rest], hardware)
 
-    def _video_decoder(self, backend: Backend) -> video_gpu.Decoder | None:
+    def _video_decoder(self, backend: Backend) -> gpu_decoding.Decoder | None:
         return nvdec.decoder(backend) if self.reading.gpu_decode else None
 
 

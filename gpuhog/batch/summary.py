@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from gpuhog.batch.files import Outcome
 from gpuhog.io import video
-from gpuhog.io.records import Record, starts_a_file
+from gpuhog.io.results.records import Record, starts_a_file
 from gpuhog.streaming import Progress
 
 _SUFFIXES_SHOWN = 5

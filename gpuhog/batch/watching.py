@@ -15,8 +15,8 @@ from gpuhog.detection import Detector
 from gpuhog.io import video
 from gpuhog.io.frames import live_frames
 from gpuhog.io.inputs import Input
-from gpuhog.io.live import Live
-from gpuhog.io.records import Record
+from gpuhog.io.results.records import Record
+from gpuhog.io.video.live import Live
 from gpuhog.streaming import Hardware, Progress
 
 

@@ -12,7 +12,7 @@ from gpuhog.batch.outputs import JSON_LINES, Outputs
 from gpuhog.cli import options
 from gpuhog.cli.progress import SOME_FAILED, Bars
 from gpuhog.detection import Detector
-from gpuhog.io.live import Camera, Live, Stream
+from gpuhog.io.video.live import Camera, Live, Stream
 
 
 @click.command()

@@ -6,7 +6,7 @@ import click
 
 from gpuhog.cli import options
 from gpuhog.detection import Detector
-from gpuhog.io import dlib_file
+from gpuhog.io.models import dlib_file
 
 
 @click.command()

@@ -13,9 +13,9 @@ from gpuhog.cli import options
 from gpuhog.cli.datasets import read_and_report
 from gpuhog.cli.progress import Bars
 from gpuhog.features import HOG
-from gpuhog.io import dlib_file, opencv_file
 from gpuhog.io.annotations import as_images
 from gpuhog.io.inputs import Input
+from gpuhog.io.models import dlib_file, opencv_file
 from gpuhog.io.outputs import refuse_inputs
 
 

@@ -23,7 +23,7 @@ from gpuhog.detection.settings import Settings, Threshold, updated
 from gpuhog.features import HOG, with_range
 from gpuhog.features.pixels import ValueRange, checked_range
 from gpuhog.geometry import Mask
-from gpuhog.io import masks
+from gpuhog.io.images import masks
 
 
 class Detector:

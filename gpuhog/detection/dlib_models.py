@@ -13,8 +13,8 @@ from gpuhog.detection.model import Model
 from gpuhog.features import HOG
 from gpuhog.geometry import Felzenszwalb
 from gpuhog.geometry.dlib import SCALE_STEP, Scanner, filter_side
-from gpuhog.io import dlib_file
-from gpuhog.io.dlib_file import Stored
+from gpuhog.io.models import dlib_file
+from gpuhog.io.models.dlib_file import Stored
 
 FRONTAL = "dlib"
 """The name of dlib's frontal face detector, wherever a model is named."""

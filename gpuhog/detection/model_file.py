@@ -21,7 +21,7 @@ from gpuhog.errors import whole_number
 from gpuhog.features import HOG
 from gpuhog.features.stored import completed_hog, hog_data, hog_from_data
 from gpuhog.geometry import DalalTriggs
-from gpuhog.io import dlib_file, opencv_file, tensor_file
+from gpuhog.io.models import dlib_file, opencv_file, tensor_file
 
 FORMAT_VERSION = 2
 

@@ -14,8 +14,8 @@ from gpuhog.detection.streams import may_reuse_buffer, search_all
 from gpuhog.dlib.checks import DlibError, checked_image, checked_upsampling
 from gpuhog.dlib.results import Run, as_run
 from gpuhog.dlib.searching import adjusted, search_one, search_together
-from gpuhog.io import dlib_file
-from gpuhog.io.dlib_file import Stored
+from gpuhog.io.models import dlib_file
+from gpuhog.io.models.dlib_file import Stored
 
 _Path = str | os.PathLike[str]
 Kind = TypeVar("Kind", bound="_Detector")

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuhog.dlib.checks import checked_image
 from gpuhog.dlib.detectors import fhog_object_detector, from_stored
-from gpuhog.io import dlib_file
+from gpuhog.io.models import dlib_file
 
 Location = tuple[int, int, int, int]
 """(top, right, bottom, left)."""

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuhog.errors import Size, whole_number
-from gpuhog.io import images, video, video_gpu
+from gpuhog.io import images, video
 from gpuhog.io.addresses import without_secrets
 from gpuhog.io.formats import UnreadableImageError
-from gpuhog.io.live import Live
-from gpuhog.io.plain import PlainFile, Shape
+from gpuhog.io.images.plain import PlainFile, Shape
+from gpuhog.io.video import gpu_decoding
+from gpuhog.io.video.live import Live
 
 
 class Frame(NamedTuple):
@@ -44,7 +45,7 @@ class Frame(NamedTuple):
 
 
 def open_frames(
-    source: str, step: int = 1, start: int = 0, folder: str = "", gpu: video_gpu.Decoder | None = None
+    source: str, step: int = 1, start: int = 0, folder: str = "", gpu: gpu_decoding.Decoder | None = None
 ) -> Iterator[Frame]:
     """Every `step`th frame, from `start` on. Only a header is read now, and the rest when it is asked for.
 
@@ -52,7 +53,7 @@ def open_frames(
     """
     path = located(source, folder)
     if video.has_suffix(path):
-        decoded = video_gpu.read_frames(path, gpu) if gpu else video.read_frames(path)
+        decoded = gpu_decoding.read_frames(path, gpu) if gpu else video.read_frames(path)
         return _stepped(source, (Frame(source, *frame) for frame in decoded), step, start)
     try:
         image = images.open_image(path)

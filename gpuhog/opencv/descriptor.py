@@ -13,8 +13,8 @@ from gpuhog.backends import Job, Templates, check_device, choose, fetched
 from gpuhog.backends.common.votes import pixel_votes
 from gpuhog.errors import MissingDependencyError, real_number, whole_pair
 from gpuhog.geometry import MAX_LEVELS, Plan, Size, inside, level_size, plan_positions, plan_pyramid, window_grid
-from gpuhog.io import opencv_file
-from gpuhog.io.opencv_file import PARAMETER_NAMES, Parameters
+from gpuhog.io.models import opencv_file
+from gpuhog.io.models.opencv_file import PARAMETER_NAMES, Parameters
 from gpuhog.opencv import svm
 from gpuhog.opencv.grouping import group_by_mean_shift, group_similar
 

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuhog.io import records, tensor_file
+from gpuhog.io.models import tensor_file
+from gpuhog.io.results import records
 from gpuhog.retrieval.signature import Signature
 
 FORMAT_VERSION = 2

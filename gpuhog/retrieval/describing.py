@@ -12,7 +12,7 @@ from gpuhog.batch.files import Outcome, process
 from gpuhog.features.pixels import one_image
 from gpuhog.io.frames import Frame
 from gpuhog.io.inputs import Listing, list_inputs
-from gpuhog.io.records import Record
+from gpuhog.io.results.records import Record
 from gpuhog.retrieval.signature import Signature
 from gpuhog.streaming import Hardware
 

@@ -21,7 +21,7 @@ from gpuhog.errors import real_number
 from gpuhog.features.pixels import ValueRange, checked_range
 from gpuhog.io.frames import Frame
 from gpuhog.io.inputs import Listing, is_link, stamp
-from gpuhog.io.records import Record
+from gpuhog.io.results.records import Record
 from gpuhog.retrieval import thumbnails
 from gpuhog.retrieval.collection import Entry
 from gpuhog.retrieval.describing import array_frames, files_or_arrays, raise_errors

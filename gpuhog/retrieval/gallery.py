@@ -13,7 +13,7 @@ from PIL import Image
 from gpuhog.features.pixels import ValueRange
 from gpuhog.io.frames import open_frames
 from gpuhog.io.inputs import stamp
-from gpuhog.io.records import Record
+from gpuhog.io.results.records import Record
 from gpuhog.retrieval import thumbnails
 from gpuhog.retrieval.alignment import SIDE
 from gpuhog.retrieval.collection import Entry

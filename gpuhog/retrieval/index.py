@@ -20,7 +20,7 @@ from gpuhog.features.pixels import ValueRange, checked_range
 from gpuhog.io.formats import lies_outside_the_file
 from gpuhog.io.frames import Frame
 from gpuhog.io.inputs import Listing, Stamp, absolute, stamp
-from gpuhog.io.records import Record
+from gpuhog.io.results.records import Record
 from gpuhog.retrieval import diffusion, quality
 from gpuhog.retrieval.collection import Collection, Entry
 from gpuhog.retrieval.describing import array_frames, described, files_or_arrays, raise_errors

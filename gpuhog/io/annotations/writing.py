@@ -17,10 +17,11 @@ from PIL import ExifTags, Image
 from gpuhog import stopping
 from gpuhog.boxes import Boxes, centres, sides
 from gpuhog.errors import Size
-from gpuhog.io import atomic, claims, documents, images, metadata
+from gpuhog.io import atomic, claims, documents, images
 from gpuhog.io.annotations.example import UNLABELLED
 from gpuhog.io.annotations.finder import folded, walk, written_path
 from gpuhog.io.annotations.values import clean_label, entry
+from gpuhog.io.images import metadata
 
 _MANIFEST = ".gpuhog-files.json"
 """Lists the files that were written into a folder, which are the only ones that may later be replaced."""

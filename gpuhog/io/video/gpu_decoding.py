@@ -11,8 +11,8 @@ import numpy as np
 
 from gpuhog.io import video
 from gpuhog.io.formats import UnreadableImageError
-from gpuhog.io.orientation import Turn
-from gpuhog.io.video import Picture, Video, VideoFrame
+from gpuhog.io.images.orientation import Turn
+from gpuhog.io.video.files import Picture, Video, VideoFrame
 
 _FILTERS = {"h264": "h264_mp4toannexb,dump_extra", "hevc": "hevc_mp4toannexb", "vp9": "null", "av1": "null"}
 """The codecs that a GPU is given, and FFmpeg's filters that put their packets in the form that it takes."""

@@ -9,8 +9,9 @@ import numpy as np
 from PIL import TiffImagePlugin
 
 from gpuhog.errors import Size
-from gpuhog.io import alpha, formats
-from gpuhog.io.orientation import Turn
+from gpuhog.io import formats
+from gpuhog.io.images import alpha
+from gpuhog.io.images.orientation import Turn
 
 # Values of tags, from the TIFF and DNG specifications.
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _YCBCR, _RAW = 0, 1, 2, 3, 6, (32803, 34892)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpuhog.io.inputs import Input, absolute
 from gpuhog.io.outputs import refuse_inputs
-from gpuhog.io.records import Record
+from gpuhog.io.results.records import Record
 
 _PART = re.compile(r"(_frame\d+)?(_\d+)?\.png$")
 

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuhog.errors import Size, optional
-from gpuhog.io import atomic, formats, video_pixels
+from gpuhog.io import atomic, formats
 from gpuhog.io.formats import UnreadableImageError
-from gpuhog.io.orientation import Turn
-from gpuhog.io.video_damage import Decoding
-from gpuhog.io.video_sound import Sound
+from gpuhog.io.images.orientation import Turn
+from gpuhog.io.video import conversion
+from gpuhog.io.video.damage import Decoding
+from gpuhog.io.video.sound import Sound
 
 _VIDEO_NAME = re.compile(
     r".*\.(3g[2p]|asf|avi|dv|f4v|flv|h26[45]|hevc|m2ts|m[24]v|mjpe?g"
@@ -188,7 +189,7 @@ def _decoder(stream: Any) -> Any:
 
 def _pixels(*arguments: Any) -> np.ndarray:
     with _named_faults():
-        return video_pixels.pixels(*arguments)
+        return conversion.pixels(*arguments)
 
 
 def _rate_aspect_and_origin(source: str) -> tuple[Fraction, Fraction, float]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from gpuhog.errors import Size
 from gpuhog.io import formats
-from gpuhog.io.orientation import Turn
+from gpuhog.io.images.orientation import Turn
 
 _JPEG_START = b"\xff\xd8"
 _BASELINE, _PROGRESSIVE, _START_OF_SCAN, _APP1 = 0xFFC0, 0xFFC2, 0xFFDA, 0xFFE1

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from gpuhog.errors import MissingDependencyError, Size, optional
-from gpuhog.io import alpha, formats
+from gpuhog.io import formats
+from gpuhog.io.images import alpha
 
 _BRAND = re.compile(rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1(?!.{0,24}avi[fs]))", re.S)
 """AVIF files may carry the general brands too, and are left to Pillow."""

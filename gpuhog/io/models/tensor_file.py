@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import safetensors
 
-from gpuhog.io import atomic, opencv_file
+from gpuhog.io import atomic
+from gpuhog.io.models import opencv_file
 
 _KEY = "gpuhog"
 _TYPES = {"F32": "<f4", "F16": "<f2", "I64": "<i8", "U8": "u1"}

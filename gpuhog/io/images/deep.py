@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuhog.io import alpha, formats
+from gpuhog.io import formats
+from gpuhog.io.images import alpha
 
 
 def read(image: Any, path: str) -> np.ndarray | None:

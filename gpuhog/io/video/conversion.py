@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuhog.errors import optional
 from gpuhog.io import formats
-from gpuhog.io.orientation import Turn
+from gpuhog.io.images.orientation import Turn
 
 _WIDEST_PIXEL = 8
 """The most unequal pixels in H.264's table of sample aspect ratios are 32:11."""

@@ -15,11 +15,12 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from gpuhog.errors import Size
-from gpuhog.io import atomic, deep, folders, formats, heic, plain, tiff
+from gpuhog.io import atomic, folders, formats
 from gpuhog.io.addresses import without_secrets
 from gpuhog.io.formats import UnreadableImageError, named_faults
-from gpuhog.io.orientation import Turn
-from gpuhog.io.plain import PlainFile
+from gpuhog.io.images import deep, heic, plain, tiff
+from gpuhog.io.images.orientation import Turn
+from gpuhog.io.images.plain import PlainFile
 
 _IMAGE_NAME = re.compile(
     r".*\.(a?png|avif|bmp|gif|hei[cf]|hif|j2k|jfif|jp[2efx]|jpe?g|mpo|p[bgnp]m|tiff?|webp)", re.I | re.S

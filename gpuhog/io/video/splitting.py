@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpuhog.io.formats import UnreadableImageError
-from gpuhog.io.video import Decode, Video, VideoFrame, opened
+from gpuhog.io.video.files import Decode, Video, VideoFrame, opened
 
 OVERLAP = 4
 """A part runs on for so many frames into the next, for the two to be compared. That reaches past the keyframe and the

@@ -9,7 +9,7 @@ from typing import Any
 
 from gpuhog.io import atomic, video
 from gpuhog.io.annotations import coco, pair_labels
-from gpuhog.io.records import Record, Write
+from gpuhog.io.results.records import Record, Write
 
 _PLACE = ["source", "frame", "time"]
 

@@ -1,0 +1,1 @@
+"""The files of models: gpuhog's own, OpenCV's and dlib's."""

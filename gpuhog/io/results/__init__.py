@@ -1,0 +1,1 @@
+"""What a job writes: records, tables, matrices and pictures."""
