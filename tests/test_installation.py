@@ -11,10 +11,10 @@ import pytest
 from PIL import Image
 
 from gpuhog.backends.cuda import sources
+from tests.paths import ROOT
 from tests.support import street
 
 pytestmark = pytest.mark.thorough
-ROOT = Path(__file__).parents[1]
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 
 

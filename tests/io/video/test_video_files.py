@@ -11,6 +11,7 @@ from PIL import Image
 
 from gpuhog import iter_records
 from gpuhog.io.frames import open_frames
+from tests.paths import STORED
 from tests.support import assert_close, iou, json_lines, photo, run_cli, write_video
 
 RGB = photo(size=(48, 64))
@@ -67,7 +68,7 @@ def test_alpha_is_passed_on(name, codec, stored):
     ("name", "codec"), [("a.mp4", "h264"), ("a.mov", "prores_ks"), ("a.ts", "h264"), ("a.avi", "mpeg4")]
 )
 def test_unequal_pixels_give_the_boxes_of_square_ones(aspect, name, codec):
-    model = Path(__file__).parent / "stored/face-format-1.safetensors"  # which no retraining changes
+    model = STORED / "face-format-1.safetensors"  # which no retraining changes
     scene = Image.fromarray(skimage.data.astronaut()[:240, 100:356])
     size = round(256 / max(aspect, 1)), round(240 * min(aspect, 1))
     settings = {"sample_aspect_ratio": aspect, "pix_fmt": "yuv422p10le" if codec == "prores_ks" else "yuv420p"}

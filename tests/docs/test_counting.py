@@ -1,17 +1,17 @@
 """The example that counts people, with the real tracker. Skipped without it."""
 
 import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import gpuhog
+from tests.paths import ROOT
 from tests.support import street, write_video
 
 pytest.importorskip("trackers")
-EXAMPLE = runpy.run_path(Path(__file__).parents[1] / "docs/examples/counting.py")
+EXAMPLE = runpy.run_path(ROOT / "docs/examples/counting.py")
 
 
 @pytest.mark.parametrize("step", [1, 2])

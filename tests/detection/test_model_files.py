@@ -4,7 +4,6 @@ import inspect
 import json
 import os
 from dataclasses import replace
-from pathlib import Path
 from typing import get_args
 
 import cv2
@@ -19,9 +18,8 @@ from gpuhog import HOG, Detector, models
 from gpuhog.detection import model_file, refiner_file
 from gpuhog.geometry import Descriptor
 from gpuhog.io.models import tensor_file
+from tests.paths import STORED
 from tests.support import assert_close, assert_same_detections, photo, random_detector, refined_detector, run_cli
-
-STORED = Path(__file__).parent / "stored"
 
 
 @settings(max_examples=25)

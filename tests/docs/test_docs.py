@@ -13,9 +13,9 @@ from PIL import Image
 import gpuhog
 from docs import make_picture
 from docs.make_reference import anchor
+from tests.paths import ROOT
 from tests.support import assert_close, run_cli, shapes_scene, street, write_video
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

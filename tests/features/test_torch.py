@@ -3,7 +3,6 @@
 import functools
 import multiprocessing
 import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ import skimage.feature
 import gpuhog
 from gpuhog import HOG
 from tests.conftest import has_gpu
+from tests.paths import ROOT
 from tests.support import assert_close, assert_same_detections, noise, photo, random_detector
 
 torch = pytest.importorskip("torch")
@@ -84,7 +84,7 @@ def test_calls_inside_a_compiled_function(hog):
 
 
 def test_the_masked_features_example():
-    example = runpy.run_path(Path(__file__).parents[1] / "docs/examples/masked_features.py")
+    example = runpy.run_path(ROOT / "docs/examples/masked_features.py")
     images = torch.tensor(NCHW) / 255
     targets = example["hog_targets"](images)
     assert targets.shape == (6, 4, 108)

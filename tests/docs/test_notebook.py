@@ -4,12 +4,12 @@ import json
 import os
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 from PIL import Image
 
-ROOT = Path(__file__).parents[1]
+from tests.paths import ROOT
+
 NOTEBOOK = json.loads((ROOT / "docs/examples/hosted_gpu.ipynb").read_text(encoding="utf-8"))
 CODE = {cell["id"]: "".join(cell["source"]) for cell in NOTEBOOK["cells"] if cell["cell_type"] == "code"}
 

@@ -1,7 +1,9 @@
 """`Detector`."""
 
+import gc
 import itertools
 import pickle
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -240,3 +242,19 @@ def test_the_models_fit_their_scenes(data, name, folder, settings, ap50, ap75):
     """They were trained on half of these, so this guards the code. The recipes measure the models."""
     result = evaluate(data / folder / "scenes/annotations.json", name, **settings)
     assert np.all(np.array([result.ap50, result.ap75, result.precision, result.recall]) >= (ap50, ap75, 0.9, 0.6))
+
+
+@pytest.mark.parametrize("call", [Detector.detect, Detector.detect_many])
+@pytest.mark.parametrize("misplaced", [{"threads": 1}, {"device": "cpu"}])
+def test_hardware_belongs_to_load(call, misplaced):
+    with pytest.raises(TypeError, match=r"Detector\.load"):
+        call(Detector.load("face"), photo(), **misplaced)
+
+
+def test_a_model_goes_with_its_detector():
+    detector = Detector.load("face", device="cpu")
+    detector.detect(photo("astronaut", (400, 400)), min_size=80)
+    parts = [weakref.ref(part) for part in (detector.model, detector.model.scorer, detector.model.refiner)]
+    del detector
+    gc.collect()
+    assert [part() for part in parts] == [None] * 3

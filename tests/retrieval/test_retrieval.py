@@ -14,6 +14,7 @@ from benchmarks import ranking, turntable
 from gpuhog import HOG, Index
 from gpuhog.backends import choose, distances
 from gpuhog.retrieval import diffusion
+from tests.paths import STORED
 from tests.support import assert_close, json_lines, noise, photo, run_cli
 
 NAMES = ["astronaut", "camera", "chelsea", "coffee"]
@@ -147,7 +148,7 @@ def test_a_compact_index_stays_compact(photos):
 
 
 def test_format_1_still_opens():
-    index = Index.load(Path(__file__).parent / "stored/index-format-1.safetensors")
+    index = Index.load(STORED / "index-format-1.safetensors")
     found = index.search(photo("coffee"))
     assert (index.sources, found.sources[0]) == (["astronaut", "coffee", "camera"], "coffee")
     assert found.distances[0] < 1e-4 < 1 < found.distances[1]
@@ -222,7 +223,7 @@ def test_bad_input(tmp_path):
         (lambda: index.search(VIEWS[0], max_distance=np.nan), "max_distance"),
         (lambda: Index("tiny"), "textbook"),
         (lambda: index.save(tmp_path / "i"), "no image"),
-        (lambda: Index.load(Path(__file__).parent / "stored/model-format-1.safetensors"), "model, not an index"),
+        (lambda: Index.load(STORED / "model-format-1.safetensors"), "model, not an index"),
     ]:
         with pytest.raises(ValueError, match=message):
             call()

@@ -17,9 +17,9 @@ import gpuhog
 from gpuhog import HOG, Detector, Example
 from gpuhog.dlib import fhog_object_detector, lookalikes, simple_object_detector
 from gpuhog.io.models import dlib_file
+from tests.backends.test_search import costs
 from tests.dlib_support import assert_same_run, frontal, random_stored, real_dlib, saved
 from tests.support import assert_close, assert_same_detections, json_lines, noise, photo, random_detector, run_cli
-from tests.test_search import costs
 
 PORTRAIT = np.ascontiguousarray(skimage.data.astronaut()[30:220, 130:340])
 

@@ -5,7 +5,6 @@ import re
 import subprocess
 import sys
 from importlib.metadata import packages_distributions
-from pathlib import Path
 
 import pytest
 
@@ -13,8 +12,7 @@ from benchmarks import gpu_interfaces, gpu_report
 from gpuhog.backends import lending, svm
 from tests.conftest import OPTIONAL
 from tests.emulator.cuml import linear_svc
-
-ROOT = Path(__file__).parents[1]
+from tests.paths import ROOT
 
 BARE_MACHINE = f"""
 import sys
@@ -65,7 +63,7 @@ def test_the_device_tests_are_collected_without_optional_packages(emulator, tmp_
     result = run_bare(tmp_path, EMULATOR, "pytest", "--collect-only", "-q", "-m", "gpu", "-p", "no:cacheprovider")
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr
     for name in ("backends", "cuda", "cuda_features", "retrieval", "search", "skimage_parity"):
-        assert f"tests/test_{name}.py::" in result.stdout
+        assert f"/test_{name}.py::" in result.stdout
 
 
 @pytest.mark.gpu

@@ -3,7 +3,6 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,9 +11,10 @@ from PIL import Image
 from gpuhog import DeviceError, Index, iter_records
 from gpuhog.backends import choose
 from gpuhog.backends.cuda import pinned
+from tests.backends.cuda.test_device_arrays import FRAMES, SMALL, detector_of
 from tests.films import write_film
+from tests.paths import ROOT
 from tests.support import assert_close, assert_same_detections, noise
-from tests.test_device_arrays import FRAMES, SMALL, detector_of
 
 pytestmark = pytest.mark.gpu
 
@@ -61,7 +61,7 @@ def work_on_the_second_gpu():
 
 def test_work_on_the_second_gpu_opens_no_context_on_the_first(softgpu):
     command = [sys.executable, "-c", f"from {__name__} import work_on_the_second_gpu as work; work()"]
-    subprocess.run(command, cwd=Path(__file__).parents[1], check=True)
+    subprocess.run(command, cwd=ROOT, check=True)
 
 
 @pytest.mark.parametrize("chosen", [None, 0, 1])

@@ -3,14 +3,13 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.emulator.compiler import sanitizer_environment
+from tests.paths import ROOT
 
 pytestmark = pytest.mark.thorough
-ROOT = Path(__file__).parents[1]
 
 PLANT = """
 import sys
@@ -37,15 +36,15 @@ def run(build, *arguments):
 @pytest.mark.parametrize("build", ["plain", "address", "thread"])
 def test_kernels_are_clean(build, emulator):
     files = [
-        "tests/test_opencv_parity.py",
-        "tests/test_backends.py",
-        "tests/test_cuda.py",
-        "tests/test_cuda_features.py",
-        "tests/test_search.py",
-        "tests/test_dlib_parity.py",
-        "tests/test_felzenszwalb.py",
-        "tests/test_levels.py",
-        "tests/test_skimage_parity.py",
+        "tests/opencv/test_opencv_parity.py",
+        "tests/backends/test_backends.py",
+        "tests/backends/cuda/test_cuda.py",
+        "tests/backends/cuda/test_cuda_features.py",
+        "tests/backends/test_search.py",
+        "tests/dlib/test_dlib_parity.py",
+        "tests/backends/test_felzenszwalb.py",
+        "tests/backends/test_levels.py",
+        "tests/backends/test_skimage_parity.py",
     ]
     slow = "whole_photo or another_clip or auto or on_the_device or test_photos or every_8_bit or crops_on or face_scan"
     slow += " or hundred_thousand or real_scenes or cameras or comparing_slopes"

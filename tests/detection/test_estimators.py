@@ -1,8 +1,6 @@
-"""scikit-learn's classifiers in a `Detector`, and `HOGTransformer`."""
+"""scikit-learn's classifiers in a `Detector`."""
 
-import pickle
 import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,15 +8,16 @@ import skimage.data
 import skimage.transform
 from sklearn.base import clone
 from sklearn.decomposition import PCA
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
-import gpuhog
 from gpuhog import HOG, Detector
+from gpuhog.sklearn import HOGTransformer
+from tests.paths import ROOT
 from tests.support import assert_close, assert_same_detections, iou, noise, photo, random_detector, skimage_windows
 
 SKIMAGE, IMAGE = HOG.skimage((30, 26), cells_per_block=2), photo(size=(60, 70))
@@ -89,42 +88,7 @@ def test_cumls_estimators_get_features_on_the_device(gpu):
     assert seen[1:] == [gpu.array_type]
 
 
-@pytest.fixture
-def squares():
-    crops = 100 + noise((60, 32, 32)) // 8
-    crops[::2, 8:24, 8:24] += 100
-    return crops, np.arange(60) % 2 == 0
-
-
-def test_the_transformer_in_a_search(squares):
-    pipeline = make_pipeline(gpuhog.sklearn.HOGTransformer(), LinearSVC())
-    search = GridSearchCV(pipeline, {"hogtransformer__orientations": [4, 8]}, cv=2).fit(*squares)
-    assert pickle.loads(pickle.dumps(search)).score(*squares) == search.best_score_ == 1
-    detector = Detector.from_estimator(search)
-    assert detector.hog == HOG.skimage(32, search.best_params_["hogtransformer__orientations"])
-    assert_close(detector.detect(squares[0][0]).scores, search.decision_function(squares[0][:1]), 1e-5)
-
-
-def test_the_transformers_inputs(squares):
-    make, crops = gpuhog.sklearn.HOGTransformer, squares[0]
-    expected = HOG.skimage(32).describe(crops)
-    assert_close(clone(make()).fit_transform(list(crops)), expected, 0)
-    assert_close(make(image_shape=(32, 32)).transform(crops.reshape(60, -1)), expected, 0)
-    assert_close(make().fit_transform(crop for crop in crops), expected, 0)
-    assert_close(make().transform(iter(crops)), expected, 0)
-    assert_close(make(image_shape=(32, 32)).fit_transform(map(np.ravel, crops)), expected, 0)
-    assert_close(make(channel_axis=1).fit_transform(crops[:, None]), expected, 0)
-    assert_close(clone(make(HOG.dalal_triggs(32))).fit_transform(crops), HOG.dalal_triggs(32).describe(crops), 0)
-    assert len(make().fit(crops).get_feature_names_out()) == expected.shape[1]
-    with pytest.raises(ValueError, match="image_shape"):
-        make().fit(crops.reshape(60, -1))
-    with pytest.raises(ValueError, match="window's size"):
-        make().fit(crops).transform(crops[:, 1:])
-    with pytest.raises(ValueError, match="either"):
-        make(HOG.dalal_triggs(32), orientations=4).fit(crops)
-
-
-EXAMPLE = Path(__file__).parents[1] / "docs/examples/faces.py"
+EXAMPLE = ROOT / "docs/examples/faces.py"
 
 
 def test_the_face_example_runs(tmp_path, monkeypatch):
@@ -140,3 +104,34 @@ def test_the_face_example_finds_one_face(data, tmp_path, monkeypatch):
     example = runpy.run_path(EXAMPLE)
     [box] = example["main"](example["read_faces"](data / "faces/crops")).xyxy
     assert iou(box, (48, 30, 95, 92)) > 0.6
+
+
+CROPS, IS_OBJECT = 100 + noise((40, 32, 32)) // 8, np.arange(40) < 20
+CROPS[IS_OBJECT, 8:24, 8:24] += 100
+SMALL = HOG.dalal_triggs(32)
+
+
+@pytest.mark.parametrize(
+    ("names", "label"),
+    [
+        *((names, "it") for names in [("car", "notcar"), ("face", "non-face"), ("cat", "other"), ("ant", "bg")]),
+        *((names, "it") for names in [("pos", "neg"), ("notebook", "desk"), ("nose", "background"), (1, 0)]),
+        (("cat", "dog"), "cat"),
+    ],
+)
+@pytest.mark.parametrize(("classifier", "fused"), [(LinearSVC, True), (LinearSVC, False), (GaussianNB, False)])
+def test_the_object_is_the_class_that_was_meant(names, label, classifier, fused):
+    fitted = classifier().fit(SMALL.describe(CROPS, device="numpy"), np.where(IS_OBJECT, *names))
+    detector = Detector.from_estimator(fitted, SMALL, label=label, fused=fused, device="numpy", padding=0)
+    assert [len(detector.detect(CROPS[n])) for n in (0, -1)] == [1, 0]
+
+
+@pytest.mark.parametrize("trained", [CROPS, CROPS / 255], ids=["bytes", "floats"])
+def test_a_pipeline_gets_crops_in_the_range_that_it_was_fitted_on(trained):
+    means = FunctionTransformer(lambda crops: crops.mean(axis=1))
+    pipeline = make_pipeline(make_union(HOGTransformer(device="numpy"), means), RidgeClassifier()).fit(
+        trained, IS_OBJECT
+    )
+    detector = Detector.from_estimator(pipeline, threshold=-99, device="numpy")
+    for image in (CROPS[0], CROPS[0] / 255):
+        assert_close(detector.detect(image).scores, pipeline.decision_function(trained[:1]), 1e-4)

@@ -21,10 +21,10 @@ from gpuhog import HOG, Detector, Index
 from gpuhog.io import video
 from gpuhog.io.inputs import parse_list
 from gpuhog.io.results import records
+from tests.paths import STORED
 from tests.support import assert_close, photo, random_detector, run_cli, write_video
 
 COUNT = int(os.environ.get("GPUHOG_MUTATIONS", 40))
-STORED = Path(__file__).parent / "stored"
 RGB = photo(size=(32, 48))
 DEEP = RGB.astype(np.uint16) * 16
 FRAMES = [np.roll(RGB, n, 1) for n in range(4)]

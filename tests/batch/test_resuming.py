@@ -17,10 +17,10 @@ from sklearn.preprocessing import FunctionTransformer
 import gpuhog
 from gpuhog.io import inputs, video
 from gpuhog.io.formats import UnreadableImageError
+from tests.paths import STORED
 from tests.support import json_lines, noise, run_cli, street, write_video
 
 ONE = street([(60, 20, 110)], (150, 120))
-STORED = Path(__file__).parent / "stored"
 JOB = "-o", "r.jsonl", "--resume"
 
 pytestmark = pytest.mark.filterwarnings("ignore:folders give only images")

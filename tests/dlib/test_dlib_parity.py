@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,6 +17,7 @@ from gpuhog.backends.reference.chain import levels
 from gpuhog.geometry.dlib import plan_chain
 from gpuhog.io import images
 from tests.dlib_support import assert_same_run, frontal, random_stored, real_dlib, saved
+from tests.paths import ROOT
 from tests.support import assert_close, noise, photo, shapes_scene
 
 dlib = real_dlib()
@@ -156,7 +156,7 @@ def test_other_processors_and_indices_in_bounds(processor, features, tmp_path):
     environment = {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
     environment["NUMBA_BOUNDSCHECK"] = "1"
     chosen = "(cpu and (frontal or any_size or batch)) or levels_are or geometry_on_the_cpu"
-    tests = [__file__, Path(__file__).with_name("test_felzenszwalb.py"), "-q", "-p", "no:cacheprovider", "-k", chosen]
+    tests = [__file__, ROOT / "tests/backends/test_felzenszwalb.py", "-q", "-p", "no:cacheprovider", "-k", chosen]
     subprocess.run([sys.executable, "-m", "pytest", *tests], env=os.environ | environment, check=True)
 
 
