@@ -7,24 +7,25 @@ subpackages and modules are internal.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from gpuhog import opencv
-from gpuhog.batch import convert, detect_files, iter_records
-from gpuhog.boxes import iou
-from gpuhog.detection import Detections, Detector
-from gpuhog.errors import DeviceError, MissingDependencyError
-from gpuhog.evaluation import evaluate
-from gpuhog.features import HOG
-from gpuhog.features.drop_in import hog
-from gpuhog.features.patches import sample_patches
-from gpuhog.heatmaps import Heatmap, heatmap
-from gpuhog.heatmaps.network import ImageNetScorer
-from gpuhog.io.annotations import Example, read_annotations
-from gpuhog.io.frames import read_frames
-from gpuhog.io.video.live import Camera, Stream
-from gpuhog.retrieval import Duplicates, Index, find_duplicates
-from gpuhog.training import train
-
 if TYPE_CHECKING:
+    from gpuhog import dlib as dlib
+    from gpuhog import opencv
+    from gpuhog import sklearn as sklearn
+    from gpuhog.batch import convert, detect_files, iter_records
+    from gpuhog.boxes import iou
+    from gpuhog.detection import Detections, Detector
+    from gpuhog.errors import DeviceError, MissingDependencyError
+    from gpuhog.evaluation import evaluate
+    from gpuhog.features import HOG
+    from gpuhog.features.drop_in import hog
+    from gpuhog.features.patches import sample_patches
+    from gpuhog.heatmaps import Heatmap, heatmap
+    from gpuhog.heatmaps.network import ImageNetScorer
+    from gpuhog.io.annotations import Example, read_annotations
+    from gpuhog.io.frames import read_frames
+    from gpuhog.io.video.live import Camera, Stream
+    from gpuhog.retrieval import Duplicates, Index, find_duplicates
+    from gpuhog.training import train
     from gpuhog.training.regression import BoxRegressor
 
 __version__ = "0.1.0"
@@ -57,10 +58,46 @@ __all__ = [
     "train",
 ]
 
+_HOMES = {
+    "BoxRegressor": "training.regression",
+    "Camera": "io.video.live",
+    "Detections": "detection",
+    "Detector": "detection",
+    "DeviceError": "errors",
+    "Duplicates": "retrieval",
+    "Example": "io.annotations",
+    "HOG": "features",
+    "Heatmap": "heatmaps",
+    "ImageNetScorer": "heatmaps.network",
+    "Index": "retrieval",
+    "MissingDependencyError": "errors",
+    "Stream": "io.video.live",
+    "convert": "batch",
+    "detect_files": "batch",
+    "evaluate": "evaluation",
+    "find_duplicates": "retrieval",
+    "heatmap": "heatmaps",
+    "hog": "features.drop_in",
+    "iou": "boxes",
+    "iter_records": "batch",
+    "read_annotations": "io.annotations",
+    "read_frames": "io.frames",
+    "sample_patches": "features.patches",
+    "train": "training",
+}
+"""The module of each name. It is imported on first use, so that a script waits only for the parts that it needs."""
+
+_STAND_INS = "dlib", "opencv", "sklearn"
+
 
 def __getattr__(name: str) -> Any:
-    if name in ("dlib", "sklearn"):  # imported only when used, since they load those libraries
+    if name in _STAND_INS:
         return importlib.import_module(f"gpuhog.{name}")
-    if name == "BoxRegressor":  # likewise, since it derives from scikit-learn's classes
-        return importlib.import_module("gpuhog.training.regression").BoxRegressor
-    raise AttributeError(f"module 'gpuhog' has no attribute {name!r}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gpuhog' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"gpuhog.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

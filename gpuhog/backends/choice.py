@@ -8,18 +8,21 @@ import re
 import shutil
 import warnings
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib import NumpyVersion
 
 from gpuhog import stopping
 from gpuhog.backends.arrays import gpu_of
-from gpuhog.backends.cuda import CudaBackend, runtime
+from gpuhog.backends.cuda import runtime
 from gpuhog.backends.protocol import Backend
 from gpuhog.backends.reference import ReferenceBackend
 from gpuhog.backends.selftest import compare_with_reference
 from gpuhog.errors import DeviceError, install_command, whole_number
+
+if TYPE_CHECKING:
+    from gpuhog.backends.cuda.backend import CudaBackend
 
 DEVICES = ("numpy", "cpu", "cuda", "numba-cuda")
 MAX_THREADS = 1024
@@ -122,9 +125,12 @@ def _cpu(threads: int) -> Backend:
 
 
 @cache
-def _cuda(number: int, process: int) -> CudaBackend:
+def _cuda(number: int, process: int) -> "CudaBackend":
     """One for each process, since CUDA does not survive a fork."""
-    return CudaBackend(runtime.open_runtime(number))
+    gpu = runtime.open_runtime(number)
+    from gpuhog.backends.cuda.backend import CudaBackend
+
+    return CudaBackend(gpu)
 
 
 @cache

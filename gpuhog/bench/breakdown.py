@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuhog.backends import Backend, Templates
-from gpuhog.backends.cuda import CudaBackend
+from gpuhog.backends.cuda.backend import CudaBackend
 from gpuhog.backends.cuda.runtime import Function, Runtime
 from gpuhog.batch.files import Source, all_frames
 from gpuhog.bench.detection import job

@@ -3,12 +3,10 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from PIL import Image
 
-from gpuhog import plots
 from gpuhog.backends import Array, PixelRule, choose, gpu_of, like, outside_graphs
 from gpuhog.errors import whole_number, whole_pair
 from gpuhog.features.batches import describe_batch, describe_list
@@ -18,6 +16,9 @@ from gpuhog.features.planning import plan_whole_image, plan_windows, windows_per
 from gpuhog.features.preprocessing import Preprocessor, RealPreprocessor
 from gpuhog.geometry import DalalTriggs, Descriptor, Felzenszwalb, Plan, Size, Skimage
 from gpuhog.geometry.skimage import NORMS
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 
 @dataclass(frozen=True)
@@ -325,7 +326,7 @@ class HOG:
 
         return (describe(part) for _, part in plan.chunks(size))
 
-    def draw(self, image: Any, device: str = "auto", threads: int | None = None) -> Image.Image:
+    def draw(self, image: Any, device: str = "auto", threads: int | None = None) -> "Image.Image":
         """Draw the features of a whole image, with a star in each cell that shows the directions of its edges.
 
         Args:
@@ -339,6 +340,8 @@ class HOG:
         Raises:
             ValueError: The image is smaller than a block, or holds NaN.
         """
+        from gpuhog import plots  # which loads Pillow
+
         preprocessor, backend = preprocessor_of(self), choose(device, threads, image, pixels=0)
         with backend.device.serving(image):
             pixels = preprocessor.accept(image, backend.device)

@@ -3,15 +3,14 @@
 Arrays may be on a GPU: only functions that NumPy passes on to CuPy are used.
 """
 
+import sys
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from gpuhog.backends import Array, Device, PixelRule, fetched
 from gpuhog.backends.common.levels import to_bytes
 from gpuhog.errors import plain_numbers, real_number
-from gpuhog.io.images import in_a_plain_mode
 
 ValueRange = tuple[float, float]
 
@@ -30,7 +29,10 @@ def checked_range(value_range: Any) -> ValueRange | None:
 
 def one_image(image: Any, device: Device | None = None) -> Array:
     """An array of two or three dimensions, for a device to read. Without one, it is brought to main memory."""
-    if isinstance(image, Image.Image) and (image.mode != "1" or image.has_transparency_data):  # bits pass as booleans
+    is_pillows = isinstance(image, getattr(sys.modules.get("PIL.Image"), "Image", ()))  # arrays need not load Pillow
+    if is_pillows and (image.mode != "1" or image.has_transparency_data):  # bits pass as booleans
+        from gpuhog.io.images import in_a_plain_mode
+
         image = in_a_plain_mode(image)
     array = device.adopt(image) if device else fetched(image)
     if array.ndim not in (2, 3):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
-from gpuhog.backends.cuda import CudaBackend
+from gpuhog.backends.cuda.backend import CudaBackend
 from gpuhog.backends.cuda.bin_edges import bin_edges
 from gpuhog.backends.cuda.commands import Buffer, Commands
 from gpuhog.backends.cuda.dalal_triggs import DalalTriggsEngine

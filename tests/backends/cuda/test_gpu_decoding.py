@@ -10,7 +10,8 @@ from PIL import Image
 import gpuhog
 import gpuhog.backends.nvdec
 from gpuhog.backends import choose, lending
-from gpuhog.backends.cuda import CudaBackend, device, pinned
+from gpuhog.backends.cuda import device, pinned
+from gpuhog.backends.cuda.backend import CudaBackend
 from gpuhog.io.frames import open_frames
 from gpuhog.io.images.plain import PlainFile
 from gpuhog.io.video import splitting

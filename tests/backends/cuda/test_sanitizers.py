@@ -13,7 +13,7 @@ pytestmark = pytest.mark.thorough
 
 PLANT = """
 import sys
-from gpuhog.backends.cuda import CudaBackend
+from gpuhog.backends.cuda.backend import CudaBackend
 from gpuhog.backends.selftest import compare_with_reference
 from tests.emulator.runtime import EmulatedRuntime
 
