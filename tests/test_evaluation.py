@@ -88,7 +88,10 @@ def test_no_threshold_has_a_better_f1_than_the_best(seed):
 
 def test_no_hits_score_zero():
     result = summarise([Example("", [0, 0, 9, 9], "a")], [hits([], [])], {"a": "a"}, 0)
-    assert (result.ap, result.ap50, result.recall, result.log_average_miss_rate) == (0, 0, 0, 1)
+    assert result.ap == 0
+    assert result.ap50 == 0
+    assert result.recall == 0
+    assert result.log_average_miss_rate == 1
 
 
 def test_a_crowd_of_more_than_100():
@@ -118,7 +121,9 @@ def test_command(tmp_path, monkeypatch):
     box = "<box left='88' top='40' width='64' height='170'><label>$x^$</label></box>"
     (tmp_path / "a.xml").write_text(f"<dataset><images><image file='a.png'>{box}</image></images></dataset>")
     result = json.loads(run_cli("evaluate", "a.xml", "--json", "--backgrounds", "empty", "--plot", "pr.png").stdout)
-    assert (result["objects"], round(result["ap50"], 6), result["false_boxes_per_megapixel"]) == (1, 1, 0)
+    assert result["objects"] == 1
+    assert round(result["ap50"], 6) == 1
+    assert result["false_boxes_per_megapixel"] == 0
     assert {"ap", "ap75", "log_average_miss_rate", "suggested_threshold"} < set(result)
     assert Image.open("pr.png").size == (600, 500)
     assert "AP50" in run_cli("evaluate", "a.xml").stdout

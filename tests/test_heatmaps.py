@@ -45,7 +45,9 @@ def test_boxes_peak_and_batches():
     image, sizes = np.zeros((90, 120, 3)), []
     image[30:60, 80:], image[:30, :40] = 1, 0.6
     result = gpuhog.heatmap(image, lambda tiles: sizes.append(len(tiles)) or brightness(tiles), grid=3, batch=4)
-    assert (result.xyxy.tolist(), result.peak, sizes) == ([[80, 30, 120, 60], [0, 0, 40, 30]], (100, 45), [4, 4, 1])
+    assert result.xyxy.tolist() == [[80, 30, 120, 60], [0, 0, 40, 30]]
+    assert result.peak == (100, 45)
+    assert sizes == [4, 4, 1]
     picture = result.draw()
     assert picture.width > 120
     assert sum(picture.getpixel((100, 45))) > sum(picture.getpixel((10, 10))) > sum(picture.getpixel((10, 80)))
@@ -108,4 +110,5 @@ def test_a_real_network_finds_the_cat():
     photo = Image.fromarray(skimage.data.rocket())
     photo.paste(Image.fromarray(skimage.data.chelsea()).resize((180, 120)), (420, 60))
     x, y = gpuhog.heatmap(photo, scorer).peak
-    assert (420 < x < 600, 60 < y < 180) == (True, True)
+    assert 420 < x < 600
+    assert 60 < y < 180

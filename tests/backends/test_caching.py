@@ -23,4 +23,6 @@ def test_a_change_in_numbas_private_classes_costs_only_a_compile(monkeypatch, tm
 def test_a_kernel_is_loaded_the_second_time(monkeypatch, tmp_path):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
     first, second = (caching._compiled(doubled, (numba.int64,)) for _ in range(2))
-    assert (len(first.stats.cache_hits), len(second.stats.cache_hits), second(4)) == (0, 1, 8)
+    assert len(first.stats.cache_hits) == 0
+    assert len(second.stats.cache_hits) == 1
+    assert second(4) == 8

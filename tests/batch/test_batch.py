@@ -59,7 +59,8 @@ def test_video():
     assert detect("clip.mp4", "--frame-step", "4", "--draw", "out") == records[::4]
     with av.open("out/clip.mp4.mp4") as drawn:
         frames = [frame.to_ndarray(format="rgb24") for frame in drawn.decode()]
-        assert (len(frames), drawn.streams[0].average_rate) == (2, 2.5)
+        assert len(frames) == 2
+        assert drawn.streams[0].average_rate == 2.5
     assert (frames[0][..., 1].astype(int) - frames[0][..., 0]).max() > 100
 
 
@@ -70,7 +71,8 @@ def test_a_video_that_is_cut_short_says_so(suffix):
     Path(f"cut.{suffix}").write_bytes(whole.read_bytes()[: whole.stat().st_size // 2])
     assert len(detect(whole, "--frame-step", "10")) == 4
     *frames, last = detect(f"cut.{suffix}", "--frame-step", "5", status=3)
-    assert (len(frames) > 1, list(last)) == (True, ["source", "error"])
+    assert len(frames) > 1
+    assert list(last) == ["source", "error"]
 
 
 def test_tables():
@@ -110,9 +112,11 @@ def test_convert_equals_detecting_again():
     run_cli("detect", *inputs, "--threshold", "-1", "-o", "low.jsonl")
     run_cli("detect", *inputs, "--threshold", "0", *(word.format("direct") for word in outputs))
     run_cli("convert", "low.jsonl", "--threshold", "0", *(word.format("later") for word in outputs))
-    assert (rows("later.csv"), rows("later-counts.csv")) == (rows("direct.csv"), rows("direct-counts.csv"))
+    assert rows("later.csv") == rows("direct.csv")
+    assert rows("later-counts.csv") == rows("direct-counts.csv")
     crops = [sorted(path.read_bytes() for path in Path(name).rglob("*.png")) for name in ("direct", "later")]
-    assert (len(crops[0]), crops[0]) == (5, crops[1])
+    assert len(crops[0]) == 5
+    assert crops[0] == crops[1]
     assert "detect again" in run_cli("convert", "low.jsonl", "--threshold", "-2", status=1).stderr
     assert "is an input" in run_cli("convert", "low.jsonl", "-o", "low.jsonl", "--overwrite", status=1).stderr
     assert "--overwrite" in run_cli("convert", "low.jsonl", "--crops", "later", status=1).stderr
@@ -140,7 +144,8 @@ def test_resuming_from_any_byte(extra):
     for cut in [0, 5, *ends[:: 3 if extra else 1], *(ends[::4] - 1)]:
         Path("r.jsonl").write_bytes(whole[:cut])
         run_cli(*job, status=3)
-        assert (Path("r.jsonl").read_bytes(), rows("n.csv")) == (whole, counts), cut
+        assert Path("r.jsonl").read_bytes() == whole, cut
+        assert rows("n.csv") == counts, cut
         if extra:
             with av.open("out/clip.mp4.mp4") as drawn:
                 assert drawn.streams[0].frames == 6
@@ -172,7 +177,9 @@ def test_kills_and_a_full_disk_lose_nothing():
     job, path = [*COMMAND, "--list", "list.txt", "--device", "cpu", "-o", "r.jsonl", "--resume"], Path("r.jsonl")
     expected = detect("a", "--device", "cpu") * 600
     full = subprocess.run(after("resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))"), capture_output=True)
-    assert (full.returncode, path.stat().st_size, b"Traceback" in full.stderr) == (1, 3000, False)
+    assert full.returncode == 1
+    assert path.stat().st_size == 3000
+    assert b"Traceback" not in full.stderr
     for stop in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGKILL):
         size = path.stat().st_size
         with subprocess.Popen(after("signal.signal(signal.SIGINT, signal.default_int_handler)")) as process:
@@ -212,7 +219,9 @@ def test_reduced_decoding(orientation):
     picture.getexif()[274] = orientation
     picture.save("big.jpg", exif=picture.getexif())
     full, fast = (detect("big.jpg", "--min-size", "400", *extra)[0] for extra in ([], ["--fast-decode"]))
-    assert (fast["width"], fast["height"], len(fast["boxes"])) == (903, 701, 1)
+    assert fast["width"] == 903
+    assert fast["height"] == 701
+    assert len(fast["boxes"]) == 1
     assert fast != full
     assert iou(fast["boxes"][0], full["boxes"][0]) > 0.85
     assert detect("a", "--fast-decode") == detect("a")
@@ -227,7 +236,8 @@ def test_limits_are_an_error_record():
 def test_a_missing_extra_stops_the_job_at_once(monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     result = run_cli("detect", "a", "clip.mp4", status=1)
-    assert (result.stdout, ".[video]" in result.stderr) == ("", True)
+    assert result.stdout == ""
+    assert ".[video]" in result.stderr
 
 
 def test_the_summary():
@@ -243,11 +253,9 @@ def test_resuming_replaces_only_what_is_the_jobs_own():
     assert "exists" in run_cli("detect", "b/one.jpg", *job, "--counts", "mine.csv", status=1).stderr
     run_cli("detect", "a/one.jpg", "./b/one.jpg", *job)
     assert [each["source"] for each in json_lines(Path("r.jsonl").read_text())] == ["b/one.jpg", "a/one.jpg"]
-    assert (Path("out/one.jpg").read_bytes(), Path("out/one-2.jpg").exists(), Path("mine.csv").read_text()) == (
-        first,
-        True,
-        "mine",
-    )
+    assert Path("out/one.jpg").read_bytes() == first
+    assert Path("out/one-2.jpg").exists()
+    assert Path("mine.csv").read_text() == "mine"
 
 
 def test_a_video_resumes_under_another_spelling():
@@ -287,7 +295,8 @@ def test_a_damaged_frame_is_passed_over():
                 packet.update(bytes(packet.size) if n == 4 else bytes(packet))
                 container.mux(packet)
     *frames, last = detect("clip.avi", status=3)
-    assert (len(frames), last["error"]) == (8, "damaged frames were passed over: 1")
+    assert len(frames) == 8
+    assert last["error"] == "damaged frames were passed over: 1"
 
 
 def test_a_video_whose_title_is_in_another_encoding():

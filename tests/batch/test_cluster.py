@@ -52,7 +52,8 @@ def test_a_lost_worker_changes_nothing(client):
 
     detector = gpuhog.Detector.load("person", "cpu")
     summary = gpuhog.detect_files("photos", "r.jsonl", detector, client=client, on_record=kill)
-    assert (summary.images, summary.failures) == (199, 1)
+    assert summary.images == 199
+    assert summary.failures == 1
     assert json_lines(Path("r.jsonl").read_text()) == list(gpuhog.iter_records("photos", detector))
     client.wait_for_workers(2)
     assert client.run(os.getpid) != processes

@@ -250,7 +250,8 @@ def test_a_server_that_falls_silent(clip):
         next(gpuhog.read_frames(Stream(address, timeout=0.2)))
     with sending(Path("clip.ts").read_bytes()) as address:
         *frames, last = gpuhog.iter_records(Stream(address, timeout=0.5, analyzeduration=1, probesize=5000))
-    assert frames and "broke off" in last["error"]
+    assert frames
+    assert "broke off" in last["error"]
 
 
 def test_a_playlists_missing_segments_are_passed_over_without_their_addresses(server, clip, capfd):

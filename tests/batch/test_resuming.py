@@ -62,7 +62,8 @@ def test_a_damaged_file_is_tried_again_once_it_has_changed():
     for name, content in whole.items():
         Path(name).write_bytes(content)
     summary = gpuhog.detect_files(["disk/clip.mp4", "a"], "r.jsonl", resume=True)
-    assert (summary.images, summary.failures) == (3, 0)
+    assert summary.images == 3
+    assert summary.failures == 0
     assert results() == list(gpuhog.iter_records(["a", "disk/clip.mp4"]))
 
 
@@ -148,7 +149,8 @@ def stored_job(request):
 def test_a_stored_job_opens_and_resumes(stored_job):
     before = Path("r.jsonl").read_text()
     assert run_cli("convert", "r.jsonl").stdout == before
-    assert [stored_job().images, stored_job().images] == [1, 0]
+    assert stored_job().images == 1
+    assert stored_job().images == 0
     assert Path("r.jsonl").read_text().startswith(before)
 
 
@@ -167,7 +169,9 @@ def test_an_index_without_stamps_describes_its_files_again(monkeypatch):
     monkeypatch.setattr("gpuhog.retrieval.index.absolute", lambda source: f"/tmp/photos/{Path(source).name}")  # as then
     monkeypatch.setattr("gpuhog.retrieval.index.stamp", lambda path: inputs.stamp(Path("photos", Path(path).name)))
     Image.fromarray(ONE).save("photos/1.jpg")
-    assert [index.add("photos").images, index.add("photos").images, len(index)] == [3, 0, 3]
+    assert index.add("photos").images == 3
+    assert index.add("photos").images == 0
+    assert len(index) == 3
     assert index.search("photos/1.jpg").distances[0] < 1e-3
 
 
@@ -217,7 +221,8 @@ def test_a_mistyped_field_is_named(name, field, value):
     Path(name).write_text(json.dumps(json.loads(Path(name).read_text()) | {field: value}) + "\n")
     for command in (["detect", "a", *JOB], ["convert", "r.jsonl", "-o", "r.csv"]):
         message = run_cli(*command, status=1).stderr
-        assert (name in message, f'"{field}" must be' in message) == (True, True)
+        assert name in message
+        assert f'"{field}" must be' in message
 
 
 def test_converting_draws_with_the_jobs_value_range():
@@ -250,4 +255,5 @@ def test_a_video_whose_disk_failed_midway_is_read_again(monkeypatch):
             run_cli(*job, status=3)
     for job in jobs:
         run_cli(*job)
-    assert (results(), len(gpuhog.Index.load("i"))) == (list(gpuhog.iter_records("disk/*")), 3)
+    assert results() == list(gpuhog.iter_records("disk/*"))
+    assert len(gpuhog.Index.load("i")) == 3

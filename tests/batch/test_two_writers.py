@@ -39,7 +39,8 @@ def test_commands_that_add_at_once_keep_every_image():
         assert all(b"Waiting" in job.stderr.readline() for job in jobs)
     for job in jobs:
         job.communicate()
-    assert ([job.returncode for job in jobs], len(Index.load("i"))) == ([0, 0], 20)
+    assert [job.returncode for job in jobs] == [0, 0]
+    assert len(Index.load("i")) == 20
     assert sorted(path.name for path in Path().iterdir()) == ["a", "b", "c", "i"]
 
 
@@ -48,7 +49,9 @@ def test_threads_that_add_to_one_index_keep_every_image(save_to):
     index = Index()
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda name: index.add(name, save_to=save_to), "abcabc"))
-    assert (len(index), len(set(index.sources)), len(pickle.loads(pickle.dumps(index)))) == (30, 30, 30)
+    assert len(index) == 30
+    assert len(set(index.sources)) == 30
+    assert len(pickle.loads(pickle.dumps(index))) == 30
 
 
 def test_an_index_whose_file_has_changed_undoes_nothing():
@@ -59,7 +62,9 @@ def test_an_index_whose_file_has_changed_undoes_nothing():
     third.add(IMAGES[:1])
     with pytest.raises(OSError, match="another job has changed i"):
         third.save("i")
-    assert (len(Index.load("i")), len(second), len(third)) == (30, 30, 11)
+    assert len(Index.load("i")) == 30
+    assert len(second) == 30
+    assert len(third) == 11
 
 
 @pytest.mark.parametrize(
@@ -123,4 +128,6 @@ def test_an_index_outlives_a_refused_replacement(windows):
     index.add(IMAGES[1:2])
     with pytest.raises(PermissionError):
         index.add("b", save_to="i")
-    assert (len(index), len(other), index.search(IMAGES[3]).sources[0]) == (11, 10, str(Path("a/3.png")))
+    assert len(index) == 11
+    assert len(other) == 10
+    assert index.search(IMAGES[3]).sources[0] == str(Path("a/3.png"))

@@ -31,7 +31,8 @@ def test_contenders_take_turns_after_their_results_are_compared():
         0,
     )
     assert calls == ["a", "nan", "b", "far", *["a", "b"] * 3]
-    assert (result.ratios(), str(result).count("DIFFER")) == ({"a": 1, "b": 2}, 2)
+    assert result.ratios() == {"a": 1, "b": 2}
+    assert str(result).count("DIFFER") == 2
     assert result.to_dict()["contenders"][2]["per_second"] == 4
 
 
@@ -41,10 +42,8 @@ def test_report_and_chart(tmp_path):
     assert {"scikit-image", "OpenCV, 1 thread", "gpuhog cpu, 1 thread", "gpuhog numpy"} <= names(report)
     assert ("dlib" in names(report)) == ("dlib" in report["versions"])
     assert any("cuda" in name for name in names(report)) == has_gpu() == ("No GPU" not in result.stderr)
-    assert (len(report["races"]), report["versions"]["numpy"]) == (
-        6 + has_gpu() + ("dlib" in names(report)),
-        np.__version__,
-    )
+    assert len(report["races"]) == 6 + has_gpu() + ("dlib" in names(report))
+    assert report["versions"]["numpy"] == np.__version__
     assert Image.open(tmp_path / "chart.png").width == 900
 
 
@@ -54,7 +53,9 @@ def test_the_users_images_and_no_peers(tmp_path, monkeypatch):
     Image.fromarray(street()).save(tmp_path / "a.png")
     (tmp_path / "b.jpg").touch()
     table = run_cli("bench", tmp_path, "--quick", "--device", "cpu").stdout
-    assert ("From 1 files" in table, "at most" in table, "OpenCV," in table) == (True, True, False)
+    assert "From 1 files" in table
+    assert "at most" in table
+    assert "OpenCV," not in table
 
 
 def test_a_gpu_is_timed_with_and_without_copies(emulator):

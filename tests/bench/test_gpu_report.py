@@ -99,14 +99,16 @@ def test_the_row_of_nvimagecodec_with_a_stand_in(emulator, run_group, monkeypatc
     monkeypatch.setitem(sys.modules, "nvidia.nvimgcodec", ImageCodec(emulator, fails))
     monkeypatch.setattr(lending, "_idle", {})
     status, table = run_group("gpu-decode")
-    assert (status, row in table) == (bool(fails), True), table
+    assert status == bool(fails), table
+    assert row in table, table
 
 
 @pytest.mark.thorough
 def test_the_row_of_cuml_with_a_stand_in(emulator, run_group, monkeypatch):
     monkeypatch.setattr(svm, "_cuml_svm", lambda: linear_svc(emulator))
     status, table = run_group("cuml")
-    assert (status, "| cuML's SVM" in table) == (0, True), table
+    assert status == 0, table
+    assert "| cuML's SVM" in table, table
 
 
 @pytest.mark.skipif(os.name != "posix", reason="the report ends groups of processes")

@@ -37,12 +37,10 @@ def test_records_equal_the_librarys_detections(device):
     [record] = records("./a/one.png", "--device", device, "--threshold", "-0.9", "--scale-step", "1.2")
     found = Detector.load("person", device).detect(street(), -0.9, scale_step=1.2)
     assert list(record) == ["source", "width", "height", "boxes", "scores", "labels"]
-    assert (record["source"], record["width"], record["height"], record["labels"]) == (
-        "./a/one.png",
-        320,
-        240,
-        found.labels,
-    )
+    assert record["source"] == "./a/one.png"
+    assert record["width"] == 320
+    assert record["height"] == 240
+    assert record["labels"] == found.labels
     assert_close(np.float32(record["boxes"]), found.xyxy, 0)
     assert_close(np.float32(record["scores"]), found.scores, 0)
 
@@ -147,7 +145,9 @@ def test_features_of_resized_images():
 
 def test_check():
     found = statuses(run("check").stdout)
-    assert (found["numpy"], found["cpu"], found["cuda"]) == ("ok", "ok", "ok" if has_gpu() else "missing")
+    assert found["numpy"] == "ok"
+    assert found["cpu"] == "ok"
+    assert found["cuda"] == ("ok" if has_gpu() else "missing")
     assert statuses(run("check", "--device", "cuda:99", status=1).stdout) == {"cuda:99": "missing"}
 
 

@@ -38,8 +38,10 @@ def person():
 def test_one_box_for_each_person_best_first(device):
     people = [(60, 30, 110), (220, 20, 200)]
     found = Detector.load("person", device).detect(street(people))
-    assert (len(found), found.labels) == (2, ["person", "person"])
-    assert (found.xyxy.dtype, found.scores.dtype) == (np.float32, np.float32)
+    assert len(found) == 2
+    assert found.labels == ["person", "person"]
+    assert found.xyxy.dtype == np.float32
+    assert found.scores.dtype == np.float32
     assert found.scores[0] >= found.scores[1]
     for box, figure in zip(sorted(found.xyxy.tolist()), people, strict=True):
         assert iou(box, figure_box(*figure)) > 0.6
@@ -55,8 +57,10 @@ def test_people_who_touch_an_edge(person, figure):
 
 def test_the_range_of_sizes(person):
     image = street([(60, 30, 50), (220, 20, 200)])
-    assert [box[0] > 150 for box in person.detect(image, min_size=96).xyxy] == [True]
-    assert [box[0] > 150 for box in person.detect(image, min_size=40, max_size=70).xyxy] == [False]
+    (tall,) = person.detect(image, min_size=96).xyxy
+    (short,) = person.detect(image, min_size=40, max_size=70).xyxy
+    assert tall[0] > 150
+    assert short[0] <= 150
     assert len(person.detect(image, min_size=40)) == 2
 
 
@@ -87,7 +91,8 @@ def test_weights_that_live_on_a_gpu():
     weights = np.arange(3780, dtype=np.float32)
     estimator = SimpleNamespace(coef_=SimpleNamespace(get=lambda: weights[None]), intercept_=0.0)
     detector = Detector.from_estimator(estimator, HOG.dalal_triggs())
-    assert (detector.weights.tolist(), detector.bias) == (weights.tolist(), 0)
+    assert detector.weights.tolist() == weights.tolist()
+    assert detector.bias == 0
 
 
 def test_unsuitable_estimators():
@@ -105,7 +110,10 @@ def test_unsuitable_estimators():
 @pytest.mark.parametrize("shape", [(32, 32, 3), (1, 1), (0, 5), (2000, 3), (3, 2000, 4)])
 def test_images_too_small_hold_nothing(shape, device):
     found = random_detector(device=device).detect(noise(shape), threshold=-np.inf)
-    assert (found.xyxy.shape, found.scores.shape, found.labels, len(found)) == ((0, 4), (0,), [], 0)
+    assert found.xyxy.shape == (0, 4)
+    assert found.scores.shape == (0,)
+    assert found.labels == []
+    assert len(found) == 0
 
 
 @pytest.mark.parametrize("bits", [10, 12, 16])
@@ -257,4 +265,5 @@ def test_a_model_goes_with_its_detector():
     parts = [weakref.ref(part) for part in (detector.model, detector.model.scorer, detector.model.refiner)]
     del detector
     gc.collect()
-    assert [part() for part in parts] == [None] * 3
+    for part in parts:
+        assert part() is None

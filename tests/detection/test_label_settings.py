@@ -55,14 +55,16 @@ def test_each_label_gets_the_boxes_of_its_own_threshold(device, kind):
 
 def test_they_are_settings_like_the_others(tmp_path):
     detector = two_labels().replace(threshold={"b": 0.1}, labels=["b"])
-    assert (detector.settings.threshold, detector.settings.labels) == ({"a": -1, "b": 0.1}, ("b",))
+    assert detector.settings.threshold == {"a": -1, "b": 0.1}
+    assert detector.settings.labels == ("b",)
     detector.save(tmp_path / "model")
     for copy in (Detector.load(tmp_path / "model", "numpy"), pickle.loads(pickle.dumps(detector))):
         assert copy.settings == detector.settings
         assert_same_detections(copy.detect(IMAGE), detector.detect(IMAGE))
     assert detector.replace(threshold=-1, labels=detector.labels).settings == two_labels().settings
     renamed = detector.replace(label=["x", "x", "y"]).settings
-    assert (renamed.threshold, renamed.labels) == ({"x": -1, "y": 0.1}, ("y",))
+    assert renamed.threshold == {"x": -1, "y": 0.1}
+    assert renamed.labels == ("y",)
 
 
 @pytest.mark.parametrize(
@@ -118,5 +120,7 @@ def test_evaluate_takes_them_and_its_best_thresholds_can_be_given_back():
     truth = [Example(IMAGE, np.vstack([each.xyxy for each in best]), detector.labels)]
     thresholds = {label: each.best_threshold for label, each in gpuhog.evaluate(truth, detector).labels.items()}
     result = gpuhog.evaluate(truth, detector, threshold=thresholds)
-    assert (result.precision, result.recall, result.to_dict()["threshold"]) == (1, 1, thresholds)
+    assert result.precision == 1
+    assert result.recall == 1
+    assert result.to_dict()["threshold"] == thresholds
     assert list(gpuhog.evaluate(truth, detector, labels="b").labels) == ["b"]

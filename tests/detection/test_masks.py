@@ -153,7 +153,8 @@ def test_the_command_and_resuming(tmp_path, monkeypatch):
     job = "detect", "a.jpg", "odd.png", "--min-size", 150, "--resume", "-o"
     run_cli(*job, "left.jsonl", "--mask", "left.png", status=3)
     first, odd = json_lines((tmp_path / "left.jsonl").read_text())
-    assert [box[2] < 160 for box in first["boxes"]] == [True]
+    (box,) = first["boxes"]
+    assert box[2] < 160
     assert "proportions" in odd["error"]
     run_cli(*job, "left.jsonl", "--mask", "left.png", status=3)
     assert "another mask" in run_cli(*job, "left.jsonl", "--mask", "right.png", status=1).output
@@ -170,4 +171,5 @@ def test_video_whose_pixels_are_not_square(tmp_path):
     write_video(tmp_path / "clip.mp4", [SCENE[:, ::2].copy()], stream_settings={"sample_aspect_ratio": Fraction(2)})
     stored, shown = (next(gpuhog.iter_records(tmp_path / "clip.mp4", mask=each)) for each in (LEFT[:, ::2], LEFT))
     assert_close(stored["boxes"], shown["boxes"], 0)
-    assert [box[2] < 80 for box in stored["boxes"]] == [True]
+    (box,) = stored["boxes"]
+    assert box[2] < 80

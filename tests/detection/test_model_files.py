@@ -44,12 +44,10 @@ def test_round_trip(tmp_path, hog, **options):
     detector = random_detector(hog, box=(1.5, 2, 20, 40), scale_step=1.5, **options)
     detector.save(tmp_path / "é model.hog")
     loaded = Detector.load(tmp_path / "é model.hog")
-    assert (loaded.hog, loaded.box, loaded.label, loaded.settings) == (
-        hog,
-        detector.box,
-        detector.label,
-        detector.settings,
-    )
+    assert loaded.hog == hog
+    assert loaded.box == detector.box
+    assert loaded.label == detector.label
+    assert loaded.settings == detector.settings
     assert_same_detections(loaded.detect(photo()), detector.detect(photo()))
 
 
@@ -58,15 +56,19 @@ def test_format_1_still_opens():
     assert detector.hog == HOG.dalal_triggs(
         (24, 16), bins=4, signed=True, gamma=False, grey=True, value_range=(0, 4095)
     )
-    assert (detector.label, detector.box, detector.bias) == ("thing", (1, 2, 15, 22), -0.5)
+    assert detector.label == "thing"
+    assert detector.box == (1, 2, 15, 22)
+    assert detector.bias == -0.5
     expected = {"threshold": 0.25, "min_size": 30, "max_size": 90, "scale_step": 1.1, "stride": (4, 8), "overlap": 0.4}
     expected |= {"padding": None, "smooth": True, "prefer_larger": 0.1, "refine": True, "labels": None}
     assert vars(detector.settings) == expected
     assert_close(detector.weights, np.arange(32) / 32, 0)
     proposals, layers = detector.model.refiner.proposals, refiner_file.layers(detector.model.refiner)
-    assert (proposals.gate, proposals.descriptor.bins) == (-0.75, 2)
+    assert proposals.gate == -0.75
+    assert proposals.descriptor.bins == 2
     assert_close(layers["regression"].weights, np.arange(64).reshape(4, 16) / 64, 0)
-    assert (layers["hidden"].biases.tolist(), layers["output"].weights.tolist()) == ([1, 2], [[3, 4]])
+    assert layers["hidden"].biases.tolist() == [1, 2]
+    assert layers["output"].weights.tolist() == [[3, 4]]
 
 
 def test_the_released_face_model_gives_the_released_results():

@@ -34,7 +34,9 @@ def test_the_results_have_dlibs_types():
     assert type(boxes) is dlib.rectangles
     assert [type(each) for each in (*boxes, *scores, *indices)] == [dlib.rectangle, float, int]
     assert detector(PORTRAIT) == frontal()(PORTRAIT)
-    assert (detector.num_detectors, detector.detection_window_width, detector.detection_window_height) == (5, 80, 80)
+    assert detector.num_detectors == 5
+    assert detector.detection_window_width == 80
+    assert detector.detection_window_height == 80
 
 
 def test_face_locations_end_at_the_edge():
@@ -86,7 +88,9 @@ def test_simple_detectors_upsample_pool_save_and_pickle(tmp_path):
     paths = [saved(tmp_path / f"{n}.svm", random_stored(seed=n, upsampling=1 - n)) for n in (0, 1)]
     ours = simple_object_detector([simple_object_detector(path) for path in paths], "numpy")
     theirs = dlib.simple_object_detector([dlib.simple_object_detector(path) for path in paths])
-    assert (ours.num_detectors, ours.upsampling_amount, hasattr(ours, "run")) == (4, 1, False)
+    assert ours.num_detectors == 4
+    assert ours.upsampling_amount == 1
+    assert not hasattr(ours, "run")
     assert ours(image) == theirs(image) != theirs(image, 0) == ours(image, 0)
     ours.upsampling_amount = theirs.upsampling_amount = 2
     assert next(pickle.loads(pickle.dumps(ours)).detect_many([image])) == theirs(image)
@@ -156,11 +160,13 @@ def test_a_detector_gives_dlibs_boxes_cut_off_at_the_edge(min_size, upsampling):
 
 def test_the_settings_of_a_detector(tmp_path):
     detector, image = Detector.load(saved(tmp_path / "a.svm", random_stored()), "numpy"), photo(size=(90, 100))
-    assert (detector.settings.min_size, detector.box) == (17, [(5, 5, 22, 22)] * 2)
+    assert detector.settings.min_size == 17
+    assert detector.box == [(5, 5, 22, 22)] * 2
     everything = detector.detect(image, -9, overlap=1)
     assert len(everything) == 2 * detector.model.plan((90, 100)).window_count
     heights = detector.detect(image, -9, 25, max_size=36, overlap=1).xyxy @ [0, -1, 0, 1]
-    assert (np.median(heights), heights.max()) == (pytest.approx(27, abs=4), pytest.approx(35, abs=1))
+    assert np.median(heights) == pytest.approx(27, abs=4)
+    assert heights.max() == pytest.approx(35, abs=1)
     assert len(detector.detect(image, -9, stride=4, overlap=1)) > 3 * len(everything)
     mask = np.arange(100) < np.full((90, 1), 40)
     assert_same_detections(

@@ -36,7 +36,8 @@ def test_the_oldest_form(tmp_path):
     (tmp_path / "old.svm").write_bytes(b"".join([start, *weights, b"0.5 0.75 "]))
     stored = dlib_file.read(tmp_path / "old.svm")
     assert np.array_equal(stored.filters, SMALL.filters)
-    assert (stored.thresholds.tolist(), stored.overlaps) == ([0.25], (0.5, 0.75))
+    assert stored.thresholds.tolist() == [0.25]
+    assert stored.overlaps == (0.5, 0.75)
     [theirs] = real_dlib().fhog_object_detector(str(tmp_path / "old.svm")).__getstate__()
     assert dlib_file.serialised(stored) == theirs
 

@@ -146,7 +146,8 @@ def test_threads_share_a_large_image():
     image = np.tile(photo(size=(300, 400)), (2, 2, 1))
     runs = [gpuhog.dlib.get_frontal_face_detector("cpu", threads).run(image, 0, -1.5) for threads in (1, 3)]
     assert len(runs[0][0])
-    assert (list(runs[0][0]), runs[0][1:]) == (list(runs[1][0]), runs[1][1:])
+    assert list(runs[0][0]) == list(runs[1][0])
+    assert runs[0][1:] == runs[1][1:]
 
 
 @pytest.mark.thorough

@@ -54,7 +54,8 @@ def test_the_cells_after_that(cupy, tmp_path, monkeypatch, capsys):
     printed = capsys.readouterr().out
     assert re.search(r"^cuda +ok", printed, re.MULTILINE), printed
     assert "gpuhog cuda, on the device" in printed
-    assert (len(variables["faces"]), len(variables["people"])) == (1, 1)
+    assert len(variables["faces"]) == 1
+    assert len(variables["people"]) == 1
     assert isinstance(variables["features"], cupy.ndarray)
     assert variables["difference"] < 1e-5
     assert Image.open("gpuhog-bench.png").width == 900

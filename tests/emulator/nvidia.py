@@ -63,7 +63,9 @@ class VideoCodec:
         return SimpleNamespace(bsl_data=0, bsl=0, pts=0)
 
     def CreateDecoder(self, *, gpuid, codec, cudacontext, cudastream, usedevicememory, outputColorType):
-        assert (gpuid, cudacontext, usedevicememory) == (self.gpu.number, 0, True)
+        assert gpuid == self.gpu.number
+        assert cudacontext == 0
+        assert usedevicememory
         self.sessions += 1
         decoder, surfaces, numbers = av.CodecContext.create(codec, "r"), {}, count()
         decoder.thread_count = 1

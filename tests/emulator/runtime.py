@@ -211,7 +211,9 @@ class EmulatedRuntime:
 
     def download(self, array, out=None):
         out = np.empty(array.shape, array.dtype) if out is None else out
-        assert (out.shape, out.dtype, out.flags.c_contiguous) == (array.shape, array.dtype, True)
+        assert out.shape == array.shape
+        assert out.dtype == array.dtype
+        assert out.flags.c_contiguous
         self.copy_out(out, array)
         self.wait()
         return out

@@ -22,7 +22,8 @@ def test_is_an_immutable_value():
     same = HOG.dalal_triggs([128, 64], cell=np.int64(8), block=(16, 16), sigma=4)
     assert same == DEFAULT == pickle.loads(pickle.dumps(DEFAULT)) != HOG.dalal_triggs(grey=True)
     assert hash(same) == hash(DEFAULT)
-    assert (DEFAULT.window, DEFAULT.length) == ((128, 64), 3780)
+    assert DEFAULT.window == (128, 64)
+    assert DEFAULT.length == 3780
     with pytest.raises(AttributeError):
         DEFAULT.grey = True
 
@@ -70,7 +71,8 @@ def test_forms_of_a_batch(device):
     assert_close(DEFAULT.describe(GREY[None], device), expected[1:], 1e-5)
     for nothing in ([], np.empty((0, 128, 64))):
         empty = DEFAULT.describe(nothing, device)
-        assert (empty.shape, empty.dtype) == ((0, 3780), np.float32)
+        assert empty.shape == (0, 3780)
+        assert empty.dtype == np.float32
 
 
 @pytest.mark.parametrize("single", [CROP, GREY])

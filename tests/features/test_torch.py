@@ -26,7 +26,8 @@ NCHW = noise((6, 3, 32, 32))
 def test_tensors_give_tensors(hog, dtype, place):
     pixels = NCHW if dtype == torch.uint8 else NCHW.astype(np.float32) / 256  # exact in every type
     features = hog.describe(torch.tensor(pixels, dtype=dtype, device=place), channel_axis=1)
-    assert (features.device.type, features.dtype) == (place, torch.float32)
+    assert features.device.type == place
+    assert features.dtype == torch.float32
     assert_close(features.cpu().numpy(), hog.describe(pixels, "numpy", channel_axis=1), 1e-4)
 
 

@@ -90,7 +90,8 @@ def test_glyphs_lie_along_edges(hog):
 def test_weights_for_and_against_are_drawn_apart(hog):
     for sign in (1, -1):
         left, right = np.hsplit(np.asarray(Detector(hog, np.full(hog.length, sign)).draw_weights())[..., 0], 2)
-        assert (left.max() > 200, right.max() > 200) == (sign > 0, sign < 0)
+        assert (left.max() > 200) == (sign > 0)
+        assert (right.max() > 200) == (sign < 0)
 
 
 def test_patches():

@@ -36,7 +36,8 @@ def trained(kind=HOGDescriptor, arguments=UNUSUAL):
 )
 def test_constructors(args, kwargs):
     ours, theirs = HOGDescriptor(*args, **kwargs), cv2.HOGDescriptor(*args, **kwargs)
-    assert [*state(ours), ours.winSigma] == [*state(theirs), theirs.winSigma]
+    assert state(ours) == state(theirs)
+    assert ours.winSigma == theirs.winSigma
     assert state(pickle.loads(pickle.dumps(ours))) == state(ours)
     with pytest.raises(AttributeError):
         ours.nbins = 3
@@ -179,7 +180,8 @@ def test_a_detector_needs_weights_and_can_be_told_the_box(tmp_path):
         Detector.load(tmp_path / "a.xml")
     trained(arguments=()).save(tmp_path / "a.xml")
     detector = Detector.load(tmp_path / "a.xml", box=(12, 16, 52, 112))
-    assert (detector.box, detector.settings.min_size) == ((12, 16, 52, 112), 96)
+    assert detector.box == (12, 16, 52, 112)
+    assert detector.settings.min_size == 96
 
 
 def test_files_from_the_wild(data):

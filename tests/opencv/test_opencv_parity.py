@@ -49,7 +49,8 @@ def assert_same_found(ours, theirs):
     assert len(theirs[0]) > 0
     assert_close(ours[0], theirs[0], 0)
     assert_close(ours[1], theirs[1], 1e-3)
-    assert (ours[0].dtype, ours[1].dtype) == (theirs[0].dtype, theirs[1].dtype)
+    assert ours[0].dtype == theirs[0].dtype
+    assert ours[1].dtype == theirs[1].dtype
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -150,7 +151,8 @@ def test_gradient():
     planes = []
     for each in (ours, theirs):
         shares, bins = each.computeGradient(PHOTOS[0], None, None, (3, 5), (2, 0))
-        assert (shares.dtype, bins.dtype) == (np.float32, np.uint8)
+        assert shares.dtype == np.float32
+        assert bins.dtype == np.uint8
         planes.append((shares[..., None] * (bins[..., None] == np.arange(9))).sum(axis=2))
     assert_close(*planes, 1e-4)
 

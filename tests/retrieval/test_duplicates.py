@@ -128,7 +128,8 @@ def test_of_equal_sizes_the_better_file_comes_first(folder):
     Image.open("in/coffee.png").save("in/a.jpg", quality=30)
     ImageEnhance.Brightness(Image.open("in/coffee.png")).enhance(1.2).save("in/b.jpg", quality=60)
     [[first, *others]] = gpuhog.find_duplicates("in")
-    assert (first, sorted(others)) == ("in/coffee.png", ["in/a.jpg", "in/b.jpg"])
+    assert first == "in/coffee.png"
+    assert sorted(others) == ["in/a.jpg", "in/b.jpg"]
 
 
 def test_a_frame_is_never_taken_for_its_file(folder):
@@ -137,7 +138,8 @@ def test_a_frame_is_never_taken_for_its_file(folder):
     for name in ("chelsea", "rocket"):
         blank.save(f"in/{name}.tif", save_all=True, append_images=[Image.fromarray(photo(name, (300, 300)))])
     found = gpuhog.find_duplicates("in")
-    assert (list(found), len(found)) == ([], 0)
+    assert list(found) == []
+    assert len(found) == 0
     assert {"in/chelsea.tif", "in/rocket.tif"} <= {entry["source"] for group in found.groups for entry in group}
     for group in json_lines(run_cli("duplicates", "in", "--json").stdout):
         assert not any(Path(source).exists() for source in group["sources"][1:]), group
@@ -229,5 +231,6 @@ def test_clusters_find_close_neighbours_without_comparing_all(monkeypatch):
     clusters = neighbours.Clusters(vectors)
     first, second, squares = map(np.concatenate, zip(*clusters.neighbours(vectors, 2, 100), strict=True))
     assert len(clusters._centres) > 100
-    assert (first.tolist(), second.tolist()) == (list(range(3000)), [*range(1500, 3000), *range(1500)])
+    assert first.tolist() == list(range(3000))
+    assert second.tolist() == [*range(1500, 3000), *range(1500)]
     assert_close(squares, np.square(vectors[first].astype(int) - vectors[second]).sum(axis=1), 0)

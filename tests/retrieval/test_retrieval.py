@@ -110,11 +110,14 @@ def test_adding_later_equals_adding_at_once(tmp_path, descriptor):
         index.add([view])
     index.add(iter(VIEWS[9:]), save_to=tmp_path / "index")
     index = Index.load(tmp_path / "index")
-    assert (index.sources, index.store.signature) == (whole.sources, whole.store.signature)
+    assert index.sources == whole.sources
+    assert index.store.signature == whole.store.signature
     assert_close(index.vectors(), whole.vectors(), 1e-6)
     assert len(safetensors.numpy.load_file(tmp_path / "index")["features"]) == 16
     found = index.search(VIEWS[5], 3)
-    assert (found.sources[0], found.distances[0], set(found.indices // 4)) == ("5", 0, {1})
+    assert found.sources[0] == "5"
+    assert found.distances[0] == 0
+    assert set(found.indices // 4) == {1}
     assert_close(np.sort(index.distances(VIEWS[5]))[:3], found.distances, 1e-6)
     assert len(index.search(VIEWS[5], max_distance=found.distances[2] * 1.0001)) == 3
 
@@ -150,7 +153,8 @@ def test_a_compact_index_stays_compact(photos):
 def test_format_1_still_opens():
     index = Index.load(STORED / "index-format-1.safetensors")
     found = index.search(photo("coffee"))
-    assert (index.sources, found.sources[0]) == (["astronaut", "coffee", "camera"], "coffee")
+    assert index.sources == ["astronaut", "coffee", "camera"]
+    assert found.sources[0] == "coffee"
     assert found.distances[0] < 1e-4 < 1 < found.distances[1]
 
 
@@ -163,7 +167,9 @@ def test_a_failed_update_leaves_the_index_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: os.close(-1))
     with pytest.raises(OSError, match="index"):
         index.add(VIEWS[4:], save_to=path)
-    assert (len(index), path.read_bytes(), list(tmp_path.iterdir())) == (4, before, [path])
+    assert len(index) == 4
+    assert path.read_bytes() == before
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_diffusion_follows_a_chain():
@@ -180,7 +186,8 @@ def test_reranking_returns_as_many_as_asked_for(monkeypatch):
     index.add(VIEWS)
     for k in (1, 5, 12, 99):
         found = index.search(VIEWS[2], k, rerank=True)
-        assert (len(set(found.indices)), found.indices[0]) == (min(k, 16), 2)
+        assert len(set(found.indices)) == min(k, 16)
+        assert found.indices[0] == 2
         assert_close(found.distances, index.distances(VIEWS[2])[found.indices], 1e-6)
     assert len(index.search(VIEWS[2], max_distance=1, rerank=True)) == len(index.search(VIEWS[2], max_distance=1))
 
@@ -194,23 +201,27 @@ def test_commands(photos):
         run_cli("search", "i", "photos/chelsea/1.png", "gone.png", "-k", "4", "--json", status=3).stdout
     )
     assert first["matches"][0] == {"source": "./photos/chelsea/1.png", "distance": 0}
-    assert (all("chelsea" in match["source"] for match in first["matches"]), list(second)) == (
-        True,
-        ["source", "error"],
-    )
+    assert all("chelsea" in match["source"] for match in first["matches"])
+    assert list(second) == ["source", "error"]
 
     shutil.copy("photos/camera/0.png", "q.png")
     table = run_cli("search", "i", "q.png", "--rerank", "--sheet", "sheet.png", "--distances", "all.txt").stdout
-    assert (table.count("photos/"), "Nine in ten" in table, Image.open("sheet.png").width) == (10, True, 11 * 136)
+    assert table.count("photos/") == 10
+    assert "Nine in ten" in table
+    assert Image.open("sheet.png").width == 11 * 136
     lines = Path("all.txt").read_text().splitlines()
-    assert (len(lines), lines[0]) == (16, "0\tphotos/camera/0.png")
+    assert len(lines) == 16
+    assert lines[0] == "0\tphotos/camera/0.png"
     assert (
         "is an input"
         in run_cli("search", "i", "q.png", "--sheet", "photos/camera/1.png", "--overwrite", status=1).stderr
     )
 
     quality = json.loads(run_cli("search", "i", "--evaluate", "--json").stdout)
-    assert (quality["mean_ap"], quality["precision"], quality["recall"], quality["classes"]) == (1, 1, 1, 4)
+    assert quality["mean_ap"] == 1
+    assert quality["precision"] == 1
+    assert quality["recall"] == 1
+    assert quality["classes"] == 4
     assert Index.load("i").evaluate(max_distance=2).precision == 3 / 15
 
 
@@ -247,7 +258,9 @@ def test_a_file_that_has_changed_is_described_again(photos, save_to):
         Image.fromarray(photo("rocket")).save(f"photos/{name}.png")
     summary = index.add("photos", save_to=save_to)
     fresh.add(index.sources)
-    assert (summary.images, summary.skipped_files, len(index)) == (7, 9, 16)
+    assert summary.images == 7
+    assert summary.skipped_files == 9
+    assert len(index) == 16
     assert_close(index.vectors(), fresh.vectors(), 1e-6)
 
 

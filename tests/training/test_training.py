@@ -48,7 +48,9 @@ def watch_pools(monkeypatch):
 
 def test_defaults_give_a_good_detector(rings):
     result = gpuhog.evaluate(UNSEEN, rings)
-    assert (result.ap50, result.precision, result.recall) == (1, 1, 1)
+    assert result.ap50 == 1
+    assert result.precision == 1
+    assert result.recall == 1
     assert result.iou > max(gpuhog.evaluate(UNSEEN, rings, refine=False).iou, 0.9)
     assert 10 < rings.settings.min_size < 25  # the rings are 30 to 50 pixels high
     assert len(rings.model.labels) == 1
@@ -84,7 +86,8 @@ def test_twenty_tight_crops_and_a_dozen_backgrounds(tmp_path, monkeypatch):
 def test_several_labels(second_stage):
     train, test = ([shapes_scene(n, ("ring", "cross")) for n in part] for part in (range(8), range(100, 106)))
     detector = gpuhog.train(train, hog=SMALL, second_stage=second_stage, tilts=[0] if second_stage else [0, 10])
-    assert (detector.labels, len(detector.weights)) == (["ring", "cross"], 2 if second_stage else 4)
+    assert detector.labels == ["ring", "cross"]
+    assert len(detector.weights) == (2 if second_stage else 4)
     assert detector.model.has_network == second_stage
     assert all(figures.ap50 > 0.95 for figures in gpuhog.evaluate(test, detector).labels.values())
 
@@ -181,7 +184,10 @@ def test_figures_are_stored_and_are_those_of_evaluate(rings, tmp_path):
     rings.save(tmp_path / "model")
     figures = Detector.load(tmp_path / "model").kept_out
     assert figures == rings.kept_out
-    assert (figures.images, figures.objects, figures.ap50, figures.threshold) == (4, 8, 1, rings.settings.threshold)
+    assert figures.images == 4
+    assert figures.objects == 8
+    assert figures.ap50 == 1
+    assert figures.threshold == rings.settings.threshold
 
     # One ring in each test image is called background, and the label is spelt otherwise.
     tests = [Example(each.image, each.boxes[:1], "RING") for each in UNSEEN]
@@ -198,7 +204,10 @@ def test_kept_out_images_are_not_learned_from(monkeypatch):
     monkeypatch.setattr(templates, "positive_windows", lambda *given: views.append(original(*given)) or views[-1])
     gpuhog.train(RINGS, hog=SMALL, regression=False)
     first_trial, second_trial, final = (set(each.examples.tolist()) for each in views)
-    assert (len(first_trial), len(second_trial), len(first_trial | second_trial), len(final)) == (4, 4, 6, 6)
+    assert len(first_trial) == 4
+    assert len(second_trial) == 4
+    assert len(first_trial | second_trial) == 6
+    assert len(final) == 6
     assert set(pools[1].examples.tolist()) == first_trial
 
 
@@ -355,4 +364,5 @@ def test_few_shot_faces(data, tmp_path):
     result = json.loads(
         run_cli("evaluate", data / "faces/few-shot/testing.xml", "--model", tmp_path / "model", "--json").stdout
     )
-    assert (result["objects"], result["ap50"] >= 0.98) == (25, True)
+    assert result["objects"] == 25
+    assert result["ap50"] >= 0.98

@@ -63,9 +63,10 @@ def test_calls_on_the_device_are_replayed_with_no_upload_or_wait(emulator, hog):
     batches = [noise((5, *hog.window, 3), seed) for seed in range(3)]
     on_device = [upload(emulator, batch) for batch in batches]
     features = [hog.describe(on_device[0])]
-    before = len(emulator.uploads), emulator.waits
+    uploads, waits = len(emulator.uploads), emulator.waits
     features += [hog.describe(batch) for batch in on_device[1:]]
-    assert (len(emulator.uploads), emulator.waits) == before
+    assert len(emulator.uploads) == uploads
+    assert emulator.waits == waits
     for found, batch in zip(features, batches, strict=True):
         assert_close(emulator.download(found), hog.describe(batch, "numpy"), 1e-4)
 

@@ -56,7 +56,8 @@ def work_on_the_second_gpu():
     index.add(list(FRAMES))
     assert len(index.search(FRAMES[0]).distances) == len(FRAMES)
     device.release_memory()
-    assert [gpu.has_context for gpu in machine.gpus[:2]] == [False, True]
+    assert not machine.gpus[0].has_context
+    assert machine.gpus[1].has_context
 
 
 def test_work_on_the_second_gpu_opens_no_context_on_the_first(softgpu):
@@ -70,10 +71,11 @@ def test_the_callers_gpu_and_stream_stay_current(cupy, softgpu, chosen):
         if chosen is not None:
             cupy.cuda.Device(chosen).use()
             cupy.cuda.Stream().use()
-        before = cupy.cuda.Device().id, cupy.cuda.get_current_stream().ptr
+        number, stream = cupy.cuda.Device().id, cupy.cuda.get_current_stream().ptr
         for device in ("cuda:0", "cuda:1"):
             detector_of("weights").replace(device=device).detect(FRAMES[0])
-            assert (cupy.cuda.Device().id, cupy.cuda.get_current_stream().ptr) == before, device
+            assert cupy.cuda.Device().id == number, device
+            assert cupy.cuda.get_current_stream().ptr == stream, device
         assert_close((cupy.arange(3) + 1).get(), [1, 2, 3], 0)
 
     with ThreadPoolExecutor(1) as pool:

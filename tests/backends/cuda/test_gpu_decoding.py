@@ -73,7 +73,9 @@ def test_batches_of_jpegs_stay_on_the_emulator(photos, emulator, monkeypatch, ho
         for record, wanted in zip(found, expected, strict=True):
             assert record.get("boxes") == wanted.get("boxes")
             assert np.allclose(record.get("scores", []), wanted.get("scores", []), atol=1e-3)
-    assert (left, codec.decoders, codec.batches) == ({"4-cut.jpg", "other.png"}, 1, [9, 9])
+    assert left == {"4-cut.jpg", "other.png"}
+    assert codec.decoders == 1
+    assert codec.batches == [9, 9]
 
 
 @pytest.mark.parametrize("name", ["turned.jpg", "grey.jpg", "clear.png"])
@@ -195,7 +197,8 @@ def test_a_job_searches_video_on_the_emulator_whole_or_in_parts(nvdec, monkeypat
     name = write_film("a.mp4", *KINDS["open-gop.mp4"], rotation=90)
     expected = records(name, "cuda", frame_step=7, threads=1)
     assert records(name, "cuda", frame_step=7, threads=threads, gpu_decode=True) == expected
-    assert (nvdec.sessions, nvdec.frames >= 45) == (sessions, True)
+    assert nvdec.sessions == sessions
+    assert nvdec.frames >= 45
 
 
 @pytest.fixture

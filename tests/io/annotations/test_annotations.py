@@ -24,7 +24,8 @@ def test_every_format_gives_the_same(path):
     first, second = read_annotations(path)
     assert [Path(each.image).name for each in (first, second)] == ["a.jpg", "b.JPG"]
     assert_close(first.boxes, [[20, 10, 60, 60], [0, 0, 100, 20]], 1e-9)
-    assert (first.labels.tolist(), first.ignored.tolist()) == (["cat", "dog"], [False, path != "labels"])
+    assert first.labels.tolist() == ["cat", "dog"]
+    assert first.ignored.tolist() == [False, path != "labels"]
     assert second.boxes.shape == (0, 4)
     assert first.ignored_as_difficult == (path in ("voc", "cvat.xml", "labelme", "table.csv"))
 
@@ -354,7 +355,8 @@ def test_labelmes_other_shapes():
     with pytest.warns(UserWarning, match="points, lines and tags: 1"):
         [example] = read_annotations("labelme/a.json")
     assert example.boxes.tolist() == [[45, 45, 55, 55], CAT, DOG]
-    assert (example.labels.tolist(), example.ignored.tolist()) == (["ball", "cat", "object"], [False, False, True])
+    assert example.labels.tolist() == ["ball", "cat", "object"]
+    assert example.ignored.tolist() == [False, False, True]
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

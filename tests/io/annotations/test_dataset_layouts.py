@@ -99,7 +99,8 @@ def stems(path="set", **options):
 def test_each_purpose_takes_its_own_subset(layout):
     write_set(layouts(["train", "val", "test"])[layout])
     assert stems() == stems(split="all") == ["test", "train", "val"]
-    assert (stems(purpose="train"), stems(purpose="evaluate")) == (["train"], ["val"])
+    assert stems(purpose="train") == ["train"]
+    assert stems(purpose="evaluate") == ["val"]
     assert stems(Path("set").absolute(), split="TEST", purpose="train") == ["test"]
     assert stems(split="train+validation") == ["train", "val"]
     with pytest.raises(ValueError, match="no split 'tset'; there are"):
@@ -137,7 +138,8 @@ def test_a_classs_image_sets_serve_where_there_are_no_others():
     for subset in ("train", "val"):
         write_set({f"JPEGImages/{subset}.jpg": None, f"Annotations/{subset}.xml": voc(f"{subset}.jpg")})
         write_set({f"ImageSets/Main/cat_{subset}.txt": f"{subset}  1"})
-    assert (stems(purpose="train"), stems(split="val")) == (["train"], ["val"])
+    assert stems(purpose="train") == ["train"]
+    assert stems(split="val") == ["val"]
 
 
 def test_val_and_test_alone_are_not_learned():

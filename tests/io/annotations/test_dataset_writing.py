@@ -217,4 +217,5 @@ def test_frames_get_square_pixels():
     write_records({"source": "wide.mp4", "frame": 0} | found)
     gpuhog.convert("r.jsonl", annotations="set.json")
     [example] = gpuhog.read_annotations("set.json")
-    assert (example.pixels().shape[:2], example.boxes.tolist()) == ((96, 200), [BOX])
+    assert example.pixels().shape[:2] == (96, 200)
+    assert example.boxes.tolist() == [BOX]

@@ -243,7 +243,8 @@ def test_heic(tmp_path, monkeypatch, name):
     assert [record["width"] for record in iter_records(tmp_path)] == [30]
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     [record] = iter_records(tmp_path)
-    assert ("HEIC photo" in record["error"], ".[heic]" in record["error"]) == (True, True)
+    assert "HEIC photo" in record["error"]
+    assert ".[heic]" in record["error"]
 
 
 def test_deep_heic(tmp_path):
@@ -267,11 +268,15 @@ def test_deep_heic(tmp_path):
 def test_what_is_not_supported_is_named(tmp_path, content, kind):
     (tmp_path / "a.jpg").write_bytes(content)
     [record] = iter_records(tmp_path)
-    assert (kind in record["error"], "PNG" in record["error"], "damaged" in record["error"]) == (True, True, False)
+    assert kind in record["error"]
+    assert "PNG" in record["error"]
+    assert "damaged" not in record["error"]
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "avi", "mkv", "ts", "mov"])
 def test_a_video_is_called_a_video(tmp_path, suffix):
     write_video(tmp_path / f"a.{suffix}", [RGB] * 3, rate=25)
     message = run_cli("heatmap", tmp_path / f"a.{suffix}", "-o", tmp_path / "heat.png", status=1).stderr
-    assert ("is a video" in message, "JPEG" in message, "damaged" in message) == (True, True, False)
+    assert "is a video" in message
+    assert "JPEG" in message
+    assert "damaged" not in message

@@ -52,7 +52,8 @@ def test_transparent_art_is_the_shape_that_a_person_sees(ink):
     run_cli("index", "round.png", "square.png", "-o", "i")
     [answer] = json_lines(run_cli("search", "i", "query.png", "--json").stdout)
     same, other = answer["matches"]
-    assert (same, other["distance"] > 0.5) == ({"source": "round.png", "distance": 0}, True)
+    assert same == {"source": "round.png", "distance": 0}
+    assert other["distance"] > 0.5
 
     for options in ([], ["--grey"], ["--descriptor", "dalal-triggs"]):
         run_cli("features", "round.png", "query.png", "-o", "f.npy", "--overwrite", *options)

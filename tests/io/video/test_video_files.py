@@ -76,10 +76,12 @@ def test_unequal_pixels_give_the_boxes_of_square_ones(aspect, name, codec):
     scene.save("square.png")
     [square] = iter_records("square.png", model)
     record, _ = json_lines(run_cli("detect", name, "--model", model, "--draw", "drawn", "--crops", "crops").stdout)
-    assert ((record["width"], record["height"]), len(record["boxes"])) == (size, 1)
+    assert (record["width"], record["height"]) == size
+    assert len(record["boxes"]) == 1
     assert iou(record["boxes"][0] * np.tile(np.divide(scene.size, size), 2), square["boxes"][0]) > 0.8
     with av.open(f"drawn/{name}.mp4") as drawn:
-        assert (drawn.streams[0].sample_aspect_ratio, drawn.streams[0].width) == (aspect, size[0])
+        assert drawn.streams[0].sample_aspect_ratio == aspect
+        assert drawn.streams[0].width == size[0]
     x1, y1, x2, y2 = square["boxes"][0]
     assert_close(Image.open(f"crops/{name}_frame0_1.png").size, (x2 - x1, y2 - y1), 15)
 
@@ -91,7 +93,8 @@ def test_a_turned_video_turns_its_pixels_too():
         stream.set_display_rotation(90)
         container.mux([*stream.encode(av.VideoFrame.from_ndarray(RGB, format="rgb24")), *stream.encode()])
     [frame] = open_frames("a.mp4")
-    assert (frame.size, frame.square_pixels().shape) == ((64, 48), (128, 48, 3))
+    assert frame.size == (64, 48)
+    assert frame.square_pixels().shape == (128, 48, 3)
     assert np.abs(frame.decode().astype(int) - np.rot90(RGB)).mean() < 12
     run_cli("detect", "a.mp4", "--draw", "out")
     with av.open("out/a.mp4.mp4") as drawn:
@@ -110,5 +113,6 @@ def test_one_bad_video_ends_no_job(command):
     Image.fromarray(RGB).save("good.png")
     job = *command.split(), "odd.avi", *cut, "good.png"
     report = run_cli(*job, status=3).stderr
-    assert ("5 failures" in report, "'odd.avi': the video's codec is not supported" in report) == (True, True)
+    assert "5 failures" in report
+    assert "'odd.avi': the video's codec is not supported" in report
     run_cli(*job, status=3)
