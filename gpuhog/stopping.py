@@ -4,14 +4,16 @@ Python raises `KeyboardInterrupt` only in the main thread, at any line of it, an
 other threads `check` between their steps, writes are `held` together, and long native calls run `aside`.
 """
 
+import math
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _DEFAULT_HANDLERS: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
@@ -28,8 +30,21 @@ class Request:
     made = False
 
 
+class _Delayed:
+    """A request that counts only once the grace is over."""
+
+    def __init__(self, request: "Request | _Delayed") -> None:
+        self._request, self._deadline = request, math.inf
+
+    @property
+    def made(self) -> bool:
+        if self._request.made:
+            self._deadline = min(self._deadline, time.monotonic() + _GRACE_SECONDS)
+        return time.monotonic() >= self._deadline
+
+
 class _ThisThread(threading.local):
-    requests: tuple[Request, ...] = ()
+    requests: tuple[Request | _Delayed, ...] = ()
     holds = 0
 
 
@@ -85,6 +100,43 @@ def held() -> Iterator[None]:
         _thread.holds -= 1
     if not is_cleaning_up:
         check()
+
+
+@contextmanager
+def draining(work: Callable[[Iterator[Item]], Iterator[Result]], items: Iterator[Item]) -> Iterator[Iterator[Result]]:
+    """The results of `work`, which reads ahead in items that will not come again.
+
+    Inside `on_signals`, a signal only ends the items. Those that were read have the grace to give their results.
+    """
+    requests = _thread.requests
+
+    def is_stopped() -> bool:
+        return any(request.made for request in requests)
+
+    def read() -> Item | None:
+        item = None if is_stopped() else next(items, None)
+        return None if is_stopped() else item  # a decoder may have swallowed the signal, and given half a frame
+
+    def until_stopped() -> Iterator[Item]:
+        with suppress(KeyboardInterrupt):
+            while (item := _with_holds(0, read)) is not None:
+                yield item
+
+    results = work(until_stopped())
+    try:
+        _thread.requests = tuple(map(_Delayed, requests))
+        yield iter(lambda: _with_holds(1, lambda: next(results, None)), None)
+    finally:
+        _thread.requests = requests
+
+
+def _with_holds(holds: int, function: Callable[[], Result]) -> Result:
+    """Not a context manager, since a signal could come between the block's end and the manager's."""
+    before, _thread.holds = _thread.holds, holds
+    try:
+        return function()
+    finally:
+        _thread.holds = before
 
 
 @contextmanager

@@ -12,17 +12,18 @@ from gpuhog.backends import usable_threads
 from gpuhog.batch import resuming
 from gpuhog.batch.cluster import detect_on_cluster
 from gpuhog.batch.datasets import dataset_items
-from gpuhog.batch.detecting import detect_sources
+from gpuhog.batch.detecting import detect_sources, detected
 from gpuhog.batch.files import Outcome, Reading, Source
 from gpuhog.batch.outputs import JSON_LINES, Outputs
 from gpuhog.batch.summary import Summary, tallied, timed
-from gpuhog.batch.watching import live_outcomes, watch
+from gpuhog.batch.watching import live_hardware, watch
 from gpuhog.detection import Detector
 from gpuhog.detection.settings import lowest_of
 from gpuhog.errors import real_number
 from gpuhog.features.pixels import ValueRange, checked_range
 from gpuhog.io import video
 from gpuhog.io.annotations.writing import DatasetWriter
+from gpuhog.io.frames import live_frames
 from gpuhog.io.inputs import Input, list_inputs
 from gpuhog.io.results import records
 from gpuhog.io.results.records import Record
@@ -56,7 +57,8 @@ def iter_records(
     """
     reading = Reading(**_pop_fields(options, Reading))
     if isinstance(inputs, Live):
-        _, outcomes = live_outcomes(_detector(model).replace(**options), inputs, reading, client)
+        detector, frames = _detector(model).replace(**options), live_frames(inputs, reading.frame_step)
+        outcomes = detected(detector.model, reading, frames, live_hardware(detector, client))
         return (outcome.record for outcome in outcomes)
     sources = [*map(Source, list_inputs(inputs).sources)]
     return (outcome.record for outcome in _outcomes(_detector(model).replace(**options), sources, reading, client)[1])

@@ -1,5 +1,7 @@
 """Cameras and streams, played by files, pipes and servers on the loopback address."""
 
+import gc
+import io
 import json
 import os
 import shutil
@@ -19,7 +21,8 @@ import numpy as np
 import pytest
 
 import gpuhog
-from gpuhog import Camera, Stream
+from gpuhog import Camera, Stream, stopping
+from gpuhog.detection import Search
 from gpuhog.io.video import live
 from tests.support import assert_close, json_lines, run_cli, street, write_video
 
@@ -306,6 +309,57 @@ def test_ctrl_c_leaves_whole_files(clip):
     summary = gpuhog.detect_files(Stream("clip.ts"), "found.json", counts="counts.csv", on_record=interrupt)
     assert summary.images == len(Path("counts.csv").read_text().splitlines()) - 1 == 3
     assert {box["frame"] for box in json.loads(Path("found.json").read_text())} == {0, 1, 2}
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("moment", ["waiting", "searching"])
+def test_ctrl_c_keeps_the_frames_that_wait_for_their_batch(clip, monkeypatch, moment, threads):
+    class Stalling(Stream):
+        def frames(self):
+            yield from super().frames()
+            if moment == "waiting":
+                signal.raise_signal(signal.SIGINT)
+                pytest.fail("the wait went on")
+
+    def interrupted_run(search, jobs):
+        signal.raise_signal(signal.SIGINT)
+        return run(search, jobs)
+
+    run, expected = Search.run, list(gpuhog.iter_records(Stream("clip.ts"), frame_step=2))
+    monkeypatch.setattr(stopping, "_GRACE_SECONDS", 600)
+    if moment == "searching":
+        monkeypatch.setattr(Search, "run", interrupted_run)
+    gpuhog.detect_files(Stalling("clip.ts"), "a.jsonl", frame_step=2, threads=threads)
+    records = json_lines(Path("a.jsonl").read_text())
+    assert records
+    assert records == (expected if moment == "waiting" else expected[: len(records)])
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_on_a_stalled_pipe_keeps_what_it_gave(clip, monkeypatch):
+    content = io.BytesIO(Path("clip.ts").read_bytes() * 3)
+
+    class Pipe:
+        def read(self, size):
+            return content.read(size) or signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(stopping, "_GRACE_SECONDS", 600)
+    gpuhog.detect_files(Stream(Pipe(), analyzeduration=1, probesize=5000), "a.jsonl", frame_step=10)
+    gc.collect()
+    assert [record["frame"] for record in json_lines(Path("a.jsonl").read_text())] == [0, 10]
+
+
+def test_ctrl_c_waits_for_frames_no_longer_than_the_grace(clip, monkeypatch):
+    has_stopped = threading.Event()
+
+    def run_for_ever(*_):
+        signal.raise_signal(signal.SIGINT)
+        stopping.aside(has_stopped.wait)
+
+    monkeypatch.setattr(stopping, "_GRACE_SECONDS", 0.1)
+    monkeypatch.setattr(Search, "run", run_for_ever)
+    assert gpuhog.detect_files(Stream("clip.ts"), "a.jsonl", threads=1).images == 0
+    has_stopped.set()
 
 
 @pytest.mark.parametrize("whole", [True, False])

@@ -185,7 +185,7 @@ class Stream(Live):
             try:
                 yield stack.enter_context(video.open_container(pipe, options=options))
             finally:
-                if pipe.interrupted:
+                if pipe.interrupted and not isinstance(sys.exception(), GeneratorExit):  # or no one would catch it
                     raise KeyboardInterrupt
 
 
