@@ -227,6 +227,7 @@ def _write_yolo_labels(root: Path, placed: Sequence[_Placed], classes: list[str]
 
 
 def _yolo_settings(classes: list[str]) -> str:
-    """Ultralytics needs a val, although these images are not split yet."""
-    settings = {"train": "images", "val": "images", "nc": len(classes), "names": classes}
-    return yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)
+    """With no val, a trainer asks for one. If the same images were named, it would measure on what it has learned."""
+    advice = "# To evaluate, move some files to val/images and val/labels, and add the line\n# val: val/images\n"
+    settings = {"train": "images", "nc": len(classes), "names": classes}
+    return advice + yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)

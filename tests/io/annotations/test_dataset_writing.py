@@ -13,9 +13,11 @@ import av
 import numpy as np
 import pytest
 import supervision
+import yaml
 from PIL import ExifTags, Image, PngImagePlugin
 
 import gpuhog
+from gpuhog.io.annotations import read_dataset
 from tests.support import assert_close, run_cli, write_video
 
 BOX, CUT_BOX, LABELS = [20, 10, 60, 60], [150, 50, 200, 96], ["no: chat é", "yes"]
@@ -219,3 +221,18 @@ def test_frames_get_square_pixels():
     [example] = gpuhog.read_annotations("set.json")
     assert example.pixels().shape[:2] == (96, 200)
     assert example.boxes.tolist() == [BOX]
+
+
+def test_a_yolo_draft_validates_only_on_what_is_set_aside():
+    gpuhog.convert("r.jsonl", annotations="out")
+    settings, count = Path("out/data.yaml"), len(gpuhog.read_annotations("out"))
+    assert "val" not in yaml.safe_load(settings.read_text(encoding="utf-8"))
+    with pytest.warns(UserWarning, match="training images"):
+        read_dataset("out", purpose="evaluate")
+
+    stem = min(Path("out/images").iterdir()).stem
+    for file in list(Path("out").glob(f"*/{stem}.*")):
+        os.renames(file, "out/val" / file.relative_to("out"))
+    settings.write_text(settings.read_text(encoding="utf-8").replace("# val:", "val:"), encoding="utf-8")
+    assert len(gpuhog.read_annotations("out", split="val")) == 1
+    assert len(gpuhog.read_annotations("out", split="train")) == count - 1
