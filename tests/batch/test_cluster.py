@@ -20,6 +20,9 @@ from tests.dlib_support import random_stored, saved
 from tests.films import KINDS, write_film
 from tests.support import json_lines, random_detector, run_cli, street, write_video
 
+# Dask waits for ever for a worker that does not come back, and so may its closing.
+pytestmark = pytest.mark.timeout(300, method="thread")
+
 
 @pytest.fixture(scope="module")
 def client():
@@ -55,7 +58,7 @@ def test_a_lost_worker_changes_nothing(client):
     assert summary.images == 199
     assert summary.failures == 1
     assert json_lines(Path("r.jsonl").read_text()) == list(gpuhog.iter_records("photos", detector))
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
     assert client.run(os.getpid) != processes
 
 
