@@ -127,7 +127,8 @@ class Index:
         Args:
             images: The files or arrays to add.
             names: A name for each array. By default arrays are called by their numbers.
-            save_to: An index file to write as the work goes on, so that the new features take no memory.
+            save_to: An index file to write as the work goes on, so that the new features take no memory. It must be
+                new, or the one that this index was loaded from or last saved to.
             frame_step: Take every Nth frame of videos and stacks.
             progress: A function that is told the name of a step, how many of its items are done, and how many it has.
             on_record: A function that is shown each image's "source" and any "error". With it, the work goes on past
@@ -138,6 +139,7 @@ class Index:
 
         Raises:
             ValueError: An image cannot be read and there is no `on_record`. The index then stays as it was.
+            OSError: `save_to` is some other file, which would be lost.
         """
         given, hardware, step = files_or_arrays(images), self._hardware(), whole_number("frame_step", frame_step)
         if isinstance(given, Listing) and names is not None:
@@ -185,7 +187,7 @@ class Index:
         Raises:
             OSError: Someone else is writing the file, or has changed it since this index was loaded from it.
         """
-        self.store.save(Path(path))
+        self.store.save(Path(path), overwrite=True)
 
     def vectors(self, images: Any = None) -> np.ndarray:
         """Give the vectors between which distances are taken.

@@ -37,4 +37,5 @@ def index_files(
             if not overwrite:
                 outputs.refuse_existing(output, "add to it with add=True, or replace it with overwrite=True")
             index = Index(preset or DEFAULT_PRESET, device, threads, value_range=value_range)
+            index.store.adopt(output)
         return index.add(listing, save_to=output, **options), len(index)

@@ -58,11 +58,19 @@ class Store:
             gone, more = update(self._collection)
             self._collection = self._collection.without(gone).extended(more)
 
-    def save(self, path: Path, update: Update = lambda _: ([], [])) -> None:
-        """Updates of the index's own file wait for one another. Any other file is replaced, unless it is in use."""
+    def adopt(self, path: Path) -> None:
+        """Count the file as the index's own, whatever it holds now."""
+        self._origin = _Origin.of(path)
+
+    def save(self, path: Path, update: Update = lambda _: ([], []), overwrite: bool = False) -> None:
+        """Updates of the index's own file wait for one another. Any other file is refused if it is in use."""
         with self._updating:
             is_own = self._origin is not None and self._origin.path == path.resolve()
             with claims.claimed(path, wait=is_own):
+                if not (is_own or overwrite) and path.is_file() and path.stat().st_size:
+                    raise FileExistsError(
+                        f"{path} exists, and is not this index's file: load it to add to it, or choose another name"
+                    )
                 if is_own and stamp(path) and _Origin.of(path) != self._origin:
                     self._catch_up(path)
                 with writing(path, self._collection.signature, self._unmapped(path, is_own)) as append:

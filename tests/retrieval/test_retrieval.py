@@ -283,3 +283,23 @@ def test_a_value_range_is_saved_with_the_index(photos):
     for query in (["0.tif"], ["bytes.png", "--value-range", "0", "255"]):
         [answer] = json_lines(run_cli("search", "i", *query, "--json", "--sheet", "s.png", "--overwrite").stdout)
         assert answer["matches"][0] == {"source": "0.tif", "distance": 0}
+
+
+@pytest.mark.parametrize("other", ["photos/camera/0.png", "other.index"])
+def test_adding_replaces_no_unrelated_file(photos, other):
+    Index().add(VIEWS[:2], save_to="other.index")
+    before, index = Path(other).read_bytes(), Index()
+    with pytest.raises(FileExistsError, match="not this index's file"):
+        index.add("photos/astronaut", save_to=other)
+    assert len(index) == 0
+    for options in ([], ["--add", "--preset", "compact"]):
+        run_cli("index", "photos/astronaut", "-o", other, *options, status=1)
+    assert Path(other).read_bytes() == before
+    run_cli("index", "photos/astronaut", "-o", other, "--overwrite")
+    assert len(Index.load(other)) == 4
+
+
+def test_adding_fills_an_empty_file(tmp_path):
+    (tmp_path / "index").touch()
+    Index().add(VIEWS[:2], save_to=tmp_path / "index")
+    assert len(Index.load(tmp_path / "index")) == 2
