@@ -12,14 +12,14 @@ from urllib.parse import urlsplit
 
 from gpuhog.backends import choose_all, worker_device
 from gpuhog.batch.detecting import detected
-from gpuhog.batch.files import Outcome, Reading, Source
+from gpuhog.batch.files import Outcome, Reading, SourceFile
 from gpuhog.batch.spreading import FileWork, PartDone, joined
 from gpuhog.detection import Detector
 from gpuhog.errors import optional
 from gpuhog.io import inputs, video
 from gpuhog.io.frames import Frame
 from gpuhog.io.video import splitting
-from gpuhog.io.video.splitting import Part
+from gpuhog.io.video.splitting import VideoPart
 from gpuhog.streaming import Hardware, batches
 
 WORKERS_DIED = "every worker that read this file died"
@@ -41,11 +41,13 @@ def connect(address: str) -> Any:
 
 
 class _Task(NamedTuple):
-    sources: list[Source]
-    part: Part | None = None  # of the one source
+    sources: list[SourceFile]
+    part: VideoPart | None = None  # of the one source
 
 
-def detect_on_cluster(client: Any, detector: Detector, sources: list[Source], reading: Reading) -> Iterator[Outcome]:
+def detect_on_cluster(
+    client: Any, detector: Detector, sources: list[SourceFile], reading: Reading
+) -> Iterator[Outcome]:
     """Dask repeats the tasks of a worker that dies. A file that kills every worker it meets gets an error record."""
     distributed = optional("distributed", "cluster")
     # As a task and not as scattered data, so that the scheduler can make it again if all who hold it die.
@@ -81,7 +83,7 @@ def detect_on_cluster(client: Any, detector: Detector, sources: list[Source], re
                 return [outcome for source in task.sources for outcome in alone(source)]
             return [Outcome({"source": task.sources[0].name, "error": WORKERS_DIED}, {})]
 
-    def alone(source: Source) -> list[Outcome]:
+    def alone(source: SourceFile) -> list[Outcome]:
         task = _Task([source])
         return collect(task, submit(task))
 
@@ -96,7 +98,7 @@ def detect_on_cluster(client: Any, detector: Detector, sources: list[Source], re
             yield from alone(rest)
 
 
-def _tasks(sources: list[Source], threads: int) -> Iterator[tuple[int, _Task]]:
+def _tasks(sources: list[SourceFile], threads: int) -> Iterator[tuple[int, _Task]]:
     """Each with a number, which the parts of a video share.
 
     To plan parts, this machine must read the video. So only one that would keep a thread too long is split.

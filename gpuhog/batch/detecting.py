@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from gpuhog.backends import Array, Backend, Job, jpeg
-from gpuhog.batch.files import Outcome, Reading, Source, process
+from gpuhog.batch.files import Outcome, Reading, SourceFile, process
 from gpuhog.batch.spreading import FileWork
 from gpuhog.boxes import sides
 from gpuhog.detection import Detections, Search
@@ -23,7 +23,9 @@ _SEARCHES_PER_DECODER = 32
 """On a CPU, searching a frame takes about so many times as long as decoding one of H.264."""
 
 
-def detect_sources(model: Model, hardware: Hardware, sources: Iterable[Source], reading: Reading) -> Iterator[Outcome]:
+def detect_sources(
+    model: Model, hardware: Hardware, sources: Iterable[SourceFile], reading: Reading
+) -> Iterator[Outcome]:
     """A video is split only if one decoding thread would fall behind, since a part's records come all at once."""
     files = FileWork(partial(detected, model, reading), reading)
     on_cpu = hardware.backends[0].device.runtime is None

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuhog import stopping
 from gpuhog.backends import Backend
-from gpuhog.batch.files import Outcome, Reading, Source, process
+from gpuhog.batch.files import Outcome, Reading, SourceFile, process
 from gpuhog.batch.spreading import FileWork
 from gpuhog.batch.summary import Summary, tallied, timed
 from gpuhog.features import HOG, preprocessor_of
@@ -46,7 +46,7 @@ def describe_files(
         write_source = writing.enter_context(records.writing(sources))
         append = writing.enter_context(matrix.writing(output, hog.length))
         files = FileWork(partial(_described, hog), Reading(frame_step))
-        described = timed(summary, files.spread(map(Source, listing.sources), hardware))
+        described = timed(summary, files.spread(map(SourceFile, listing.sources), hardware))
         for record in tallied(summary, described, len(listing.files), progress or silent):
             row = record.pop("features", None)
             if on_record:

@@ -31,7 +31,7 @@ class Reading:
             jpeg.require()
 
 
-class Source(NamedTuple):
+class SourceFile(NamedTuple):
     name: str
     first_frame: int = 0
 
@@ -42,11 +42,11 @@ class Outcome(NamedTuple):
 
 
 def all_frames(
-    sources: Iterable[Source], step: int, threads: int, folder: str = "", gpu: gpu_decoding.Decoder | None = None
+    sources: Iterable[SourceFile], step: int, threads: int, folder: str = "", gpu: gpu_decoding.Decoder | None = None
 ) -> Iterator[Frame]:
     """Headers are read on threads too, since a network's disk answers slowly."""
 
-    def opened(some: list[Source]) -> list[Iterator[Frame]]:
+    def opened(some: list[SourceFile]) -> list[Iterator[Frame]]:
         return [open_frames(source.name, step, source.first_frame, folder, gpu) for source in some]
 
     groups = ordered_map(opened, batches(sources, lambda _: 0, lambda: 1, most=16), threads)

@@ -13,7 +13,7 @@ from gpuhog.batch import resuming
 from gpuhog.batch.cluster import detect_on_cluster
 from gpuhog.batch.datasets import dataset_items
 from gpuhog.batch.detecting import detect_sources, detected
-from gpuhog.batch.files import Outcome, Reading, Source
+from gpuhog.batch.files import Outcome, Reading, SourceFile
 from gpuhog.batch.outputs import JSON_LINES, Outputs
 from gpuhog.batch.summary import Summary, tallied, timed
 from gpuhog.batch.watching import live_hardware, watch
@@ -60,7 +60,7 @@ def iter_records(
         detector, frames = _detector(model).replace(**options), live_frames(inputs, reading.frame_step)
         outcomes = detected(detector.model, reading, frames, live_hardware(detector, client))
         return (outcome.record for outcome in outcomes)
-    sources = [*map(Source, list_inputs(inputs).sources)]
+    sources = [*map(SourceFile, list_inputs(inputs).sources)]
     return (outcome.record for outcome in _outcomes(_detector(model).replace(**options), sources, reading, client)[1])
 
 
@@ -119,7 +119,7 @@ def detect_files(
     listing, note = list_inputs(inputs, [where.draw, where.crops]), resuming.job_note(detector.model, reading)
 
     with where.claimed():
-        files, sources, left = listing.files, [*map(Source, listing.sources)], None
+        files, sources, left = listing.files, [*map(SourceFile, listing.sources)], None
         if resume and where.output:
             whole_videos = where.draw is not None
             left = resuming.remainder(where.output, listing, detector.model, reading, whole_videos, where.overwrite)
@@ -223,7 +223,7 @@ def _detector(model: Detector | str | os.PathLike[str]) -> Detector:
 
 
 def _outcomes(
-    detector: Detector, sources: list[Source], reading: Reading, client: Any
+    detector: Detector, sources: list[SourceFile], reading: Reading, client: Any
 ) -> tuple[str, Iterator[Outcome]]:
     if client is not None:
         return f"{len(client.nthreads())} workers", detect_on_cluster(client, detector, sources, reading)

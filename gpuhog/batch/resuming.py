@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpuhog.batch.cluster import WORKERS_DIED
-from gpuhog.batch.files import Reading, Source
+from gpuhog.batch.files import Reading, SourceFile
 from gpuhog.detection import model_file
 from gpuhog.detection.model import Model
 from gpuhog.io import formats, images, inputs, video
@@ -25,7 +25,7 @@ Stamps = dict[str, list[int]]
 
 
 class Remainder(NamedTuple):
-    sources: list[Source]
+    sources: list[SourceFile]
     stamps: Stamps  # of the files whose records stay
     kept: Sequence[range] = ()  # the bytes of those records
     failures: int = 0  # among them
@@ -65,7 +65,7 @@ def remainder(
     With `whole_videos`, one that the run was in the middle of starts again.
     """
     if not records.has_content(results):
-        return Remainder([*map(Source, listing.sources)], {})
+        return Remainder([*map(SourceFile, listing.sources)], {})
     try:
         note = records.read_note(results)
         _check_same_job(results, note, model, reading)
@@ -100,14 +100,14 @@ def remainder(
     if kept and kept[-1][0] in spellings and "frame" in kept[-1][1].last:  # the run may have stopped inside this file
         path, done = kept[-1]
         if whole_videos and video.has_suffix(path):
-            left.append(Source(spellings[path]))
+            left.append(SourceFile(spellings[path]))
             kept.pop()
         else:
-            left.append(Source(done.last["source"], done.last["frame"] + 1))
+            left.append(SourceFile(done.last["source"], done.last["frame"] + 1))
     for source in listing.sources:
         finished[path := absolute(source)] -= 1
         if finished[path] < 0:
-            left.append(Source(source))
+            left.append(SourceFile(source))
     known = then | {source: stamp for source, stamp in now.items() if source not in changed}
     kept_stamps = {source: known[source] for _, done in kept if (source := done.last["source"]) in known}
     failures = sum(len(done.errors) for _, done in kept)

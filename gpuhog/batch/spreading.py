@@ -11,12 +11,12 @@ import numpy as np
 
 from gpuhog import stopping
 from gpuhog.backends import Backend, nvdec, shared
-from gpuhog.batch.files import Outcome, Reading, Source, all_frames
+from gpuhog.batch.files import Outcome, Reading, SourceFile, all_frames
 from gpuhog.io import video
 from gpuhog.io.formats import UnreadableImageError
 from gpuhog.io.frames import Frame, located
 from gpuhog.io.video import gpu_decoding, splitting
-from gpuhog.io.video.splitting import OVERLAP, Part
+from gpuhog.io.video.splitting import OVERLAP, VideoPart
 from gpuhog.streaming import Hardware, ordered_map
 
 Work = Callable[[Iterable[Frame], Hardware], Iterator[Outcome]]
@@ -39,10 +39,10 @@ class FileWork:
     reading: Reading
     folder: str = ""
 
-    def spread(self, sources: Iterable[Source], hardware: Hardware) -> Iterator[Outcome]:
+    def spread(self, sources: Iterable[SourceFile], hardware: Hardware) -> Iterator[Outcome]:
         """For work so light that one decoder could not keep up with it."""
 
-        def planned(source: Source) -> tuple[Source, Iterator[Part] | None]:
+        def planned(source: SourceFile) -> tuple[SourceFile, Iterator[VideoPart] | None]:
             may_split = hardware.threads > 1 and video.has_suffix(source.name)
             fewest = _PARTS_PER_THREAD * hardware.threads
             return source, splitting.plan(located(source.name, self.folder), fewest) if may_split else None
@@ -51,7 +51,7 @@ class FileWork:
             some = (source for source, _ in group)
             yield from self._in_parts(next(some), parts, hardware) if parts else self.whole(some, hardware)
 
-    def whole(self, sources: Iterable[Source], hardware: Hardware) -> Iterator[Outcome]:
+    def whole(self, sources: Iterable[SourceFile], hardware: Hardware) -> Iterator[Outcome]:
         """With one decoder for each video."""
         if not (gpu := self._video_decoder(hardware.backends[0])):
             yield from self.work(all_frames(sources, self.reading.frame_step, hardware.threads, self.folder), hardware)
@@ -61,7 +61,7 @@ class FileWork:
             # Frames stay on the GPU that decoded them.
             yield from self.work(frames, hardware._replace(backends=hardware.backends[:1]) if are_videos else hardware)
 
-    def part(self, source: Source, part: Part, hardware: Hardware) -> PartDone | None:
+    def part(self, source: SourceFile, part: VideoPart, hardware: Hardware) -> PartDone | None:
         """None if it cannot be trusted. Frames that a resumed job has done are still decoded, to find any damage."""
         backend, head, overlap = hardware.backends[0], list[int](), list[int]()
         gpu = self._video_decoder(backend)
@@ -84,11 +84,11 @@ class FileWork:
         except UnreadableImageError:
             return None
 
-    def _in_parts(self, source: Source, parts: Iterator[Part], hardware: Hardware) -> Iterator[Outcome]:
+    def _in_parts(self, source: SourceFile, parts: Iterator[VideoPart], hardware: Hardware) -> Iterator[Outcome]:
         """Each thread takes a part all the way, so that only results wait for their turn, and no pixels."""
         shares = cycle(Hardware([shared(backend, hardware.threads)], 1) for backend in hardware.backends)
 
-        def run(task: tuple[Part, Hardware]) -> tuple[Part, PartDone | None]:
+        def run(task: tuple[VideoPart, Hardware]) -> tuple[VideoPart, PartDone | None]:
             part, share = task
             return part, self.part(source, part, share)
 
@@ -100,7 +100,9 @@ class FileWork:
         return nvdec.decoder(backend) if self.reading.gpu_decode else None
 
 
-def joined(source: Source, parts: Iterable[tuple[Part, PartDone | None]]) -> Generator[Outcome, None, Source | None]:
+def joined(
+    source: SourceFile, parts: Iterable[tuple[VideoPart, PartDone | None]]
+) -> Generator[Outcome, None, SourceFile | None]:
     """The outcomes, while each part begins with the pixels that the one before ran into. Returns what is left."""
     reached, overlap = 0, list[int]()
     for part, done in parts:
@@ -110,7 +112,7 @@ def joined(source: Source, parts: Iterable[tuple[Part, PartDone | None]]) -> Gen
         if part.is_last:
             return None
         reached, overlap = part.stop, done.overlap
-    return Source(source.name, max(reached, source.first_frame))
+    return SourceFile(source.name, max(reached, source.first_frame))
 
 
 def _checksum(frame: Frame, backend: Backend) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from gpuhog.backends import Backend, Templates
 from gpuhog.backends.cuda.backend import CudaBackend
 from gpuhog.backends.cuda.runtime import Function, Runtime
-from gpuhog.batch.files import Source, all_frames
+from gpuhog.batch.files import SourceFile, all_frames
 from gpuhog.bench.detection import job
 from gpuhog.bench.harness import Contender, take_turns
 from gpuhog.bench.stage import Stage
@@ -86,7 +86,7 @@ def decoding_limit(stage: Stage, detector: Detector, files: list[str]) -> dict[s
             frame.decode()
 
     def decode_all() -> None:
-        list(ordered_map(decode, all_frames(map(Source, files), 1, stage.threads), stage.threads))
+        list(ordered_map(decode, all_frames(map(SourceFile, files), 1, stage.threads), stage.threads))
 
     on_cpu = detector.replace(device="cpu", threads=stage.threads)
     times = medians({"decode": decode_all, "job": partial(job, files, on_cpu)}, stage.seconds)

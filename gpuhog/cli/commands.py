@@ -55,7 +55,7 @@ def _with_plain_errors(command: click.Command) -> click.Command:
     return command
 
 
-class _Commands(click.Group):
+class _CommandGroup(click.Group):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         """As a program. An uncaught `KeyboardInterrupt` ends it in the way that also stops a shell's loop."""
         try:
@@ -117,7 +117,7 @@ _COMMANDS = [bench, check, convert, demo, detect, duplicates, evaluate, export, 
 
 
 @click.group(
-    cls=_Commands,
+    cls=_CommandGroup,
     commands=[*map(_with_plain_errors, _COMMANDS)],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

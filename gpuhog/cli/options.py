@@ -173,13 +173,13 @@ class _Pair(click.ParamType):
         return first, second
 
 
-class _Picture(click.Path):
+class _PicturePath(click.Path):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if Path(value).suffix.lower() not in (".png", ".jpg", ".jpeg"):
             self.fail("a picture's name must end in .png or .jpg", param, ctx)
         return super().convert(value, param, ctx)
 
 
-PICTURE = _Picture(dir_okay=False, path_type=Path)
+PICTURE = _PicturePath(dir_okay=False, path_type=Path)
 SIZE = _Pair(int, "128x64, or 64 for a square")
 SHARES = _Pair(float, "0.2, or 0.2x0.3")

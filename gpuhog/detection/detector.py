@@ -307,7 +307,7 @@ class Detector:
         """
         model = self._model_for(value_range, mask, threshold=threshold, min_size=min_size, labels=labels, **settings)
         if isinstance(image, str | os.PathLike):
-            file = streams.ImageFile.opened(image)
+            file = streams.OpenedFile.opened(image)
             search = Search(model, choose(self.device, self.threads))
             return search.run([file.job(search)])[0]
         search = Search(model, choose(self.device, self.threads, image))

@@ -21,13 +21,13 @@ _AXIS_IN_IMAGE: dict[int | None, int] = {1: 0, 3: 2}
 """For the channel axis of a batch, that of its images."""
 
 
-class ImageFile(NamedTuple):
+class OpenedFile(NamedTuple):
     """A file whose size is known, and which any thread can decode."""
 
     frame: Frame
 
     @classmethod
-    def opened(cls, path: str | os.PathLike[str]) -> "ImageFile":
+    def opened(cls, path: str | os.PathLike[str]) -> "OpenedFile":
         name = without_secrets(os.fspath(path))
         if video.has_suffix(name):
             raise ValueError(f"{name} is a video: give `detect_many` its frames, from `gpuhog.read_frames`")
@@ -78,7 +78,7 @@ def search_all(
 ) -> Iterator[Result]:
     """Each image's outcome, in order. Images are read ahead, so they may need a `copy`."""
 
-    def detect(batch: list[Job | ImageFile], backend: Backend) -> list[Result | ValueError]:
+    def detect(batch: list[Job | OpenedFile], backend: Backend) -> list[Result | ValueError]:
         """The stream ends at a file that cannot be read, so those after it need no result."""
         search, jobs = Search(model, backend), list[Job]()
         for item in batch:
@@ -88,10 +88,10 @@ def search_all(
                 return [*outcomes(search, jobs), error]
         return outcomes(search, jobs)
 
-    def items(first: Any, search: Search) -> Iterator[Job | ImageFile]:
+    def items(first: Any, search: Search) -> Iterator[Job | OpenedFile]:
         for image in chain([first], images):
             if isinstance(image, _PATHS):
-                yield ImageFile.opened(image)
+                yield OpenedFile.opened(image)
             else:
                 yield search.prepare(image, copy=copy, channel_axis=channel_axis)
 

@@ -14,7 +14,7 @@ from PIL import Image
 
 from gpuhog import plots
 from gpuhog.backends import Backend
-from gpuhog.batch.files import Outcome, Reading, Source, process
+from gpuhog.batch.files import Outcome, Reading, SourceFile, process
 from gpuhog.batch.spreading import FileWork
 from gpuhog.batch.summary import Summary, tallied, timed
 from gpuhog.errors import real_number
@@ -125,7 +125,7 @@ def find_duplicates(
     summary, progress = Summary(hardware.name, boxes=None), progress or silent
     if isinstance(given, Listing):
         summary.passed_over = given.passed_over
-        outcomes = FileWork(work, reading).spread(map(Source, given.sources), hardware)
+        outcomes = FileWork(work, reading).spread(map(SourceFile, given.sources), hardware)
         records = tallied(summary, timed(summary, outcomes), len(given.files), progress)
     else:
         records = tallied(summary, timed(summary, work(array_frames(given, None, 0), hardware)), 0, silent)

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuhog import blas
 from gpuhog.backends import SMALL_JOB, Backend, check_device, choose, distances, fetched
-from gpuhog.batch.files import Outcome, Reading, Source, all_frames
+from gpuhog.batch.files import Outcome, Reading, SourceFile, all_frames
 from gpuhog.batch.spreading import FileWork
 from gpuhog.batch.summary import Summary, tallied, timed
 from gpuhog.errors import real_number, whole_number
@@ -155,7 +155,7 @@ class Index:
             new, outdated = _new_or_changed(given.sources, old)
             stamps.update(new)
             summary.skipped_files, summary.passed_over = len(given.files) - len(new), given.passed_over
-            outcomes = FileWork(work, Reading(step)).spread(map(Source, new), hardware)
+            outcomes = FileWork(work, Reading(step)).spread(map(SourceFile, new), hardware)
             return outdated, added(outcomes, len(given.files), progress or silent)
 
         def added(outcomes: Iterator[Outcome], files: int, report: Progress) -> Iterator[tuple[Entry, np.ndarray]]:
@@ -217,7 +217,7 @@ class Index:
         """
         given, hardware = files_or_arrays(images), self._hardware()
         if isinstance(given, Listing):
-            frames = all_frames(map(Source, given.sources), 1, hardware.threads)
+            frames = all_frames(map(SourceFile, given.sources), 1, hardware.threads)
         else:
             frames = array_frames(given, None, 0)
         records = [

@@ -32,7 +32,7 @@ class _Task(NamedTuple):
     neighbours: np.ndarray  # rows that rank before it, nearest first, whose originals are its candidates
 
 
-class _Match(NamedTuple):
+class _AlignedPair(NamedTuple):
     """The aligned thumbnails of two rows, at the turn of the copy that suits it best."""
 
     original: int
@@ -104,7 +104,7 @@ class OriginalSearch:
             self.progress("sorting", len(prints), len(rows))
         return prints
 
-    def _original_among(self, matches: list[_Match], prints: dict[int, np.ndarray]) -> tuple[int, float]:
+    def _original_among(self, matches: list[_AlignedPair], prints: dict[int, np.ndarray]) -> tuple[int, float]:
         """The first likely candidate that is confirmed, and its distance, or else the copy itself."""
         row = matches[0].copy
         picture = cache(partial(self.gallery.picture, row))
@@ -122,7 +122,7 @@ class OriginalSearch:
                 return match.original, distance
         return row, 0.0
 
-    def _aligned(self, originals: np.ndarray, copies: np.ndarray) -> list[_Match]:
+    def _aligned(self, originals: np.ndarray, copies: np.ndarray) -> list[_AlignedPair]:
         firsts = np.tile(self.gallery.thumbnails(originals), (len(self.turns), 1, 1))
         upright = self.gallery.thumbnails(copies)
         seconds = np.concatenate([thumbnails.turned(upright, turn) for turn in self.turns])
@@ -130,10 +130,10 @@ class OriginalSearch:
         turns = distances.reshape(len(self.turns), -1).argmin(axis=0)
         best = turns * len(copies) + np.arange(len(copies))
         columns = originals.tolist(), copies.tolist(), turns.tolist(), distances[best].tolist(), insets[best]
-        return [_Match(*fields) for fields in zip(*columns, strict=True)]
+        return [_AlignedPair(*fields) for fields in zip(*columns, strict=True)]
 
 
-def _likeliest(matches: list[_Match], prints: dict[int, np.ndarray]) -> list[_Match]:
+def _likeliest(matches: list[_AlignedPair], prints: dict[int, np.ndarray]) -> list[_AlignedPair]:
     """Confirming is costly, so three candidates are tried at most.
 
     They are the nearest neighbour's original, the one with the nearest fingerprint, and for a crop the best aligned.

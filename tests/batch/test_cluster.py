@@ -14,7 +14,7 @@ from PIL import Image
 
 import gpuhog
 from gpuhog.batch import cluster
-from gpuhog.batch.files import Source
+from gpuhog.batch.files import SourceFile
 from gpuhog.io.video import splitting
 from tests.dlib_support import random_stored, saved
 from tests.films import KINDS, write_film
@@ -89,7 +89,7 @@ def test_a_long_video_is_shared_out(client, monkeypatch, step, lost_bytes):
     detector = random_detector(gpuhog.HOG.dalal_triggs((32, 32)), device="cpu", threshold=-9)
     shared_out = gpuhog.iter_records(inputs, detector, client=client, frame_step=step)
     assert list(shared_out) == list(gpuhog.iter_records(inputs, detector, frame_step=step, threads=1))
-    tasks = cluster._tasks([*map(Source, inputs)], threads=2)
+    tasks = cluster._tasks([*map(SourceFile, inputs)], threads=2)
     assert sum(task.part is not None for _, task in tasks) >= 4
 
 

@@ -15,7 +15,7 @@ _MOST_PLANES, _MOST_SUMS = 36, 112
 _TAP_FLOATS = 4
 _MOST_PIXEL_ROWS, _LONGEST_RUN, _MOST_RUN_PIXELS = 256, 8, 24
 _SHARED_FLOATS = 8 << 10, 12 << 10
-"""With the first, a T4's multiprocessor holds two tiles and a GeForce's three. The second is the most a tile can have."""
+"""With the first, a T4's multiprocessor holds two tiles and a GeForce's three. No tile can exceed the second."""
 
 _ENOUGH_TILES = 1500
 """To keep a large GPU busy to the end. Lower tiles repeat more of their neighbours' work, but give the same bits."""

@@ -29,7 +29,7 @@ _FEWEST_BLOCKS = 128
 """Numba warns of a launch with fewer. The threads past the last image return at once."""
 
 
-class Part(NamedTuple):
+class BufferSlice(NamedTuple):
     """Some of a buffer's values as an array, once the buffer has its memory."""
 
     buffer: Buffer
@@ -52,7 +52,7 @@ def launch(runtime: Runtime, kernel: Any, items: int, *arguments: Any) -> None:
 
 def _write(commands: Commands, kernel: Any, grid: tuple[int, ...], *arguments: Any) -> None:
     def run(*values: Any) -> None:
-        arrays = [value.array() if isinstance(value, Part) else value for value in values]
+        arrays = [value.array() if isinstance(value, BufferSlice) else value for value in values]
         launch(runtime, kernel, math.prod(grid), *arrays)
 
     runtime = commands.runtime
@@ -72,10 +72,10 @@ def _count(commands: Commands, piece: Piece, images: int) -> Buffer:
     return piece.in_use or commands.table(np.array([images], np.int32))
 
 
-def _blocks(piece: Piece, scan: dict[str, int], images: int, length: int) -> Part:
+def _blocks(piece: Piece, scan: dict[str, int], images: int, length: int) -> BufferSlice:
     """[image, lattice row, value, lattice column], from a scan on."""
     stored = images, scan["lattice_rows"], length, scan["stride"]
-    return Part(piece.arguments["blocks"], scan["blocks"], stored, scan["lattice_columns"])
+    return BufferSlice(piece.arguments["blocks"], scan["blocks"], stored, scan["lattice_columns"])
 
 
 class _DalalTriggs(DalalTriggsEngine):
@@ -88,7 +88,7 @@ class _DalalTriggs(DalalTriggsEngine):
         for scan, run in _alike(piece):
             images, height, width = run.stop - run.start, scan["height"], scan["width"]
             rows, columns, count = scan["lattice_rows"], scan["lattice_columns"], _count(commands, piece, images)
-            pixels = Part(levels, scan["levels"] * channels, (images, height + 2, width + 2, channels))
+            pixels = BufferSlice(levels, scan["levels"] * channels, (images, height + 2, width + 2, channels))
             blocks = _blocks(piece, scan, images, descriptor.block_length)
             votes = commands.scratch("votes", (images, height, width, 2), np.float32)
             choices = (
@@ -112,7 +112,7 @@ class _Felzenszwalb(FelzenszwalbEngine):
             images, rows, columns = run.stop - run.start, scan["lattice_rows"], scan["lattice_columns"]
             height, width = lattice.taps(scan["rows"], 0), lattice.taps(scan["columns"], 1)
             pixel_grid, cell_grid = (images, height - 2, width - 2), (images, *self.ringed(rows, columns))
-            level = Part(levels, scan["levels"] * channels, (images, height, width, channels))
+            level = BufferSlice(levels, scan["levels"] * channels, (images, height, width, channels))
             blocks = _blocks(piece, scan, images, descriptor.block_length)
             votes = commands.scratch("votes", (*pixel_grid, 2), np.float32)
             cells = commands.scratch("cells", (*cell_grid, DIRECTIONS), np.float32)
@@ -139,8 +139,8 @@ class _Skimage(SkimageEngine):
             count, pixel_grid = _count(commands, piece, images), (images, patch["height"], patch["width"])
             cell_grid = images, patch["cell_rows"], patch["cell_columns"]
             block_grid = images, patch["block_rows"], patch["block_columns"]
-            patches = Part(pixels, patch["patches"], (*pixel_grid, self.channels))
-            blocks = Part(piece.arguments["blocks"], patch["blocks"], (*block_grid, descriptor.block_length))
+            patches = BufferSlice(pixels, patch["patches"], (*pixel_grid, self.channels))
+            blocks = BufferSlice(piece.arguments["blocks"], patch["blocks"], (*block_grid, descriptor.block_length))
             votes = commands.scratch("gradients", (*pixel_grid, 4), np.float32)
             cells = commands.scratch("cells", (*cell_grid, descriptor.bins), np.float32)
             choices = self.hypots, descriptor.transform_sqrt, commands.table(bin_edges(descriptor.bins))

@@ -32,7 +32,7 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-class _Line(NamedTuple):
+class _HeaderLine(NamedTuple):
     """One way to read a line as the header."""
 
     number: int  # from 1
@@ -71,14 +71,14 @@ def _cells(lines: list[str], separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
 
 
-def _possible_headers(lines: list[str]) -> Iterator[_Line]:
+def _possible_headers(lines: list[str]) -> Iterator[_HeaderLine]:
     for line_number, line in enumerate(islice(lines, _TITLE_LINES), 1):
         for separator in _SEPARATORS:
             with suppress(csv.Error):
-                yield _Line(line_number, separator, Header.of(next(_cells([line], separator))))
+                yield _HeaderLine(line_number, separator, Header.of(next(_cells([line], separator))))
 
 
-def _header_line(lines: list[str]) -> _Line:
+def _header_line(lines: list[str]) -> _HeaderLine:
     likeliest = Header.of([])
     for line in _possible_headers(lines):
         if line.header.box_columns:
@@ -92,7 +92,7 @@ def _header_line(lines: list[str]) -> _Line:
     )
 
 
-def _rows(lines: list[str], top: _Line) -> Iterator[Row]:
+def _rows(lines: list[str], top: _HeaderLine) -> Iterator[Row]:
     """Each with a cell for every title."""
     header, reader = top.header, _cells(lines[top.number :], top.separator)
     box_columns = {header.columns[name] for name in header.box_columns}

@@ -6,13 +6,13 @@ from pathlib import Path
 from gpuhog.io.annotations import shapes
 from gpuhog.io.annotations.photo import Photo
 from gpuhog.io.annotations.values import entry, lines, number
-from gpuhog.io.annotations.yolo_settings import Settings
+from gpuhog.io.annotations.yolo_settings import YoloSettings
 
 _SLACK = 0.5
 """How far past 0..1 a share may lie, as it does for an object that the image's edge cuts off."""
 
 
-def read(image: Path, text: Path | None, settings: Settings) -> list[Photo]:
+def read(image: Path, text: Path | None, settings: YoloSettings) -> list[Photo]:
     photo = Photo.open(image, text or image)
     for line_number, line in enumerate(lines(text) if text else [], 1):
         if words := line.partition("#")[0].strip().strip(",;"):
@@ -21,7 +21,7 @@ def read(image: Path, text: Path | None, settings: Settings) -> list[Photo]:
     return [photo]
 
 
-def _add(photo: Photo, line: str, settings: Settings) -> None:
+def _add(photo: Photo, line: str, settings: YoloSettings) -> None:
     if re.search(r"\d,\d", line) and re.search(r"\d[\s;]+\d", line):
         raise ValueError("it has decimal commas: write points")
     words = re.split(r"\s*[,;]\s*|\s+", line)

@@ -10,7 +10,7 @@ from gpuhog.io.annotations.catalogue import Catalogue, Part, failing, role
 from gpuhog.io.annotations.finder import Finder, folded, is_absolute, parent, written_path
 from gpuhog.io.annotations.values import entry, lines
 from gpuhog.io.annotations.yolo_pairs import Pairs
-from gpuhog.io.annotations.yolo_settings import Settings
+from gpuhog.io.annotations.yolo_settings import YoloSettings
 
 FORMAT = "YOLO"
 
@@ -21,7 +21,7 @@ def catalogue(path: Path, finder: Finder, split: str | None) -> Catalogue:
     own_folders = [root, finder.find(root, "labels") or root]
     near = [*own_folders, parent(root), parent(parent(root))]
     file = next(filter(None, map(yolo_settings.find, near)), None) if path.is_dir() else path
-    settings = yolo_settings.read(file) if file else Settings()
+    settings = yolo_settings.read(file) if file else YoloSettings()
     # A list in the folder itself comes before settings from further up.
     own_names = yolo_settings.listed_names(own_folders) if path.is_dir() else {}
     names = own_names or settings.names or yolo_settings.listed_names(near)
@@ -31,7 +31,7 @@ def catalogue(path: Path, finder: Finder, split: str | None) -> Catalogue:
     return _found(root, settings, finder)
 
 
-def _described(file: Path, settings: Settings, finder: Finder, split: str | None) -> Catalogue:
+def _described(file: Path, settings: YoloSettings, finder: Finder, split: str | None) -> Catalogue:
     result = Catalogue(FORMAT, [])
     parts: dict[Path, Part] = {}  # an image that two subsets share is one part
     for subset, places in settings.places.items():
@@ -63,11 +63,11 @@ def _described(file: Path, settings: Settings, finder: Finder, split: str | None
     return result
 
 
-def _part(photo: Path, text: Path | None, settings: Settings) -> Part:
+def _part(photo: Path, text: Path | None, settings: YoloSettings) -> Part:
     return partial(yolo.read, photo, text, settings)
 
 
-def _is_unused_stock_line(subset: str, file: Path, settings: Settings, finder: Finder) -> bool:
+def _is_unused_stock_line(subset: str, file: Path, settings: YoloSettings, finder: Finder) -> bool:
     """Roboflow names all three subsets, also those that it did not export."""
     folder = {"test": "test", "val": "valid" if settings.from_roboflow else None}.get(subset)
     if folder is None or settings.places[subset] != [f"../{folder}/images"]:
@@ -108,7 +108,7 @@ def _place(place: str, root: Path, base: str, finder: Finder) -> Path | None:
     return next(filter(None, (finder.find(folder, spelling) for folder, spelling in candidates)), None)
 
 
-def _found(root: Path, settings: Settings, finder: Finder) -> Catalogue:
+def _found(root: Path, settings: YoloSettings, finder: Finder) -> Catalogue:
     folder, photos = _images_for(root, finder)
     pairs = yolo_pairs.pair(photos, yolo_pairs.texts_in(root), folder)
     strays = _strays(pairs, folder)

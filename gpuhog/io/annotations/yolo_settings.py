@@ -18,7 +18,7 @@ _NAME_LISTS = re.compile(r"[^.].*\.(names|labels)|(classes|labels)\.txt", re.IGN
 
 
 @dataclass(frozen=True)
-class Settings:
+class YoloSettings:
     names: dict[int, str] = field(default_factory=dict)
     base: str = "."  # where the places start from
     places: dict[str, list[str]] = field(default_factory=dict)  # each subset's folders and lists of images
@@ -40,7 +40,7 @@ def _start(path: Path) -> bytes:
         return file.read(MAX_BYTES + 1)
 
 
-def read(path: Path) -> Settings:
+def read(path: Path) -> YoloSettings:
     with entry(path):
         if len(content := _start(path)) > MAX_BYTES:
             raise ValueError(f"it is past the limit of {MAX_BYTES >> 20} MB for the description of a data set")
@@ -52,7 +52,7 @@ def read(path: Path) -> Settings:
         base = fields.get("path", ".")
         if not isinstance(base, str):
             raise ValueError("path must be one folder")
-        return Settings(_names(fields, path), base, places, "kpt_shape" in fields, "roboflow" in fields)
+        return YoloSettings(_names(fields, path), base, places, "kpt_shape" in fields, "roboflow" in fields)
 
 
 def _is_empty(value: Any) -> bool:

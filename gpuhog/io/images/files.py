@@ -143,9 +143,9 @@ def _plain_pages(file: PlainFile) -> Iterator[np.ndarray]:
 
 
 def _open_tiff(path: str) -> ImageFile:
-    layout = tiff.layout(path)
-    decode = partial(_reopened, path, layout.for_pillow) if layout.for_pillow else partial(tiff.read_pages, path)
-    return ImageFile(path, "TIFF", layout.size, layout.pages, decode, is_cut_short=layout.is_cut_short)
+    header = tiff.header(path)
+    decode = partial(_reopened, path, header.for_pillow) if header.for_pillow else partial(tiff.read_pages, path)
+    return ImageFile(path, "TIFF", header.size, header.pages, decode, is_cut_short=header.is_cut_short)
 
 
 def _open_heic(path: str) -> ImageFile:

@@ -20,7 +20,7 @@ _UNSIGNED = 1
 _JPEG = 7
 
 
-class Layout(NamedTuple):
+class TiffHeader(NamedTuple):
     pages: int
     size: Size  # of the first page, upright
     for_pillow: list[int]  # its numbers for the pages; empty if it would not read them rightly
@@ -56,13 +56,13 @@ def _full_size(pages: list[Any]) -> list[Any]:
     return [page for page in pages if not (page.is_reduced or page.is_mask)]
 
 
-def layout(path: str) -> Layout:
+def header(path: str) -> TiffHeader:
     with _opened(path) as (tiff, pages, is_cut_short):
         stacked = _stacked(tiff)
         plain = not stacked and all(map(_suits_pillow, [tiff.pages.first, *pages]))
         count = stacked or sum(page.imagedepth for page in pages)
         size = _turn(pages[0]).size(pages[0].imagelength, pages[0].imagewidth)
-        return Layout(count, size, [page.index for page in pages] if plain else [], is_cut_short)
+        return TiffHeader(count, size, [page.index for page in pages] if plain else [], is_cut_short)
 
 
 def _turn(page: Any) -> Turn:

@@ -33,7 +33,7 @@ class Keyframe(NamedTuple):
     seek_to: int
 
 
-class Part(NamedTuple):
+class VideoPart(NamedTuple):
     first: int  # the number of its first frame
     stop: int  # and of the next part's
     stamps: list[int]  # of its frames and of the overlap, in the order in which they are shown
@@ -54,7 +54,7 @@ class _Run:
     rest: list[int] = field(default_factory=list)
 
 
-def plan(path: str, fewest: int) -> Iterator[Part] | None:
+def plan(path: str, fewest: int) -> Iterator[VideoPart] | None:
     """The parts, found as they are asked for. They end early where the file is damaged or has too few keyframes.
 
     None if there are not `fewest`, which is 2 or more, or if the first two do not begin as planned.
@@ -73,7 +73,7 @@ def plan(path: str, fewest: int) -> Iterator[Part] | None:
     return chain(head, parts)
 
 
-def read(path: str, part: Part, decode: Decode = Video.pictures) -> Iterator[VideoFrame]:
+def read(path: str, part: VideoPart, decode: Decode = Video.pictures) -> Iterator[VideoFrame]:
     """The part's frames and the overlap. If it raises, as it does at any surprise, none of them can be trusted."""
     with opened(path, threads=1) as video:
         if key := part.key:
@@ -93,7 +93,7 @@ def read(path: str, part: Part, decode: Decode = Video.pictures) -> Iterator[Vid
             raise UnreadableImageError("the video does not end as planned")
 
 
-def _parts(path: str, fewest: int) -> Iterator[Part]:
+def _parts(path: str, fewest: int) -> Iterator[VideoPart]:
     with suppress(UnreadableImageError), opened(path, threads=1) as video:
         if 0 < video.stream.frames <= (fewest - 1) * _FEWEST_FRAMES:
             return
@@ -101,7 +101,7 @@ def _parts(path: str, fewest: int) -> Iterator[Part]:
         for run, following in pairwise(chain(_runs(video, path), [_Run(None)])):
             stamps = sorted(run.rest + following.leading)
             origin = origin if first else stamps[0]
-            yield Part(first, first + len(stamps), stamps + sorted(following.rest)[:OVERLAP], origin, run.key)
+            yield VideoPart(first, first + len(stamps), stamps + sorted(following.rest)[:OVERLAP], origin, run.key)
             first += len(stamps)
 
 

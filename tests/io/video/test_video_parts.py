@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gpuhog
-from gpuhog.batch.files import Outcome, Reading, Source
+from gpuhog.batch.files import Outcome, Reading, SourceFile
 from gpuhog.batch.spreading import FileWork
 from gpuhog.io.video import splitting
 from gpuhog.streaming import Hardware
@@ -46,9 +46,9 @@ def checksums(frames, hardware):
 def left_to_one_decoder(whole, name, step=1, start=0):
     """The frame from which it was, if any."""
     work, hardware = FileWork(checksums, Reading(step)), Hardware.of("numpy", 2)
-    expected = list(work.whole([Source(name, start)], hardware))
+    expected = list(work.whole([SourceFile(name, start)], hardware))
     whole.clear()
-    assert list(work.spread([Source(name, start)], hardware)) == expected != []
+    assert list(work.spread([SourceFile(name, start)], hardware)) == expected != []
     return whole[0].first_frame if whole else None
 
 
