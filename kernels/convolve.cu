@@ -1,8 +1,8 @@
 // One convolution of a second stage, with its ReLU and its pooling, for all the slots that are in use.
 //
-// A thread takes VISITS visits of the patch and GROUP filters. If the visits are pooled they make one point, and share
-// most of their loads. If not, they lie a warp's width apart. Either way, neighbouring lanes take neighbouring points,
-// and all of a warp's lanes take the same filters. The result is stored as [slot][channel][row][column].
+// A thread takes GROUP filters at POSITIONS positions. If those are pooled they make one point, and share most of their
+// loads. If not, they lie a warp's width apart. Either way, neighbouring lanes take neighbouring points, and all of a
+// warp's lanes take the same filters. The result is stored as [slot][channel][row][column].
 #include "batch.cuh"
 
 #ifndef FILTERS
@@ -18,7 +18,8 @@
 #define TARGET_COLUMNS 5
 #endif
 
-constexpr int VISITS = 4, POINTS = TARGET_ROWS * TARGET_COLUMNS, THREAD_POINTS = POOLS ? 1 : VISITS, POOLING = POOLS ? 2 : 1;
+constexpr int POSITIONS = 4, POINTS = TARGET_ROWS * TARGET_COLUMNS;
+constexpr int THREAD_POINTS = POOLS ? 1 : POSITIONS, POOLING = POOLS ? 2 : 1;
 constexpr int UNROLLED_CHANNELS = SIDE == 1 ? 4 : 1, UNROLLED_ROWS = SIDE <= 3 ? SIDE : 1;
 
 // `weights` is [group][source channel][row of the patch][column of the patch][filter].
@@ -30,16 +31,16 @@ convolve(float* __restrict__ target, const float* __restrict__ source, const flo
   const int points = *count * POINTS;
   if (first_point >= points) return;
 
-  const float* patches[VISITS];
+  const float* patches[POSITIONS];
 #pragma unroll
-  for (int i = 0; i < VISITS; i++) {
+  for (int i = 0; i < POSITIONS; i++) {
     const int point = min(first_point + i % THREAD_POINTS * WARP, points - 1), own = point % POINTS;
     const int corner = POOLING * (own / TARGET_COLUMNS * ROW_STRIDE + own % TARGET_COLUMNS);
     patches[i] = source + ((long long)(point / POINTS) * SOURCE_LENGTH + corner) + (POOLS ? i / 2 * ROW_STRIDE + i % 2 : 0);
   }
   weights += group * SOURCE_CHANNELS * SIDE * SIDE * (GROUP / 4);
 
-  float sums[VISITS][GROUP] = {};
+  float sums[POSITIONS][GROUP] = {};
 #pragma unroll UNROLLED_CHANNELS
   for (int channel = 0; channel < SOURCE_CHANNELS; channel++)
 #pragma unroll UNROLLED_ROWS
@@ -51,7 +52,7 @@ convolve(float* __restrict__ target, const float* __restrict__ source, const flo
           const float4 four = weights[((channel * SIDE + y) * SIDE + x) * (GROUP / 4) + quad];
           const float weight[4] = {four.x, four.y, four.z, four.w};
 #pragma unroll
-          for (int i = 0; i < VISITS; i++) {
+          for (int i = 0; i < POSITIONS; i++) {
             const float value = (patches[i] + channel * CHANNEL_STRIDE + y * ROW_STRIDE)[x];
 #pragma unroll
             for (int k = 0; k < 4; k++) sums[i][4 * quad + k] = fmaf(value, weight[k], sums[i][4 * quad + k]);

@@ -41,9 +41,9 @@ class Grid(NamedTuple):
 
 
 class Sweep(NamedTuple):
-    """A square patch that visits every place where it fits a grid.
+    """A square filter, at every position where it fits a grid. The values under it are its patch.
 
-    With `pools`, each square of 2x2 visits makes one point, and an odd last row or column of them is left out.
+    With `pools`, each square of 2x2 positions makes one point, and an odd last row or column of them is left out.
     """
 
     source: Grid
@@ -77,7 +77,7 @@ class Sweep(NamedTuple):
         return self.source.places(planar)[: self.side, : self.side].ravel()
 
     def corners(self, planar: bool = False) -> np.ndarray:
-        """[point of the target, visit to it]: where the patch's first value lies."""
+        """[point of the target, position that it pools]: where the patch's first value lies."""
         (columns, rows, _), pooling = self.target, self.pooling
-        visited = self.source.places(planar)[: columns * pooling, : rows * pooling, 0]
-        return visited.reshape(columns, pooling, rows, pooling).swapaxes(1, 2).reshape(columns * rows, -1)
+        positions = self.source.places(planar)[: columns * pooling, : rows * pooling, 0]
+        return positions.reshape(columns, pooling, rows, pooling).swapaxes(1, 2).reshape(columns * rows, -1)

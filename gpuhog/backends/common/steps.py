@@ -67,7 +67,7 @@ def rescore(backend: Backend, image: np.ndarray, found: Candidates, network: Net
 
 def convolve(features: np.ndarray, filters: Layer, sweep: Sweep) -> np.ndarray:
     """From one region's grid to the next."""
-    patches = features[sweep.corners()[..., None] + sweep.taps()]  # [point, visit, tap]
+    patches = features[sweep.corners()[..., None] + sweep.taps()]  # [point, position, tap]
     results = patches @ filters.weights.T + filters.biases
     return results.max(axis=1, initial=0).ravel()
 

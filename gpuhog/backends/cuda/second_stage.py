@@ -18,8 +18,8 @@ from gpuhog.geometry import Sweep
 from gpuhog.geometry.regions import blank_regions
 
 _WARPS = THREADS // WARP
-_VISITS = 4
-"""Of a convolution's patch, in each thread."""
+_POSITIONS = 4
+"""Of a convolution's filters, in each thread."""
 
 _FEW_POINTS = 16
 """A convolution with so small a result gives each thread fewer filters, or a frame would leave most of a GPU idle."""
@@ -109,7 +109,7 @@ class SecondStage:
             TARGET_ROWS=sweep.target.rows,
             TARGET_COLUMNS=sweep.target.columns,
         )
-        warps = groups(target.shape[0] * points * sweep.pooling**2, _VISITS * WARP) * (sweep.channels // group)
+        warps = groups(target.shape[0] * points * sweep.pooling**2, _POSITIONS * WARP) * (sweep.channels // group)
         grids = {"target": target, "source": source, "count": slots.in_use}
         weights = self.library.filters(filters, sweep.side, group)
         kernels.launch(self.commands, "convolve", groups(warps, _WARPS), **grids, **weights)

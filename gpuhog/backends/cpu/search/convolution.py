@@ -1,4 +1,4 @@
-"""The convolutions of a second stage. A register tile holds a few visits of the patch, with channels in its lanes."""
+"""The convolutions of a second stage. A register tile holds a few filter positions, with channels in its lanes."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,19 +10,19 @@ from gpuhog.backends.cpu.simd import LANES, Vector, fma, load, registers, store,
 from gpuhog.backends.refiners import Refiner
 
 VECTORS = 2
-VISITS = 8 if LANES == 16 else 4
-_SUMS, _CHANNELS = VISITS * VECTORS, VECTORS * LANES
+POSITIONS = 8 if LANES == 16 else 4
+_SUMS, _CHANNELS = POSITIONS * VECTORS, VECTORS * LANES
 
 
 class Convolutions(NamedTuple):
     """Each array has a row for each convolution, padded to the longest. So one kernel serves every network."""
 
-    sizes: np.ndarray  # its visits, taps and channels, and whether it pools
+    sizes: np.ndarray  # its positions, taps and channels, and whether it pools
     corners: np.ndarray
     taps: np.ndarray
     weights: np.ndarray  # as (group of channels, tap, channel)
     biases: np.ndarray
-    room: int  # for the largest grid, and for the spare visits of a last tile
+    room: int  # for the largest grid, and for the spare positions of a last tile
 
     @classmethod
     def of(cls, refiner: Refiner) -> "Convolutions":
@@ -36,7 +36,7 @@ class Convolutions(NamedTuple):
         weights = [
             each.weights.reshape(len(each) // _CHANNELS, _CHANNELS, -1).swapaxes(1, 2).ravel() for each in layers
         ]
-        lengths = [sweep.target.length + VISITS * sweep.channels for sweep in sweeps]
+        lengths = [sweep.target.length + POSITIONS * sweep.channels for sweep in sweeps]
         return cls(
             np.array(sizes, np.int64).reshape(-1, 4),
             _stacked(corners, np.uint32),
@@ -67,21 +67,21 @@ def _larger(a: Vector, b: Vector) -> Vector:
 def convolve(source: np.ndarray, convolutions: Convolutions, n: int, target: np.ndarray) -> None:
     """Fill `target` by convolution n."""
     sizes, corners, taps, weights, biases, _ = convolutions
-    visits, patch_length, channels, pools = sizes[n, 0], sizes[n, 1], sizes[n, 2], sizes[n, 3]
+    positions, patch_length, channels, pools = sizes[n, 0], sizes[n, 1], sizes[n, 2], sizes[n, 3]
     for channel in range(0, channels, _CHANNELS):
-        for first in range(0, visits, VISITS):
+        for first in range(0, positions, POSITIONS):
             sums = registers(_SUMS)
             for k in range(patch_length):
-                for visit in range(VISITS):
-                    value = source[corners[n, np.uintp(first + visit)] + taps[n, k]]
+                for position in range(POSITIONS):
+                    value = source[corners[n, np.uintp(first + position)] + taps[n, k]]
                     for v in range(VECTORS):
                         weight = load(weights, (n, channel * patch_length + k * _CHANNELS + v * LANES))
-                        sums[visit * VECTORS + v] = fma(weight, value, sums[visit * VECTORS + v])
+                        sums[position * VECTORS + v] = fma(weight, value, sums[position * VECTORS + v])
             for v in range(VECTORS):
                 bias, largest = load(biases, (n, channel + v * LANES)), zeros()
-                for visit in range(VISITS):
-                    if not pools or visit % 4 == 0:
+                for position in range(POSITIONS):
+                    if not pools or position % 4 == 0:
                         largest = zeros()
-                    largest = _larger(sums[visit * VECTORS + v] + bias, largest)
-                    point = (first + visit) // 4 if pools else first + visit
+                    largest = _larger(sums[position * VECTORS + v] + bias, largest)
+                    point = (first + position) // 4 if pools else first + position
                     store(target, point * channels + channel + v * LANES, largest)
