@@ -104,8 +104,7 @@ def train(
 
     logging.getLogger(training.__name__).setLevel(logging.INFO)
     with Bars(announce=True) as bars:
-        detector = training.train(examples, validation=tests, progress=bars, **rest)
-    detector.save(output)
+        detector = training.train(examples, validation=tests, checkpoint=output, progress=bars, **rest)
     settings = detector.settings
     click.echo(
         f"Saved {output}: it finds {', '.join(detector.labels)} from {settings.min_size:g} pixels high, "

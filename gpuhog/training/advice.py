@@ -1,6 +1,7 @@
 """Telling the user how good a model is and, if it is poor, what to try."""
 
 import logging
+import os
 
 import numpy as np
 
@@ -13,6 +14,13 @@ log = logging.getLogger(__name__)
 _POOR_AP50 = 0.6
 _FEW_OBJECTS = 30
 """With fewer objects in the kept-out images, AP50 is uncertain by more than about 0.15."""
+
+
+def report_so_far(model: Model, checkpoint: str | os.PathLike[str] | None) -> None:
+    """For a trial's model, while training goes on."""
+    assert model.kept_out
+    saved = "" if checkpoint is None else f" is saved as {checkpoint}, and stays if you stop now. It"
+    log.info("A usable model%s has an AP50 of %.2f on the kept-out images.", saved, model.kept_out.ap50)
 
 
 def report(context: TrainingContext, model: Model, converged: bool, ap50_by_label: dict[str, float]) -> None:

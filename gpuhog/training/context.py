@@ -1,7 +1,7 @@
 """What every step of training works with: the examples, the model's specification, the hardware and the seed."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -65,6 +65,10 @@ class TrainingContext:
         The step's name is part of the seed, so rewording it changes the trained model.
         """
         return np.random.default_rng([self.seed, *step.encode(), *numbers])
+
+    def as_part(self, step: str, number: int, parts: int) -> "TrainingContext":
+        """A context whose progress is reported as one of the equal parts of a longer step."""
+        return replace(self, progress=lambda _, done, total: self.progress(step, number * total + done, parts * total))
 
     def map_examples(self, step: str, numbers: Sequence[int], work: Callable[[int, Any], Result]) -> Iterator[Result]:
         """Run `work(number, random)` for these examples on several threads, and give the results in order."""

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,9 +12,8 @@ import numpy as np
 
 from gpuhog import blas, plots
 from gpuhog.backends import choose, svm, usable_threads
-from gpuhog.backends.refiners import Refiner
 from gpuhog.boxes import sides
-from gpuhog.detection import Detector, detector_of
+from gpuhog.detection import Detector, detector_of, model_file
 from gpuhog.detection.model import Model
 from gpuhog.errors import real_number, whole_number
 from gpuhog.features import HOG, with_range
@@ -29,7 +29,9 @@ from gpuhog.training.first_stage.templates import FirstStage, train_templates
 from gpuhog.training.mirroring import mirror_twins
 from gpuhog.training.second_stage.rare_colour import with_rare_colour
 from gpuhog.training.second_stage.refiner import train_refiner
+from gpuhog.training.second_stage.rescoring import GOING_ON_EFFORT, FittedNetwork
 from gpuhog.training.spec import choose_spec
+from gpuhog.training.time_left import TimeLeft
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +64,7 @@ def train(
     memory: float = 2.0,
     seed: int = 0,
     hardest: str | os.PathLike[str] | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     device: str = "auto",
     threads: int | None = None,
     progress: Progress | None = None,
@@ -91,6 +94,7 @@ def train(
         memory: The memory budget in GB.
         seed: The same seed, data and machine give the same model.
         hardest: A picture to write of the negatives that were hardest to learn. It shows objects that lack a label.
+        checkpoint: A file to which the first usable model is saved, and then each later one. It survives a stop.
         device: The back end: "auto", "numpy", "cpu", "cuda", "cuda:N" or "numba-cuda".
         threads: The number of CPU threads. By default all cores are used.
         progress: A function that is told the name of a step, how many of its items are done, and how many it has.
@@ -161,7 +165,7 @@ def train(
     import scipy.linalg  # noqa: F401 (it brings a BLAS of its own, which can be limited only once it is loaded)
 
     with blas.limited(threads), backend.device.serving(None):
-        model, first = _train_and_validate(context, _Options(c, regression, network))
+        model, first = _train_and_validate(context, _Options(c, regression, network, checkpoint))
     if hardest is not None:
         _draw_hardest(context, first, Path(hardest))
     return detector_of(model, device, threads)
@@ -171,42 +175,70 @@ class _Options(NamedTuple):
     c: float | None
     regression: bool
     network: bool
-    trial_refiner: Refiner | None = None  # a later network gets the same extra inputs as a trial's
+    checkpoint: str | os.PathLike[str] | None
 
 
 def _train_and_validate(context: TrainingContext, options: _Options) -> tuple[Model, FirstStage]:
-    """Train and measure with each fold kept out. If objects are few, train again on all, with the trials' choices."""
+    """Train and measure with each fold kept out. If objects are few, the last trial goes on to learn its fold too."""
     folds = [context.kept_out] if context.kept_out else holdout.choose_folds(context)
-    predictions = []
-    for fold in folds:
+    goes_on = bool(folds) and not (context.kept_out or holdout.has_plenty_of_objects(context))
+    trials = folds or [frozenset()]
+    runs = [1.0] * len(trials) + [GOING_ON_EFFORT] * goes_on
+    time_left = TimeLeft(context.progress, runs, options.regression and options.network)
+    context = replace(context, progress=time_left)
+
+    predictions: list[holdout.Prediction] = []
+    for number, fold in enumerate(trials, 1):
         log.info("Training with %d images kept out.", len(fold))
         trial = replace(context, kept_out=fold)
-        model, first = _train_once(trial, options)
-        options = options._replace(c=first.c, trial_refiner=model.refiner)
+        # Templates go on at once, since their negatives must then make room for the second stage's samples.
+        stages = list(islice(train_templates(trial, options.c), 2 if goes_on and number == len(trials) else 1))
+        options = options._replace(c=stages[0].c)
+        model, network = _with_second_stage(trial, stages[0], options, None)
         predictions += holdout.predict(trial, model)
-    if not folds or not (context.kept_out or holdout.has_plenty_of_objects(context)):
-        log.info("Training on all the images.")
-        model, first = _train_once(context, options)
-    ap50_by_label: dict[str, float] = {}
-    if predictions:
-        figures, ap50_by_label = holdout.measure(context, predictions, model.has_network)
-        model = replace(model.with_settings(threshold=figures.threshold), kept_out=figures)
-    advice.report(context, model, first.converged, ap50_by_label)
-    return model, first
+        model, ap50_by_label = _measured(context, model, predictions)
+        _save(model, options.checkpoint)
+        time_left.finish_run()
+        if number < len(runs):
+            advice.report_so_far(model, options.checkpoint)
+    if goes_on:
+        log.info("Going on with all the images.")
+        reseeded = replace(context, seed=context.seed + 1)  # so that the photos are altered in new ways
+        model, _ = _with_second_stage(reseeded, stages[-1], options._replace(network=bool(network)), network)
+        model, ap50_by_label = _measured(context, model, predictions)
+        _save(model, options.checkpoint)
+    advice.report(context, model, stages[-1].converged, ap50_by_label)
+    return model, stages[-1]
 
 
-def _train_once(context: TrainingContext, options: _Options) -> tuple[Model, FirstStage]:
-    first = train_templates(context, options.c)
+def _measured(
+    context: TrainingContext, model: Model, predictions: list[holdout.Prediction]
+) -> tuple[Model, dict[str, float]]:
+    """The model with the trials' figures and threshold, and each label's AP50."""
+    if not predictions:
+        return model, {}
+    figures, ap50_by_label = holdout.measure(context, predictions, model.has_network)
+    return replace(model.with_settings(threshold=figures.threshold), kept_out=figures), ap50_by_label
+
+
+def _save(model: Model, checkpoint: str | os.PathLike[str] | None) -> None:
+    if checkpoint is not None:
+        model_file.save(model, Path(checkpoint))
+
+
+def _with_second_stage(
+    context: TrainingContext, first: FirstStage, options: _Options, network: FittedNetwork | None
+) -> tuple[Model, FittedNetwork | None]:
     model = first.model
     if options.regression:
-        model = train_refiner(context, first, options.network, options.trial_refiner)
+        model, network = train_refiner(context, first, options.network, network)
     model = model.with_settings(
         overlap=0.65,
         # Templates also fire on the parts of an object. A network has learned to tell those from the whole.
         prefer_larger=0.05 if model.has_network else 0.2,
         scale_step=1.1 if model.refiner else None,  # box regression makes up for a coarser pyramid
     )
-    return model, first
+    return model, network
 
 
 def _with_labels(examples: list[Example], wanted: list[str]) -> list[Example]:

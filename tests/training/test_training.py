@@ -5,6 +5,7 @@ import logging
 import tracemalloc
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,8 +21,10 @@ from gpuhog.backends import choose, svm
 from gpuhog.backends.cuda import runtime
 from gpuhog.boxes import around, centres, coverage, sides
 from gpuhog.streaming import silent
+from gpuhog.training import time_left
 from gpuhog.training.context import TrainingContext
 from gpuhog.training.first_stage import templates
+from gpuhog.training.second_stage import adamw
 from gpuhog.training.second_stage.rare_colour import with_rare_colour
 from gpuhog.training.spec import choose_spec
 from tests.conftest import has_gpu
@@ -32,6 +35,7 @@ from tests.support import assert_close, assert_same_detections, noise, run_cli, 
 SMALL = HOG.dalal_triggs(24, cell=4)
 RED, BLUE = (240, 70, 70), (70, 70, 240)
 RINGS, UNSEEN = [shapes_scene(n) for n in range(6)], [shapes_scene(n) for n in range(100, 110)]
+MIXED = [shapes_scene(n, ("ring", "cross")) for n in range(100, 106)]
 
 
 @pytest.fixture(scope="module")
@@ -82,14 +86,11 @@ def test_twenty_tight_crops_and_a_dozen_backgrounds(tmp_path, monkeypatch):
     assert "is an input" in run_cli(*command, "--overwrite", "--hardest", "crops/0.png", status=1).stderr
 
 
-@pytest.mark.parametrize("second_stage", [False, True])
-def test_several_labels(second_stage):
-    train, test = ([shapes_scene(n, ("ring", "cross")) for n in part] for part in (range(8), range(100, 106)))
-    detector = gpuhog.train(train, hog=SMALL, second_stage=second_stage, tilts=[0] if second_stage else [0, 10])
-    assert detector.labels == ["ring", "cross"]
-    assert len(detector.weights) == (2 if second_stage else 4)
-    assert detector.model.has_network == second_stage
-    assert all(figures.ap50 > 0.95 for figures in gpuhog.evaluate(test, detector).labels.values())
+def test_several_labels():
+    train = [shapes_scene(n, ("ring", "cross")) for n in range(8)]
+    detector = gpuhog.train(train, hog=SMALL, second_stage=False, tilts=[0, 10])
+    assert (detector.labels, len(detector.weights), detector.model.has_network) == (["ring", "cross"], 4, False)
+    assert all(figures.ap50 > 0.95 for figures in gpuhog.evaluate(MIXED, detector).labels.values())
 
 
 def test_mirror_images():
@@ -209,6 +210,48 @@ def test_kept_out_images_are_not_learned_from(monkeypatch):
     assert len(first_trial | second_trial) == 6
     assert len(final) == 6
     assert set(pools[1].examples.tolist()) == first_trial
+
+
+def test_the_first_usable_model_survives_a_stop(tmp_path, caplog):
+    def stop_once_saved(step, done, total):
+        if (tmp_path / "model").exists():
+            raise KeyboardInterrupt
+
+    caplog.set_level(logging.INFO, "gpuhog")
+    with pytest.raises(KeyboardInterrupt):
+        gpuhog.train(RINGS, hog=SMALL, checkpoint=tmp_path / "model", progress=stop_once_saved)
+    detector = Detector.load(tmp_path / "model")
+    assert gpuhog.evaluate(UNSEEN, detector).recall > 0.9
+    assert detector.settings.threshold == detector.kept_out.threshold
+    assert f"is saved as {tmp_path / 'model'}" in caplog.text
+
+
+def test_a_network_goes_on_from_the_trials(tmp_path, monkeypatch, caplog):
+    fits, fit = [], adamw.fit
+    monkeypatch.setattr(adamw, "fit", lambda *given: fits.append((given[0], given[2])) or fit(*given))
+    monkeypatch.setattr(time_left, "_SECONDS_BETWEEN_LINES", 0)
+    caplog.set_level(logging.INFO, "gpuhog")
+    scenes, steps = [shapes_scene(n, ("ring", "cross")) for n in range(8)], set()
+    detector = gpuhog.train(
+        scenes, hog=SMALL, second_stage=True, checkpoint=tmp_path / "model", progress=lambda step, *_: steps.add(step)
+    )
+    (trial, trial_steps), (final, final_steps) = fits[-2:]
+    assert final is trial
+    assert final_steps < trial_steps / 2
+    assert_same_detections(Detector.load(tmp_path / "model").detect(scenes[0].image), detector.detect(scenes[0].image))
+    assert {step for step in time_left._SPANS if "round 3" not in step} <= steps, "a step has been renamed"
+    assert "Time left" in caplog.text
+    assert all(figures.ap50 > 0.95 for figures in gpuhog.evaluate(MIXED, detector).labels.values())
+
+
+def test_the_time_left_follows_the_work_done(monkeypatch, caplog):
+    now = [0]
+    monkeypatch.setattr(time_left, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    caplog.set_level(logging.INFO, "gpuhog")
+    progress = time_left.TimeLeft(silent, [1, 0.25], network=True)
+    for now[0] in (1200, 1201):
+        progress("fitting the second stage", 10, 10)
+    assert caplog.messages == ["Time left: about 5 min."]
 
 
 def test_hopeless_labels_are_called_poor(monkeypatch, caplog):

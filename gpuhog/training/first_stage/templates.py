@@ -1,7 +1,8 @@
 """Hard-negative mining: each SVM is refitted on its false positives, until they are few or the memory is full."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from gpuhog.detection.model import MARGIN, Model
 from gpuhog.training.context import TrainingContext
 from gpuhog.training.first_stage.negatives import Negatives, mine, random_negatives
 from gpuhog.training.sampling.positives import Jitter, Positives, positive_windows
+from gpuhog.training.sampling.scanning import photo_numbers
 from gpuhog.training.sampling.tables import joined, rows
 
 log = logging.getLogger(__name__)
@@ -51,18 +53,17 @@ class _SvmSamples(NamedTuple):
         return svm.fit(self.features, self.is_object, np.where(self.is_object, 0.5, 1), c, start)
 
 
-def train_templates(context: TrainingContext, c: float | None) -> FirstStage:
-    """Each round adds hard negatives to a pool. Only easy ones leave it, so no round undoes an earlier one."""
-    spec = context.spec
-    room = context.memory // (svm.BYTES_PER_VALUE * spec.hog.length)  # in windows
-    count = min(room * 2 // 5, max(_MOST_POSITIVES, _LEAST_POSITIVES_OF_A_POSE * len(spec.poses)))
-    positives = positive_windows(context, "objects", count, _SCAN_JITTER)
-    capacity = min(room - len(positives.poses), _MOST_NEGATIVES)
+def train_templates(context: TrainingContext, c: float | None) -> Iterator[FirstStage]:
+    """The templates and then, if asked again, what they become when they go on to learn the kept-out images too.
+
+    Each round adds hard negatives to a pool. Only easy ones leave it, so no round undoes an earlier one.
+    """
+    positives, capacity = _positives_and_capacity(context)
     quota = max(capacity // 4, 1)
     pool = random_negatives(context, min(max(len(positives.poses) // 2, 300), quota))
     permanent = len(pool.scores)  # the random negatives come first, and are never dropped
 
-    fitted = _fit(context, positives, pool, c or _DEFAULT_C, [None] * len(spec.poses))
+    fitted = _fit(context, positives, pool, c or _DEFAULT_C, [None] * len(context.spec.poses))
     for number in range(1, _MOST_ROUNDS + 1):
         step, free = f"hard negatives, round {number}", capacity - len(pool.scores)
         found, searched = mine(context, step, _model(context, fitted), min(quota, free), mirrored=number % 2 == 0)
@@ -74,13 +75,41 @@ def train_templates(context: TrainingContext, c: float | None) -> FirstStage:
         if c is None and number == 2:  # by now the negatives are like those of the final fit
             c = _cross_validated_c(context, positives, pool)
         fitted = _fit(context, positives, pool, c or _DEFAULT_C, fitted)
-        pool = _without_easy(pool, fitted, permanent)
+        pool = _without_easy(pool, fitted, permanent, capacity)
         if converged or capacity - len(pool.scores) < quota / 2:
             break
     if not converged:
         log.info("Mining did not converge in %d rounds: the templates alone cannot rule out this background.", number)
-    hardest = rows(pool, np.argsort(-pool.scores)[:_HARDEST_SHOWN])
-    return FirstStage(_model(context, fitted), c or _DEFAULT_C, converged, hardest)
+    c = c or _DEFAULT_C
+    yield FirstStage(_model(context, fitted), c, converged, _hardest(pool))
+
+    everything = replace(context, kept_out=frozenset())
+    only_new = replace(context, kept_out=frozenset(range(len(context.examples))) - context.kept_out)
+    new_photos, photos = (len(photo_numbers(each, "photos")) for each in (only_new, everything))
+    del positives
+    positives, capacity = _positives_and_capacity(everything)
+    quota = max(quota * new_photos // photos, 1)
+    for mirrored in (False, True):
+        pool = _without_easy(pool, fitted, permanent, capacity - quota)
+        if new_photos:
+            step = f"hard negatives of the kept-out images, round {1 + mirrored}"
+            pool = joined([pool, mine(only_new, step, _model(context, fitted), quota, mirrored)[0]])
+        fitted = _fit(context, positives, pool, c, fitted)
+    pool = _without_easy(pool, fitted, permanent, capacity)
+    yield FirstStage(_model(context, fitted), c, converged, _hardest(pool))
+
+
+def _positives_and_capacity(context: TrainingContext) -> tuple[Positives, int]:
+    """The positives, and how many negatives there is room for beside them."""
+    spec = context.spec
+    room = context.memory // (svm.BYTES_PER_VALUE * spec.hog.length)  # in windows
+    count = min(room * 2 // 5, max(_MOST_POSITIVES, _LEAST_POSITIVES_OF_A_POSE * len(spec.poses)))
+    positives = positive_windows(context, "objects", count, _SCAN_JITTER)
+    return positives, min(room - len(positives.poses), _MOST_NEGATIVES)
+
+
+def _hardest(pool: Negatives) -> Negatives:
+    return rows(pool, np.argsort(-pool.scores)[:_HARDEST_SHOWN])
 
 
 def _model(context: TrainingContext, fitted: Sequence[svm.Fitted]) -> Model:
@@ -115,13 +144,15 @@ def _fit(
     return fitted
 
 
-def _without_easy(pool: Negatives, fitted: Sequence[svm.Fitted], permanent: int) -> Negatives:
-    """Rescore the pool, and drop what is well outside every template's margin. The first `permanent` rows stay."""
+def _without_easy(pool: Negatives, fitted: Sequence[svm.Fitted], permanent: int, most: int) -> Negatives:
+    """Rescore the pool, and keep the `most` hardest that are near a margin. The first `permanent` rows stay."""
     scores = np.where(pool.poses, np.column_stack([svm.scores(each, pool.features) for each in fitted]), -np.inf)
-    needed = scores.max(axis=1) > MARGIN - 0.1
-    needed[:permanent] = True
-    needed[scores.argmax(axis=0)] = True  # so that each template keeps a negative
-    return rows(pool._replace(scores=scores.max(axis=1)), np.flatnonzero(needed))
+    hardness = scores.max(axis=1)
+    hardness[:permanent] = np.inf
+    hardness[scores.argmax(axis=0)] = np.inf  # so that each template keeps a negative
+    hardest = np.argsort(-hardness, kind="stable")[:most]
+    needed = np.sort(hardest[hardness[hardest] > MARGIN - 0.1])
+    return rows(pool._replace(scores=scores.max(axis=1)), needed)
 
 
 def _cross_validated_c(context: TrainingContext, positives: Positives, pool: Negatives) -> float:

@@ -17,7 +17,7 @@ _PARTS = [slice(first, first + 32) for first in range(0, BATCH_SIZE, 32)]
 """A minibatch is split into parts that fit the processor's cache. Their gradients are summed in order, so the number of
 threads does not change the result."""
 
-_LEARNING_RATE = 3e-3
+LEARNING_RATE = 3e-3
 _WARM_UP = 0.05  # the share of the steps in which the rate rises, before it falls linearly to 0
 _WEIGHT_DECAY = 0.3
 _BETAS = (0.9, 0.99)
@@ -29,13 +29,14 @@ def fit(
     steps: int,
     threads: int,
     on_step: Callable[[int], object] = lambda _: None,
+    top_rate: float = LEARNING_RATE,
 ) -> None:
     """Change the network's arrays in place. `draw(n)` gives a random minibatch of n samples."""
     arrays = list(chain.from_iterable(network.layers))
     means, squares = ([np.zeros_like(array) for array in arrays] for _ in range(2))
     with ThreadPoolExecutor(threads) as executor, blas.limited(1):
         for step in range(steps):
-            rate = _LEARNING_RATE * min((step + 1) / (_WARM_UP * steps), 1) * (1 - step / steps)
+            rate = top_rate * min((step + 1) / (_WARM_UP * steps), 1) * (1 - step / steps)
             batch = draw(BATCH_SIZE)
             parts = executor.map(network.gradients, [rows(batch, part) for part in _PARTS])
             gradients = [reduce(iadd, terms) for terms in zip(*map(chain.from_iterable, parts), strict=True)]

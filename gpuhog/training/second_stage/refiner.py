@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuhog.backends.refiners import Proposals, Refiner
+from gpuhog.backends.refiners import Proposals
 from gpuhog.boxes import sides
 from gpuhog.detection.model import MARGIN, Model
 from gpuhog.features import HOG
@@ -15,7 +15,7 @@ from gpuhog.training.first_stage.templates import FirstStage
 from gpuhog.training.sampling.positives import positive_windows
 from gpuhog.training.second_stage.box_regression import WIDE_JITTER, train_box_regression
 from gpuhog.training.second_stage.encoding import Encoding
-from gpuhog.training.second_stage.rescoring import train_network
+from gpuhog.training.second_stage.rescoring import FittedNetwork, as_refiner, train_network
 from gpuhog.training.second_stage.samples import Sampler
 
 _CELL, _BINS = 4, 12
@@ -28,16 +28,18 @@ _LEAST_NETWORK_SIDE = 9
 """In cells. The convolutions reduce a side of this length to a single point."""
 
 
-def train_refiner(context: TrainingContext, first: FirstStage, network: bool, trial_refiner: Refiner | None) -> Model:
-    """The network gets the same kinds of input as that of `trial_refiner`, if that is a network too."""
-    refiner: Refiner | None = None
+def train_refiner(
+    context: TrainingContext, first: FirstStage, network: bool, earlier: FittedNetwork | None
+) -> tuple[Model, FittedNetwork | None]:
+    """The whole model, and its network if it has one. That goes on from an `earlier` one."""
     if network:
         sampler = _sampler(context, first, _network_cells(context), _NETWORK_CONTEXT)
-        refiner = train_network(sampler, trial_refiner)
-    if refiner is None:
-        sampler = _sampler(context, first, _regression_cells(context), _REGRESSION_CONTEXT)
-        refiner = train_box_regression(sampler, first.converged)
-    return replace(first.model, refiner=refiner)
+        if earlier:
+            sampler = replace(sampler, encoding=earlier.encoding)
+        if fitted := train_network(sampler, earlier):
+            return replace(first.model, refiner=as_refiner(sampler, fitted.network, fitted.extras)), fitted
+    sampler = _sampler(context, first, _regression_cells(context), _REGRESSION_CONTEXT)
+    return replace(first.model, refiner=train_box_regression(sampler, first.converged)), None
 
 
 def _sampler(context: TrainingContext, first: FirstStage, cells: tuple[int, int], region: float) -> Sampler:

@@ -3,13 +3,14 @@
 import logging
 from functools import partial
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuhog.backends.refiners import OUTPUTS, Convolution, Network, Refiner
+from gpuhog.backends.refiners import OUTPUTS, Convolution, Network
 from gpuhog.geometry import Grid, Sweep
 from gpuhog.training.second_stage import adamw
-from gpuhog.training.second_stage.encoding import COLOUR, COLOUR_GRID, EXTRAS, PLACE, as_layer, with_extras
+from gpuhog.training.second_stage.encoding import COLOUR, COLOUR_GRID, EXTRAS, PLACE, Encoding, as_layer, with_extras
 from gpuhog.training.second_stage.network import OFFSET_SCALE, ConvNet, Linear
 from gpuhog.training.second_stage.rare_colour import recolour_some
 from gpuhog.training.second_stage.samples import Sampler
@@ -23,6 +24,8 @@ _CONVOLUTIONS = [(1, False, 32), (3, True, 32), (3, False, 64)]
 _UNITS = 96
 _EPOCHS = 2.5
 _LEAST_STEPS = 250
+GOING_ON_EFFORT = 0.25
+"""A network that goes on to learn the kept-out images gets this share of a new one's samples and steps."""
 
 _SCAN_WEIGHT = 0.2  # the first stage's share of the final score
 _ODDS_PER_SCORE = 3.5
@@ -33,32 +36,45 @@ _USEFUL_LOSS_RATIO = 0.99
 """An extra input is used if it brings the loss on unseen photos down to this share."""
 
 
-def train_network(sampler: Sampler, trial_refiner: Refiner | None) -> Network | None:
-    """None if the first stage has almost no false positives to learn from."""
-    context, grid = sampler.context, sampler.encoding.grid
-    data = gather(sampler)
+class FittedNetwork(NamedTuple):
+    """As training has it."""
+
+    network: ConvNet
+    encoding: Encoding
+    extras: np.ndarray  # the extra inputs that it sees
+
+
+def train_network(sampler: Sampler, earlier: FittedNetwork | None) -> FittedNetwork | None:
+    """A new network, or the `earlier` one fitted further. None if there are almost no false positives to learn from."""
+    context, grid, effort = sampler.context, sampler.encoding.grid, GOING_ON_EFFORT if earlier else 1
+    data = gather(sampler, effort)
     samples = data.samples
     if np.count_nonzero(~samples.on_object & ~context.is_crop[samples.examples]) < 10:
-        return None
+        return earlier
     impute_for_crops(context, samples)
     if context.spec.rare_colour:
         recolour_some(context, samples)
-        sees_place, sees_colour = False, True
-    elif isinstance(trial_refiner, Network):
-        sees_place, sees_colour = trial_refiner.sees_place, all(trial_refiner.colour_grid)
-    else:
-        sees_place, sees_colour = _helpful_extras(data)
-    sees_colour &= sampler.proposals.descriptor.takes_bytes
-    extras = np.concatenate([PLACE[: len(PLACE) * sees_place], COLOUR[: len(COLOUR) * sees_colour]])
 
-    steps, step = max(int(len(samples.ious) * _EPOCHS / adamw.BATCH_SIZE), _LEAST_STEPS), "fitting the second stage"
+    steps = int(max(len(samples.ious) * _EPOCHS / adamw.BATCH_SIZE, effort * _LEAST_STEPS))
+    step = "fitting the second stage"
     random = context.random(step)
-    sweeps = [] if sampler.proposals.descriptor.windows_are_crops else Sweep.chain(grid, _CONVOLUTIONS)
-    network = ConvNet.random(grid, sweeps, EXTRAS, _UNITS, len(context.spec.labels), random)
+    if earlier:
+        network, _, extras = earlier
+    else:
+        sweeps = [] if sampler.proposals.descriptor.windows_are_crops else Sweep.chain(grid, _CONVOLUTIONS)
+        network = ConvNet.random(grid, sweeps, EXTRAS, _UNITS, len(context.spec.labels), random)
+        extras = _chosen_extras(data)
     oversampled = np.flatnonzero(samples.on_object[: data.candidates])  # candidates on objects are drawn twice as often
     draw = partial(data.random_batch, np.append(np.arange(len(samples.ious)), oversampled), extras, random)
-    adamw.fit(network, draw, steps, context.threads, lambda done: context.progress(step, done, steps))
-    return as_refiner(sampler, network, extras)
+    rate = adamw.LEARNING_RATE / 2 if earlier else adamw.LEARNING_RATE  # a short run cannot recover from large steps
+    adamw.fit(network, draw, steps, context.threads, lambda done: context.progress(step, done, steps), rate)
+    return FittedNetwork(network, sampler.encoding, extras)
+
+
+def _chosen_extras(data: TrainingSet) -> np.ndarray:
+    sees_place, sees_colour = (False, True) if data.sampler.context.spec.rare_colour else _helpful_extras(data)
+    sees_colour &= data.sampler.proposals.descriptor.takes_bytes
+    return np.concatenate([PLACE[: len(PLACE) * sees_place], COLOUR[: len(COLOUR) * sees_colour]])
 
 
 def as_refiner(sampler: Sampler, network: ConvNet, extras: np.ndarray) -> Network:

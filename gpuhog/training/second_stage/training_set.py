@@ -1,6 +1,7 @@
 """The network's training set: gathering it within the memory budget, and drawing minibatches from it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -56,13 +57,16 @@ class TrainingSet(NamedTuple):
         return batch
 
 
-def gather(sampler: Sampler) -> TrainingSet:
-    """Candidates from several passes over the photos, and then positives. The fewer the photos, the more passes."""
+def gather(sampler: Sampler, effort: float) -> TrainingSet:
+    """Candidates from several passes over the photos, and then positives. The fewer the photos, the more passes.
+
+    `effort` is a share of the samples that a new network needs.
+    """
     context, photos = sampler.context, len(photo_numbers(sampler.context, "photos"))
     room = int(_MEMORY_SHARE * context.memory / (sampler.encoding.grid.length + _BYTES_BESIDE_BLOCKS))
-    count = min(room, _MOST_SAMPLES, max(_SAMPLES_OF_AN_OBJECT * context.object_count, _LEAST_SAMPLES))
-    positives = min(int(count * _POSITIVES_SHARE), _MOST_POSITIVES)
-    passes = int(np.clip(round(count / (photos * _CANDIDATES_OF_A_PHOTO)), *_PASSES))
+    count = int(effort * min(room, _MOST_SAMPLES, max(_SAMPLES_OF_AN_OBJECT * context.object_count, _LEAST_SAMPLES)))
+    positives = min(int(count * _POSITIVES_SHARE), int(effort * _MOST_POSITIVES))
+    passes = round(np.clip(count / (photos * _CANDIDATES_OF_A_PHOTO), _PASSES[0], max(effort * _PASSES[1], 2)))
     has_crops = any(each.crop and len(each.boxes) for _, each in context.training_examples)
     candidates = 0
 
@@ -72,12 +76,13 @@ def gather(sampler: Sampler) -> TrainingSet:
         for number in range(passes):
             step, share = f"second stage, search {number + 1} of {passes}", (count - positives) // passes
             augmented = number >= min(2, passes - 1)  # the photos as they are and in a mirror come first
-            for part in sampler.candidates(step, share, mirrored=number % 2 == 1, augmented=augmented):
+            one_pass = replace(sampler, context=context.as_part("second stage, search", number, passes))
+            for part in one_pass.candidates(step, share, mirrored=number % 2 == 1, augmented=augmented):
                 candidates, hits = candidates + len(part.ious), hits + int(np.count_nonzero(part.ious > 0.5))
                 yield part
-        if has_crops or hits < _PLENTY_OF_HITS:
-            only_crops = hits >= _PLENTY_OF_HITS
-            yield sampler.positives("second stage, objects", positives, _SCAN_JITTER, only_crops)
+        has_plenty = hits >= effort * _PLENTY_OF_HITS
+        if has_crops or not has_plenty:
+            yield sampler.positives("second stage, objects", positives, _SCAN_JITTER, only_crops=has_plenty)
 
     samples = collected(parts(), count)
     return TrainingSet(sampler, samples, candidates)
