@@ -39,6 +39,7 @@ def loss(model, batch):
 @pytest.mark.parametrize("name", SHAPES)
 def test_gradients_equal_finite_differences(name, monkeypatch):
     monkeypatch.setattr(network, "_targets", lambda own, _: np.linspace(0, 1, len(own)))
+    monkeypatch.setattr(network, "_LARGE_ERROR", 1e-9)  # so that every box counts
     random = np.random.default_rng(0)
     model, batch = ConvNet.random(GRID, Sweep.chain(GRID, SHAPES[name]), 2, 7, 2, random), random_batch(random)
     layers = [Linear(*(array + random.normal(0, 0.1, array.shape) for array in each)) for each in model.layers]
@@ -49,6 +50,14 @@ def test_gradients_equal_finite_differences(name, monkeypatch):
             array += step
             assert np.abs(gradient).max() > 1e-3
             assert_close((loss(model, batch) - before) * 1e8, (gradient * step).sum() * 1e8, 1e-4)
+
+
+def test_sampling_small_errors_keeps_their_sum():
+    random = np.random.default_rng(0)
+    errors = random.random((32, 5)) * np.geomspace(0.001, 1, 32)[:, None]
+    samples = [network._sampled_by_size(random.permutation(errors))[1] for _ in range(500)]
+    assert np.mean([len(each) for each in samples]) < 12
+    assert_close(np.mean([each.sum(axis=0) for each in samples], axis=0) / errors.sum(axis=0), np.ones(5), 0.04)
 
 
 def test_a_box_counts_as_an_object_if_it_fits_once_moved():

@@ -5,6 +5,7 @@ fits one. Grids are [box, column, row, channel], and all is float32.
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from gpuhog.backends.refiners import LARGEST_OFFSET
 from gpuhog.boxes import around, paired_iou
 from gpuhog.geometry import Grid, Sweep
+from gpuhog.training.sampling.tables import rows
 
 OFFSET_SCALE = 4.0
 """Brings offsets to about the spread of log-odds."""
@@ -26,6 +28,9 @@ people, against 16% with the IoU before the move.
 
 _OFFSET_WEIGHT = 0.6  # of the offsets' loss, beside the cross-entropy
 _HUBER_WIDTH = 0.4
+_LARGE_ERROR = 0.5
+"""Boxes with smaller errors than this are sampled for the backward pass. Most are plain background."""
+
 _INITIAL_LOG_ODDS = -2.0
 """Most boxes are background."""
 
@@ -61,7 +66,7 @@ class Linear(NamedTuple):
 
 
 class _Convolved(NamedTuple):
-    patches: np.ndarray  # [(box, column, row), tap]
+    patches: np.ndarray  # [box, (column, row, tap)]
     responses: np.ndarray  # before pooling: [box, column, x in the pool, row, y in the pool, channel]
     grids: np.ndarray  # after max pooling and the ReLU
 
@@ -107,7 +112,8 @@ class ConvNet(NamedTuple):
         """
         *filters, hidden, output = self.layers
         convolved, inputs, units, outputs = self.forward(batch)
-        errors = _output_errors(outputs, batch)
+        chosen, errors = _sampled_by_size(_output_errors(outputs, batch))
+        convolved, inputs, units = [rows(each, chosen) for each in convolved], inputs[chosen], units[chosen]
         unit_errors = (errors @ output.weights.T) * (units > 0)
         gradients = [Linear.gradient(inputs, unit_errors), Linear.gradient(units, errors)]
         if not filters:
@@ -115,7 +121,7 @@ class ConvNet(NamedTuple):
         errors = unit_errors @ hidden.weights[: self.sweeps[-1].target.length].T
         for n in reversed(range(len(filters))):
             errors = _backward_through_pooling(errors, convolved[n], self.sweeps[n])
-            gradients.insert(0, Linear.gradient(convolved[n].patches, errors))
+            gradients.insert(0, Linear.gradient(convolved[n].patches.reshape(-1, self.sweeps[n].patch_length), errors))
             if n:
                 errors = _backward_through_filters(errors, filters[n], self.sweeps[n])
         return gradients
@@ -126,12 +132,12 @@ class ConvNet(NamedTuple):
 
 
 def _convolve(grids: np.ndarray, sweep: Sweep, filters: Linear) -> _Convolved:
-    (columns, rows, channels), pooling = sweep.target, sweep.pooling
+    (across, down, channels), pooling = sweep.target, sweep.pooling
     windows = sliding_window_view(grids, (sweep.side, sweep.side), axis=(1, 2))
-    patches = np.moveaxis(windows[:, : columns * pooling, : rows * pooling], 3, -1).reshape(-1, sweep.patch_length)
-    responses = filters(patches).reshape(-1, columns, pooling, rows, pooling, channels)
-    largest = responses.max(axis=2).max(axis=3) if sweep.pools else responses.reshape(-1, *sweep.target)
-    return _Convolved(patches, responses, np.maximum(largest, 0, out=largest))
+    patches = np.moveaxis(windows[:, : across * pooling, : down * pooling], 3, -1).reshape(-1, sweep.patch_length)
+    responses = filters(patches).reshape(-1, across, pooling, down, pooling, channels)
+    in_a_pool = [responses[:, :, x, :, y] for x, y in np.ndindex(pooling, pooling)]
+    return _Convolved(patches.reshape(len(grids), -1), responses, np.maximum(reduce(np.maximum, in_a_pool), 0))
 
 
 def _targets(own: np.ndarray, batch: Minibatch) -> np.ndarray:
@@ -153,6 +159,17 @@ def _output_errors(outputs: np.ndarray, batch: Minibatch) -> np.ndarray:
     return errors.reshape(len(errors), -1)
 
 
+def _sampled_by_size(errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Some of the boxes, and their errors. One that had a chance of 1 in n counts n times, so there is no bias.
+
+    The boxes come in random order, so those at which the sum of the chances passes a whole number are a fair sample.
+    """
+    chances = (np.sqrt(np.square(errors).sum(axis=1)) / _LARGE_ERROR).clip(1 / len(errors), 1)
+    sums = np.cumsum(chances, dtype=np.float64) + 0.5
+    chosen = np.flatnonzero(np.floor(sums) > np.floor(sums - chances))
+    return chosen, errors[chosen] / chances[chosen, None]
+
+
 def _backward_through_pooling(grid_errors: np.ndarray, convolved: _Convolved, sweep: Sweep) -> np.ndarray:
     """[(box, column, row), channel]: an error passes the ReLU, and goes to the largest response of its pool."""
     errors = grid_errors.reshape(convolved.grids.shape) * (convolved.grids > 0)
@@ -164,9 +181,9 @@ def _backward_through_pooling(grid_errors: np.ndarray, convolved: _Convolved, sw
 
 def _backward_through_filters(errors: np.ndarray, filters: Linear, sweep: Sweep) -> np.ndarray:
     """The errors of the convolution's input grid, added up over the positions in the filter."""
-    columns, rows = (extent * sweep.pooling for extent in sweep.target[:2])
+    across, down = (extent * sweep.pooling for extent in sweep.target[:2])
     weights = filters.weights.reshape(sweep.side, sweep.side, -1, sweep.channels)
-    source = np.zeros((len(errors) // (columns * rows), *sweep.source), errors.dtype)
+    source = np.zeros((len(errors) // (across * down), *sweep.source), errors.dtype)
     for x, y in np.ndindex(sweep.side, sweep.side):
-        source[:, x : x + columns, y : y + rows] += (errors @ weights[x, y].T).reshape(len(source), columns, rows, -1)
+        source[:, x : x + across, y : y + down] += (errors @ weights[x, y].T).reshape(len(source), across, down, -1)
     return source
