@@ -280,7 +280,7 @@ def index_rows(bench: Bench) -> Iterator[Row]:
 
 def cuml_rows(bench: Bench) -> Iterator[Row]:
     """An item is a sample. The floor is a single pass over the features, and a solver makes dozens."""
-    if not svm.fits_on_device(bench.backend):
+    if svm.cuml_svm() is None:
         raise Skipped("cuML cannot be imported")
     features = HOG.skimage().describe(crops(bench.frame[..., 1], (62, 47), bench.sizes.crops // 8), "cuda")
     margins = features @ np.random.default_rng(0).normal(size=features.shape[1])
@@ -288,8 +288,8 @@ def cuml_rows(bench: Bench) -> Iterator[Row]:
     on_device = bench.on_device(features)
 
     def agrees(found: Any, expected: Any) -> bool:
-        found_scores = bench.waited(partial(svm.scores, found, on_device))
-        return np.mean((found_scores > 0) == (svm.scores(expected, features) > 0)) > 0.97
+        found_scores = bench.waited(partial(found.scores, on_device))
+        return np.mean((found_scores > 0) == (expected.scores(features) > 0)) > 0.97
 
     gpu, cpu = (partial(svm.fit, each, *problem) for each in (on_device, features))
     floor = bench.ceilings.floor(Work(device_bytes=features[0].nbytes))

@@ -27,7 +27,6 @@ class TrainingContext:
     spec: ModelSpec
     backend: Backend  # works on one image, on the calling thread
     threads: int
-    on_device: bool  # whether the SVM takes its features on the GPU
     memory: int  # bytes for features
     seed: int
     progress: Progress
@@ -84,8 +83,8 @@ class TrainingContext:
             self.progress(step, done, len(numbers))
 
     def describe(self, descriptor: Descriptor, pixels: np.ndarray, regions: Boxes, for_svm: bool = False) -> Array:
-        """[region, feature]. Features `for_svm` stay on the GPU, if that is where the SVM is fitted."""
-        source = self.backend.device.to_device(pixels) if for_svm and self.on_device else pixels
+        """[region, feature]. Features `for_svm` stay on the device."""
+        source = self.backend.device.to_device(pixels) if for_svm else pixels
         # Consecutive regions of a like size are computed together, so they are sorted by size.
         order = np.argsort((np.abs(sides(regions)) / descriptor.window[::-1]).min(axis=1), kind="stable")
         features = self.backend.describe(source[None], plan_regions(descriptor, pixels.shape[:2], regions[order]))[0]

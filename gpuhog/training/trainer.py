@@ -153,9 +153,7 @@ def train(
     if room < 400 * svm.BYTES_PER_VALUE * spec.hog.length:
         raise ValueError(f"{memory:g} GB hold too few windows of {spec.hog.length:,} values: allow more memory")
     kept = frozenset(range(len(examples), len(examples) + len(tests)))
-    context = TrainingContext(
-        examples + tests, spec, backend, workers, svm.fits_on_device(backend), room, seed, progress or silent, kept
-    )
+    context = TrainingContext(examples + tests, spec, backend, workers, room, seed, progress or silent, kept)
     context = context if hog else with_polarity(context)
     if regression and second_stage is not False:
         context = with_rare_colour(context)

@@ -11,7 +11,7 @@ import pytest
 from benchmarks import gpu_interfaces, gpu_report
 from gpuhog.backends import lending, svm
 from tests.conftest import OPTIONAL
-from tests.emulator.cuml import linear_svc
+from tests.emulator.cuml import LinearSVC
 from tests.paths import ROOT
 
 BARE_MACHINE = f"""
@@ -103,12 +103,11 @@ def test_the_row_of_nvimagecodec_with_a_stand_in(emulator, run_group, monkeypatc
     assert row in table, table
 
 
-@pytest.mark.thorough
-def test_the_row_of_cuml_with_a_stand_in(emulator, run_group, monkeypatch):
-    monkeypatch.setattr(svm, "_cuml_svm", lambda: linear_svc(emulator))
-    status, table = run_group("cuml")
-    assert status == 0, table
-    assert "| cuML's SVM" in table, table
+@pytest.mark.gpu
+def test_the_row_of_cuml_with_a_stand_in(softgpu, capsys, monkeypatch):
+    monkeypatch.setattr(svm, "cuml_svm", lambda: LinearSVC)
+    status, table = gpu_interfaces.main(gpu_interfaces.TINY, ["cuml"]), capsys.readouterr().out
+    assert (status, "| cuML's SVM" in table) == (0, True), table
 
 
 @pytest.mark.skipif(os.name != "posix", reason="the report ends groups of processes")

@@ -8,31 +8,23 @@ loss is divided by the sum of the sample weights, while its gradient and the pen
 import numpy as np
 from scipy.optimize import LbfgsInvHessProduct
 
-from tests.emulator.runtime import DeviceArray
+from gpuhog.backends import gpu_of
 
 MEMORY, HALVINGS, ARMIJO, PAST = 5, 100, 1e-4, 10
 
 
-def linear_svc(runtime):
-    """The class, for arrays on this emulated GPU."""
+class LinearSVC:
+    def __init__(self, *, C=1.0, tol=1e-4, max_iter=1000, output_type=None, verbose=False):
+        assert output_type == "numpy", "this stand-in answers only in NumPy"
+        assert verbose in (1, 2), "at other levels, cuML prints warnings to standard output"
+        self.C, self.tol, self.max_iter = C, tol, max_iter
 
-    class LinearSVC:
-        def __init__(self, *, C=1.0, tol=1e-4, max_iter=1000, output_type=None, verbose=False):
-            assert output_type == "numpy", "this stand-in answers only in NumPy"
-            assert verbose in (1, 2), "at other levels, cuML prints warnings to standard output"
-            self.C, self.tol, self.max_iter = C, tol, max_iter
-
-        def fit(self, X, y, sample_weight):
-            assert isinstance(X, DeviceArray), "the features left the GPU"
-            objective = squared_hinge(runtime.download(X), 2 * y - 1, sample_weight, self.C)
-            parameters = minimise(objective, np.zeros(X.shape[1] + 1), self.tol, self.max_iter)
-            self.coef_, self.intercept_ = parameters[None, :-1], parameters[-1:]
-            return self
-
-        def decision_function(self, X):
-            return runtime.download(X) @ self.coef_[0] + self.intercept_
-
-    return LinearSVC
+    def fit(self, X, y, sample_weight):
+        assert gpu_of(X) is not None, "the features left the GPU"
+        objective = squared_hinge(X.get(), 2 * y - 1, sample_weight, self.C)
+        parameters = minimise(objective, np.zeros(X.shape[1] + 1), self.tol, self.max_iter)
+        self.coef_, self.intercept_ = parameters[None, :-1], parameters[-1:]
+        return self
 
 
 def squared_hinge(features, signs, weights, c):

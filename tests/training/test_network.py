@@ -1,12 +1,13 @@
 """The second stage's network: its gradients, its fitting, and its way into a model."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from gpuhog import HOG, Example
-from gpuhog.backends import Candidates, choose
+from gpuhog.backends import HOST, Candidates, choose
 from gpuhog.backends.common import steps
 from gpuhog.backends.refiners import Proposals
 from gpuhog.boxes import centres, sides
@@ -76,11 +77,26 @@ def test_fitting_learns_and_repeats_whatever_the_threads():
     fitted = []
     for threads in (1, 3):
         random = np.random.default_rng(0)
-        fitted.append(ConvNet.random(GRID, Sweep.chain(GRID, SHAPES["pooled"]), 2, 16, 2, random))
-        adamw.fit(fitted[-1], lambda size, random=random: draw(random, size), 200, threads)
+        model = ConvNet.random(GRID, Sweep.chain(GRID, SHAPES["pooled"]), 2, 16, 2, random)
+        fitted.append(adamw.fit(model, partial(draw, random), 200, HOST, threads))
     assert fitted[0].cross_entropy(draw(random, 500)) < 0.45  # a guess would get 0.69
     for first, second in zip(*(each.layers for each in fitted), strict=True):
         assert_close(first.weights, second.weights, 0)
+
+
+@pytest.mark.gpu
+def test_fitting_gives_the_same_on_a_gpu(cupy, monkeypatch):
+    monkeypatch.setattr(adamw, "_PARTS", [slice(None)])  # so that both sample the same boxes
+    random, device = np.random.default_rng(0), choose("cuda", 1).device
+    model, batch = ConvNet.random(GRID, Sweep.chain(GRID, SHAPES["pooled"]), 2, 7, 2, random), random_batch(random, 16)
+    batch = Minibatch(*(np.float32(each) for each in batch[:2]), batch.labels, np.float32(batch.offsets), *batch[4:])
+    with device.serving(None):
+        on_gpu = adamw.fit(model, lambda _: batch, 3, device, 2)
+    for first, found, expected in zip(
+        model.layers, on_gpu.layers, adamw.fit(model, lambda _: batch, 3, HOST, 1).layers, strict=True
+    ):
+        assert np.abs(expected.weights - first.weights).max() > 1e-3
+        assert_close(np.vstack(found), np.vstack(expected), 1e-4)
 
 
 @pytest.mark.parametrize("shapes", [[], rescoring._CONVOLUTIONS], ids=["plain", "convolutions"])

@@ -17,20 +17,20 @@ from sklearn.svm import SVR, LinearSVC
 
 import gpuhog
 from gpuhog import HOG, BoxRegressor, Detector, Example
-from gpuhog.backends import choose, svm
-from gpuhog.backends.cuda import runtime
+from gpuhog.backends import choose, gpu_of, svm
 from gpuhog.boxes import around, centres, coverage, sides
 from gpuhog.streaming import silent
 from gpuhog.training import time_left
 from gpuhog.training.context import TrainingContext
 from gpuhog.training.first_stage import templates
-from gpuhog.training.second_stage import adamw
+from gpuhog.training.sampling import positives
+from gpuhog.training.second_stage import adamw, box_regression, rescoring, training_set
+from gpuhog.training.second_stage.network import ConvNet
 from gpuhog.training.second_stage.rare_colour import with_rare_colour
 from gpuhog.training.spec import choose_spec
 from tests.conftest import has_gpu
 from tests.emulator import cuml
-from tests.emulator.runtime import EmulatedRuntime
-from tests.support import assert_close, assert_same_detections, noise, run_cli, shapes_scene
+from tests.support import assert_close, assert_same_detections, noise, photo, run_cli, shapes_scene
 
 SMALL = HOG.dalal_triggs(24, cell=4)
 RED, BLUE = (240, 70, 70), (70, 70, 240)
@@ -126,27 +126,50 @@ def test_the_svms_rows_keep_to_the_budget(monkeypatch):
     assert 0.1e9 < max(sizes) * svm.BYTES_PER_VALUE <= 0.25e9
 
 
-def test_cuml_gets_its_features_on_the_device(emulator, monkeypatch):
-    """With the stand-in, on the second GPU."""
-    emulator = EmulatedRuntime(emulator.build, number=1, count=2)
-    monkeypatch.setattr(runtime, "open_runtime", lambda number: emulator)
-    monkeypatch.setattr(svm, "_cuml_svm", lambda: cuml.linear_svc(emulator))
+@pytest.mark.gpu
+def test_both_stages_are_fitted_on_the_chosen_gpu(softgpu, monkeypatch):
+    places, fit, gradients = set(), svm.fit, ConvNet.gradients
+    monkeypatch.setattr(svm, "fit", lambda *given: places.add(("svm", gpu_of(given[0]))) or fit(*given))
+    monkeypatch.setattr(
+        ConvNet, "gradients", lambda net, batch: places.add(("network", gpu_of(batch.blocks))) or gradients(net, batch)
+    )
+    for module, constants in {
+        adamw: {"BATCH_SIZE": 4},
+        rescoring: {"_LEAST_STEPS": 1, "_EPOCHS": 0, "_ABLATION_STEPS": 1, "_ABLATION_TESTS": 4},
+        training_set: {"_LEAST_SAMPLES": 60, "_SAMPLES_OF_AN_OBJECT": 1},
+        positives: {"_POSITIVES_OF_AN_OBJECT": 6},
+        templates: {"_MOST_ROUNDS": 1},
+    }.items():
+        for name, value in constants.items():
+            monkeypatch.setattr(module, name, value)
     small = [shapes_scene(n, count=1, size=(50, 60), heights=(22, 30)) for n in range(3)]
-    detector = gpuhog.train(small, hog=SMALL, device="cuda:1", regression=False, C=0.1, validation=small[:1])
-    assert gpuhog.evaluate(UNSEEN, detector, device="cpu").ap50 > 0.9
+    detector = gpuhog.train(small, hog=SMALL, device="cuda:1", second_stage=True, C=0.1, validation=small[:1])
+    assert places == {("svm", 1), ("network", 1)}
+    assert gpuhog.evaluate(UNSEEN, detector, device="cpu", refine=False).ap50 > 0.9
 
 
-@pytest.mark.parametrize("c", [0.01, 0.05, 0.3])
-def test_c_means_the_same_to_cuml_as_on_the_cpu(emulator, monkeypatch, c):
-    """The features are centred, so that cuML's solver gets to the end. Half or twice the C moves scores by over 0.2."""
-    monkeypatch.setattr(svm, "_cuml_svm", lambda: cuml.linear_svc(emulator))
+@pytest.mark.gpu
+@pytest.mark.parametrize("solver", [None, cuml.LinearSVC], ids=["ours", "cuml's stand-in"])
+@pytest.mark.parametrize("c", [0.003, 0.15])
+def test_the_svm_is_the_same_on_a_gpu(cupy, monkeypatch, solver, c):
+    """On HOG features, which are far from centred."""
+    monkeypatch.setattr(svm, "cuml_svm", lambda: solver)
+    features = SMALL.windows(photo(size=(100, 100)), device="numpy").reshape(-1, SMALL.length)
     random = np.random.default_rng(0)
-    features, weights = random.random((400, 30), np.float32) - 0.5, random.uniform(0.2, 0.8, 400)
-    is_object = features[:, :5].sum(axis=1) + random.normal(0, 0.3, 400) > 0.2
-    expected = svm.scores(svm.fit(features, is_object, weights, c), features)
-    with emulator.active():
-        on_gpu = emulator.upload(features)
-        assert_close(svm.scores(svm.fit(on_gpu, is_object, weights, c), on_gpu), expected, 0.05)
+    margins = features @ random.normal(size=SMALL.length)
+    problem = margins > np.percentile(margins, 80), random.uniform(0.5, 1, len(features)), c
+    on_gpu = cupy.asarray(features)
+    assert_close(svm.fit(on_gpu, *problem).scores(on_gpu), svm.fit(features, *problem).scores(features), 0.05)
+
+
+@pytest.mark.gpu
+def test_box_regression_is_the_same_on_a_gpu(cupy):
+    random, device = np.random.default_rng(0), choose("cuda", 1).device
+    for count in (10, 50):
+        inputs, targets = random.random((count, 20), np.float32), random.random((count, 4), np.float32)
+        with device.serving(None):
+            found = box_regression._ridge(inputs.copy(), targets, device)
+        assert_close(found.weights, Ridge(40).fit(inputs, targets).coef_.T, 1e-5)
 
 
 @pytest.mark.gpu
@@ -228,15 +251,15 @@ def test_the_first_usable_model_survives_a_stop(tmp_path, caplog):
 
 def test_a_network_goes_on_from_the_trials(tmp_path, monkeypatch, caplog):
     fits, fit = [], adamw.fit
-    monkeypatch.setattr(adamw, "fit", lambda *given: fits.append((given[0], given[2])) or fit(*given))
+    monkeypatch.setattr(adamw, "fit", lambda *given: fits.append((given[0], given[2], fit(*given))) or fits[-1][2])
     monkeypatch.setattr(time_left, "_SECONDS_BETWEEN_LINES", 0)
     caplog.set_level(logging.INFO, "gpuhog")
     scenes, steps = [shapes_scene(n, ("ring", "cross")) for n in range(8)], set()
     detector = gpuhog.train(
         scenes, hog=SMALL, second_stage=True, checkpoint=tmp_path / "model", progress=lambda step, *_: steps.add(step)
     )
-    (trial, trial_steps), (final, final_steps) = fits[-2:]
-    assert final is trial
+    (_, trial_steps, trial), (final_start, final_steps, _) = fits[-2:]
+    assert final_start is trial
     assert final_steps < trial_steps / 2
     assert_same_detections(Detector.load(tmp_path / "model").detect(scenes[0].image), detector.detect(scenes[0].image))
     assert {step for step in time_left._SPANS if "round 3" not in step} <= steps, "a step has been renamed"
@@ -337,7 +360,7 @@ def test_which_colours_count(colours, background, counts):
     ]
     examples = [*crops, Example(np.full((90, 90, 3), background, np.uint8))]
     spec = choose_spec(crops, None, None, [0], True)
-    context = TrainingContext(examples, spec, choose("numpy", 1), 1, False, 0, 0, silent)
+    context = TrainingContext(examples, spec, choose("numpy", 1), 1, 0, 0, silent)
     assert with_rare_colour(context).spec.rare_colour == counts
 
 
@@ -378,7 +401,7 @@ def test_the_svm_equals_scikit_learns():
     theirs = LinearSVC(C=0.1, intercept_scaling=1000, dual=False, tol=1e-8).fit(features, is_object, weights)
     for start in (None, svm.fit(features, is_object, weights, 0.01)):
         ours = svm.fit(features, is_object, weights, 0.1, start)
-        assert_close(svm.scores(ours, features), theirs.decision_function(features), 0.03)
+        assert_close(ours.scores(features), theirs.decision_function(features), 0.03)
 
 
 def test_a_box_regressor_is_an_estimator():

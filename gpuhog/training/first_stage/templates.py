@@ -48,7 +48,7 @@ class _SvmSamples(NamedTuple):
     is_object: np.ndarray
     examples: np.ndarray
 
-    def fit(self, c: float, start: svm.Fitted | None = None) -> svm.Fitted:
+    def fit(self, c: float, start: svm.Plane | None = None) -> svm.Plane:
         """Positives get half the weight, since many of them are copies of one object."""
         return svm.fit(self.features, self.is_object, np.where(self.is_object, 0.5, 1), c, start)
 
@@ -112,9 +112,9 @@ def _hardest(pool: Negatives) -> Negatives:
     return rows(pool, np.argsort(-pool.scores)[:_HARDEST_SHOWN])
 
 
-def _model(context: TrainingContext, fitted: Sequence[svm.Fitted]) -> Model:
+def _model(context: TrainingContext, fitted: Sequence[svm.Plane]) -> Model:
     spec = context.spec
-    weights, biases = zip(*map(svm.weights_and_bias, fitted), strict=True)
+    weights, biases = zip(*fitted, strict=True)
     labels = [pose.label for pose in spec.poses]
     return Model.checked(spec.hog, np.array(weights), biases, labels, spec.boxes, min_size=spec.min_size)
 
@@ -134,8 +134,8 @@ def _samples(context: TrainingContext, positives: Positives, pool: Negatives, po
 
 
 def _fit(
-    context: TrainingContext, positives: Positives, pool: Negatives, c: float, starts: Sequence[svm.Fitted | None]
-) -> list[svm.Fitted]:
+    context: TrainingContext, positives: Positives, pool: Negatives, c: float, starts: Sequence[svm.Plane | None]
+) -> list[svm.Plane]:
     fitted = []
     for pose, start in enumerate(starts):
         context.progress("fitting", pose, len(starts))
@@ -144,9 +144,9 @@ def _fit(
     return fitted
 
 
-def _without_easy(pool: Negatives, fitted: Sequence[svm.Fitted], permanent: int, most: int) -> Negatives:
+def _without_easy(pool: Negatives, fitted: Sequence[svm.Plane], permanent: int, most: int) -> Negatives:
     """Rescore the pool, and keep the `most` hardest that are near a margin. The first `permanent` rows stay."""
-    scores = np.where(pool.poses, np.column_stack([svm.scores(each, pool.features) for each in fitted]), -np.inf)
+    scores = np.where(pool.poses, np.column_stack([each.scores(pool.features) for each in fitted]), -np.inf)
     hardness = scores.max(axis=1)
     hardness[:permanent] = np.inf
     hardness[scores.argmax(axis=0)] = np.inf  # so that each template keeps a negative
@@ -172,7 +172,7 @@ def _cross_validated_c(context: TrainingContext, positives: Positives, pool: Neg
             fitted = None
             for n, c in enumerate(_CHOICES_OF_C):
                 fitted = seen.fit(c / share, fitted)  # fewer rows need a larger C for the same fit
-                scores[n, folds == fold] = svm.scores(fitted, unseen.features)
+                scores[n, folds == fold] = fitted.scores(unseen.features)
             tested |= folds == fold
         context.progress("choosing C", int(fold) + 1, _FOLDS)
     if not samples.is_object[tested].any():

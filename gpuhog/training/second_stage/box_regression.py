@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpuhog.backends import Device
 from gpuhog.backends.refiners import BoxRegression
 from gpuhog.detection.model import MARGIN
 from gpuhog.training.sampling.positives import Jitter
@@ -30,19 +31,20 @@ def train_box_regression(sampler: Sampler, converged: bool) -> BoxRegression:
     blocks, fitted = samples.blocks.reshape(len(samples.poses), -1), []
     for pose in range(len(context.spec.poses)):
         own = samples.poses == pose
-        fitted.append(_ridge(encoding.decode(blocks[own]), samples.offsets[own]))
+        fitted.append(_ridge(encoding.decode(blocks[own]), samples.offsets[own], context.backend.device))
     layer = as_layer(encoding.folded_into(Linear(*map(np.hstack, zip(*fitted, strict=True)))))
     return BoxRegression(replace(sampler.proposals, gate=MARGIN + 0.15), layer)
 
 
-def _ridge(inputs: np.ndarray, targets: np.ndarray) -> Linear:
+def _ridge(inputs: np.ndarray, targets: np.ndarray, device: Device) -> Linear:
     """As scikit-learn's `Ridge`, which is slow to import. With fewer samples than inputs, it solves the dual."""
     import scipy.linalg
 
     (count, length), input_mean, target_mean = inputs.shape, inputs.mean(axis=0), targets.mean(axis=0)
     inputs -= input_mean
     targets = targets - target_mean
-    gram = inputs @ inputs.T if count < length else inputs.T @ inputs
+    on_device = device.to_device(inputs)  # the Gram matrix is nearly all of the work
+    gram = device.to_host(on_device @ on_device.T if count < length else on_device.T @ on_device)
     gram[np.diag_indices_from(gram)] += _PENALTY * length
     factor = scipy.linalg.cho_factor(gram, overwrite_a=True)
     if count < length:

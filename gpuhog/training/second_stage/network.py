@@ -1,7 +1,8 @@
 """A small network on a region's blocks: convolutions, one layer of hidden units, and the outputs.
 
 For each label it has five outputs: four offsets that move a box onto its object, and the log-odds that the moved box
-fits one. Grids are [box, column, row, channel], and all is float32.
+fits one. Grids are [box, column, row, channel], and all is float32. The arrays are NumPy's or CuPy's, and
+NumPy's functions hand the latter to CuPy.
 """
 
 from collections.abc import Sequence
@@ -57,7 +58,7 @@ class Linear(NamedTuple):
 
     @classmethod
     def gradient(cls, inputs: np.ndarray, errors: np.ndarray) -> "Linear":
-        return cls(inputs.T @ errors, np.ones(len(errors), errors.dtype) @ errors)
+        return cls(inputs.T @ errors, np.ones_like(errors[:, 0]) @ errors)
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         outputs = inputs @ self.weights
@@ -149,13 +150,12 @@ def _targets(own: np.ndarray, batch: Minibatch) -> np.ndarray:
 
 def _output_errors(outputs: np.ndarray, batch: Minibatch) -> np.ndarray:
     """[box, (label, one of five)]. They are 0 except for a box's own label."""
-    from scipy.special import expit
-
     own = np.arange(len(outputs)), batch.labels
     misses = (outputs[own][:, :4] - OFFSET_SCALE * batch.offsets) / _HUBER_WIDTH
     offset_errors = _OFFSET_WEIGHT * misses.clip(-1, 1) * batch.on_object[:, None]
+    probabilities = (1 + np.tanh(outputs[own][:, 4] / 2)) / 2  # the logistic function
     errors = np.zeros_like(outputs)
-    errors[own] = np.column_stack([offset_errors, expit(outputs[own][:, 4]) - _targets(outputs[own], batch)])
+    errors[own] = np.column_stack([offset_errors, probabilities - _targets(outputs[own], batch)])
     return errors.reshape(len(errors), -1)
 
 
@@ -183,7 +183,7 @@ def _backward_through_filters(errors: np.ndarray, filters: Linear, sweep: Sweep)
     """The errors of the convolution's input grid, added up over the positions in the filter."""
     across, down = (extent * sweep.pooling for extent in sweep.target[:2])
     weights = filters.weights.reshape(sweep.side, sweep.side, -1, sweep.channels)
-    source = np.zeros((len(errors) // (across * down), *sweep.source), errors.dtype)
+    source = np.zeros((len(errors) // (across * down), *sweep.source), errors.dtype, like=errors)
     for x, y in np.ndindex(sweep.side, sweep.side):
         source[:, x : x + across, y : y + down] += (errors @ weights[x, y].T).reshape(len(source), across, down, -1)
     return source

@@ -67,7 +67,15 @@ def train_network(sampler: Sampler, earlier: FittedNetwork | None) -> FittedNetw
     oversampled = np.flatnonzero(samples.on_object[: data.candidates])  # candidates on objects are drawn twice as often
     draw = partial(data.random_batch, np.append(np.arange(len(samples.ious)), oversampled), extras, random)
     rate = adamw.LEARNING_RATE / 2 if earlier else adamw.LEARNING_RATE  # a short run cannot recover from large steps
-    adamw.fit(network, draw, steps, context.threads, lambda done: context.progress(step, done, steps), rate)
+    network = adamw.fit(
+        network,
+        draw,
+        steps,
+        context.backend.device,
+        context.threads,
+        lambda done: context.progress(step, done, steps),
+        rate,
+    )
     return FittedNetwork(network, sampler.encoding, extras)
 
 
@@ -116,7 +124,7 @@ def _helpful_extras(data: TrainingSet) -> tuple[bool, bool]:
             data.sampler.encoding.grid, [], EXTRAS, _ABLATION_UNITS, len(context.spec.labels), random
         )
         draw = partial(data.random_batch, np.flatnonzero(~unseen), extras, random)
-        adamw.fit(small, draw, _ABLATION_STEPS, context.threads)
+        small = adamw.fit(small, draw, _ABLATION_STEPS, context.backend.device, context.threads)
         losses.append(fmean(small.cross_entropy(data.batch(part, extras)) for part in tests))
     context.progress(step, 3, 3)
     log.debug("The trial losses are %.4f, and %.4f with the place, and %.4f with colour.", *losses)
