@@ -31,6 +31,10 @@ _MOST_NEGATIVES = 20_000
 _SCAN_JITTER = Jitter(shift=0.35, scale=0.04, per_patch=2)
 """About how far the nearest window of a scan is from an object."""
 
+_NEAR_THE_MARGIN = 0.2
+_NEGLIGIBLE_LOSS = 1.0
+"""That of one negative with a score of 0, among thousands."""
+
 _HARD_SCORE = -0.5
 _CONVERGED_SHARE = 0.05
 """Mining has converged when the photos hold fewer false positives above _HARD_SCORE than this share of the pool."""
@@ -119,13 +123,9 @@ def _model(context: TrainingContext, fitted: Sequence[svm.Plane]) -> Model:
     return Model.checked(spec.hog, np.array(weights), biases, labels, spec.boxes, min_size=spec.min_size)
 
 
-def _samples(context: TrainingContext, positives: Positives, pool: Negatives, pose: int) -> _SvmSamples:
-    own, others = np.flatnonzero(positives.poses == pose), np.flatnonzero(pool.poses[:, pose])
-    if not len(others):
-        raise ValueError(
-            f"the photos have no room for background beside the {context.spec.poses[pose].label!r} boxes: "
-            "add photos without the object, as `backgrounds`"
-        )
+def _samples(positives: Positives, pool: Negatives, pose: int, negatives: np.ndarray) -> _SvmSamples:
+    """A pose's positives, and the rows of the pool that are marked in `negatives`."""
+    own, others = np.flatnonzero(positives.poses == pose), np.flatnonzero(negatives)
     return _SvmSamples(
         np.concatenate([positives.features[own], pool.features[others]]),
         np.arange(len(own) + len(others)) < len(own),
@@ -139,9 +139,27 @@ def _fit(
     fitted = []
     for pose, start in enumerate(starts):
         context.progress("fitting", pose, len(starts))
-        fitted.append(_samples(context, positives, pool, pose).fit(c, start))
+        if not pool.poses[:, pose].any():
+            raise ValueError(
+                f"the photos have no room for background beside the {context.spec.poses[pose].label!r} boxes: "
+                "add photos without the object, as `backgrounds`"
+            )
+        fitted.append(_fit_pose(positives, pool, pose, c, start))
     context.progress("fitting", len(starts), len(starts))
     return fitted
+
+
+def _fit_pose(positives: Positives, pool: Negatives, pose: int, c: float, plane: svm.Plane | None) -> svm.Plane:
+    """Negatives beyond the margin have no say. So those that an earlier plane puts there wait until they cross it."""
+    if plane is None:
+        return _samples(positives, pool, pose, pool.poses[:, pose]).fit(c)
+    chosen = np.zeros(len(pool.scores), bool)
+    while True:
+        scores = np.where(pool.poses[:, pose], plane.scores(pool.features), -np.inf)
+        if chosen.any() and np.square((scores[~chosen] - MARGIN).clip(0)).sum() < _NEGLIGIBLE_LOSS:
+            return plane
+        chosen |= scores >= min(MARGIN - _NEAR_THE_MARGIN, scores.max())
+        plane = _samples(positives, pool, pose, chosen).fit(c, plane)
 
 
 def _without_easy(pool: Negatives, fitted: Sequence[svm.Plane], permanent: int, most: int) -> Negatives:
@@ -159,7 +177,7 @@ def _cross_validated_c(context: TrainingContext, positives: Positives, pool: Neg
     """The C that ranks the windows of unseen images best, for the commonest pose."""
     context.progress("choosing C", 0, _FOLDS)
     pose = int(np.bincount(positives.poses).argmax())
-    samples = _samples(context, positives, pool, pose)
+    samples = _samples(positives, pool, pose, pool.poses[:, pose])
     share = min(min(_VALIDATION_ROWS, 2 * len(positives.poses)) / len(samples.examples), 1)
     samples = rows(samples, np.flatnonzero(context.random("validation").random(len(samples.examples)) < share))
     # Images with objects come first and are dealt out in turn, so that every fold gets some.
