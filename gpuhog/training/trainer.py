@@ -163,7 +163,7 @@ def train(
     import scipy.linalg  # noqa: F401 (it brings a BLAS of its own, which can be limited only once it is loaded)
 
     with blas.limited(threads), backend.device.serving(None):
-        model, first = _train_and_validate(context, _Options(c, regression, network, checkpoint))
+        model, first = _train_and_validate(context, _Options(c, regression, regression and network, checkpoint))
     if hardest is not None:
         _draw_hardest(context, first, Path(hardest))
     return detector_of(model, device, threads)
@@ -182,7 +182,7 @@ def _train_and_validate(context: TrainingContext, options: _Options) -> tuple[Mo
     goes_on = bool(folds) and not (context.kept_out or holdout.has_plenty_of_objects(context))
     trials = folds or [frozenset()]
     runs = [1.0] * len(trials) + [GOING_ON_EFFORT] * goes_on
-    time_left = TimeLeft(context.progress, runs, options.regression and options.network)
+    time_left = TimeLeft(context.progress, runs, options.network)
     context = replace(context, progress=time_left)
 
     predictions: list[holdout.Prediction] = []
@@ -190,7 +190,9 @@ def _train_and_validate(context: TrainingContext, options: _Options) -> tuple[Mo
         log.info("Training with %d images kept out.", len(fold))
         trial = replace(context, kept_out=fold)
         # Templates go on at once, since their negatives must then make room for the second stage's samples.
-        stages = list(islice(train_templates(trial, options.c), 2 if goes_on and number == len(trials) else 1))
+        stages = list(
+            islice(train_templates(trial, options.c, options.network), 2 if goes_on and number == len(trials) else 1)
+        )
         options = options._replace(c=stages[0].c)
         model, network = _with_second_stage(trial, stages[0], options, None)
         predictions += holdout.predict(trial, model)

@@ -9,7 +9,9 @@ import numpy as np
 
 from gpuhog.backends import Array, svm
 from gpuhog.detection.model import MARGIN, Model
+from gpuhog.geometry import Grid
 from gpuhog.training.context import TrainingContext
+from gpuhog.training.first_stage.low_rank import Columns
 from gpuhog.training.first_stage.negatives import Negatives, mine, random_negatives
 from gpuhog.training.sampling.positives import Jitter, Positives, positive_windows
 from gpuhog.training.sampling.scanning import photo_numbers
@@ -30,6 +32,9 @@ _MOST_NEGATIVES = 20_000
 
 _SCAN_JITTER = Jitter(shift=0.35, scale=0.04, per_patch=2)
 """About how far the nearest window of a scan is from an object."""
+
+_MANY_TEMPLATES = 4
+"""With fewer, a search spends most of its time on other things than their scores."""
 
 _NEAR_THE_MARGIN = 0.2
 _NEGLIGIBLE_LOSS = 1.0
@@ -57,10 +62,11 @@ class _SvmSamples(NamedTuple):
         return svm.fit(self.features, self.is_object, np.where(self.is_object, 0.5, 1), c, start)
 
 
-def train_templates(context: TrainingContext, c: float | None) -> Iterator[FirstStage]:
+def train_templates(context: TrainingContext, c: float | None, only_propose: bool) -> Iterator[FirstStage]:
     """The templates and then, if asked again, what they become when they go on to learn the kept-out images too.
 
     Each round adds hard negatives to a pool. Only easy ones leave it, so no round undoes an earlier one.
+    Templates that `only_propose` candidates to a network may give up some accuracy for speed.
     """
     positives, capacity = _positives_and_capacity(context)
     quota = max(capacity // 4, 1)
@@ -84,8 +90,14 @@ def train_templates(context: TrainingContext, c: float | None) -> Iterator[First
             break
     if not converged:
         log.info("Mining did not converge in %d rounds: the templates alone cannot rule out this background.", number)
-    c = c or _DEFAULT_C
-    yield FirstStage(_model(context, fitted), c, converged, _hardest(pool))
+    final_c = c or _DEFAULT_C
+
+    def finished() -> FirstStage:
+        planes = _of_low_rank(context, positives, pool, final_c, fitted) if only_propose else fitted
+        hardest = rows(pool, np.argsort(-pool.scores)[:_HARDEST_SHOWN])
+        return FirstStage(_model(context, planes), final_c, converged, hardest)
+
+    yield finished()
 
     everything = replace(context, kept_out=frozenset())
     only_new = replace(context, kept_out=frozenset(range(len(context.examples))) - context.kept_out)
@@ -98,9 +110,9 @@ def train_templates(context: TrainingContext, c: float | None) -> Iterator[First
         if new_photos:
             step = f"hard negatives of the kept-out images, round {1 + mirrored}"
             pool = joined([pool, mine(only_new, step, _model(context, fitted), quota, mirrored)[0]])
-        fitted = _fit(context, positives, pool, c, fitted)
+        fitted = _fit(context, positives, pool, final_c, fitted)
     pool = _without_easy(pool, fitted, permanent, capacity)
-    yield FirstStage(_model(context, fitted), c, converged, _hardest(pool))
+    yield finished()
 
 
 def _positives_and_capacity(context: TrainingContext) -> tuple[Positives, int]:
@@ -110,10 +122,6 @@ def _positives_and_capacity(context: TrainingContext) -> tuple[Positives, int]:
     count = min(room * 2 // 5, max(_MOST_POSITIVES, _LEAST_POSITIVES_OF_A_POSE * len(spec.poses)))
     positives = positive_windows(context, "objects", count, _SCAN_JITTER)
     return positives, min(room - len(positives.poses), _MOST_NEGATIVES)
-
-
-def _hardest(pool: Negatives) -> Negatives:
-    return rows(pool, np.argsort(-pool.scores)[:_HARDEST_SHOWN])
 
 
 def _model(context: TrainingContext, fitted: Sequence[svm.Plane]) -> Model:
@@ -160,6 +168,21 @@ def _fit_pose(positives: Positives, pool: Negatives, pose: int, c: float, plane:
             return plane
         chosen |= scores >= min(MARGIN - _NEAR_THE_MARGIN, scores.max())
         plane = _samples(positives, pool, pose, chosen).fit(c, plane)
+
+
+def _of_low_rank(
+    context: TrainingContext, positives: Positives, pool: Negatives, c: float, fitted: list[svm.Plane]
+) -> list[svm.Plane]:
+    descriptor = context.spec.hog.descriptor
+    if len(fitted) < _MANY_TEMPLATES or descriptor.windows_are_crops:
+        return fitted
+    planes = []
+    for pose, plane in enumerate(fitted):
+        columns = Columns.strongest(plane, Grid.of(descriptor))
+        samples = _samples(positives, pool, pose, pool.poses[:, pose])
+        samples = samples._replace(features=columns.responses(samples.features))
+        planes.append(columns.template(samples.fit(c)))
+    return planes
 
 
 def _without_easy(pool: Negatives, fitted: Sequence[svm.Plane], permanent: int, most: int) -> Negatives:

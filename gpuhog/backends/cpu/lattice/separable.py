@@ -1,4 +1,4 @@
-"""Scores for templates whose planes have a low rank, as those of dlib's frontal face detector do.
+"""Scores for templates whose planes have a low rank, as in dlib's face detector and in large trained models.
 
 A plane is a template's weights for one value of the blocks. It is a sum of terms, each a column of weights times a row.
 A term costs as many products as the template has rows and columns, and a plane as many as it has blocks.
@@ -48,9 +48,9 @@ def terms_type(lattice: Lattice) -> Any:
 
 
 def factored(templates: Layer, lattice: Lattice) -> Terms | None:
-    """None if that saves too little. Only chains are tried, since trained templates otherwise have their full rank."""
+    """None if that saves too little, or if the windows are not a block apart."""
     rows, columns = lattice.descriptor.blocks
-    if not lattice.chained or rows > _MOST_ROWS:
+    if not lattice.window_step == lattice.block_step == (1, 1) or rows > _MOST_ROWS:
         return None
     planes = templates.weights.reshape(len(templates), columns, rows, -1).transpose(0, 3, 2, 1).astype(np.float64)
     down, strengths, across = np.linalg.svd(planes, full_matrices=False)
