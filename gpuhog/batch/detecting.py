@@ -11,7 +11,6 @@ import numpy as np
 from gpuhog.backends import Array, Backend, Job, jpeg
 from gpuhog.batch.files import Outcome, Reading, SourceFile, process
 from gpuhog.batch.spreading import FileWork
-from gpuhog.boxes import sides
 from gpuhog.detection import Detections, Search
 from gpuhog.detection.model import Model
 from gpuhog.io import images
@@ -56,7 +55,7 @@ def detected(model: Model, reading: Reading, frames: Iterable[Frame], hardware: 
 
 def _jpeg_reduction(model: Model) -> int:
     """1, 2, 4 or 8: the most that leaves the smallest wanted object as tall as it is in the window."""
-    spare = model.settings.min_size / sides(model.boxes)[:, 1].max()
+    spare = model.finest_scale
     return min(2 ** int(math.log2(spare)), 8) if spare >= 2 else 1
 
 

@@ -202,7 +202,7 @@ class Detector:
         if box is not None:
             boxes = checked_boxes(box, count, self.hog.window)
             min_size = self.settings.min_size * float(sides(boxes)[:, 1].max() / sides(model.boxes)[:, 1].max())
-            model = replace(model, boxes=boxes).with_settings(min_size=min_size)
+            model = replace(model, boxes=boxes, min_sizes=None).with_settings(min_size=min_size)
         if label is not None:
             model = model.relabelled(checked_labels(label, count))
         if mask is not None:

@@ -58,6 +58,7 @@ class Model:
     mask: Mask | None = None  # it belongs to a camera, and is not stored with the model
     scanner: Scanner | None = None  # for one of dlib's detectors
     kept_out: KeptOut | None = None
+    min_sizes: tuple[float, ...] | None = None  # for each template, the least height that it was trained for
 
     @classmethod
     def checked(cls, hog: HOG, weights: Any, bias: Any, label: Any, box: Any, **settings: Any) -> "Model":
@@ -149,6 +150,17 @@ class Model:
             dlib_overlaps=self._dlib_overlaps(),
         )
 
+    @cached_property
+    def finest_scale(self) -> float:
+        """How much the first level shrinks an image. A template does not enlarge it for objects lower than its own.
+
+        A `min_size` below all of `min_sizes` lowers them in proportion.
+        """
+        min_size = self.settings.min_size
+        own = np.array(self.min_sizes or min_size)
+        wanted = np.maximum(own * min(min_size / own.min(), 1), min_size)
+        return float((wanted / sides(self.boxes)[:, 1]).min())
+
     @cached_per_owner(maxsize=128)
     def plan(self, size: Size, shrunk: float = 1.0) -> Plan:
         """For an image that is `shrunk` already, the range of sizes still refers to the original."""
@@ -157,7 +169,7 @@ class Model:
             max_size = settings.max_size and settings.max_size / shrunk
             plan = plan_chain(scanner.within(settings.min_size / shrunk, max_size), size)
         else:
-            scales = level_scales(settings, size, tuple(heights), min(widths), shrunk)
+            scales = level_scales(settings, size, self.finest_scale, (min(heights), min(widths)), shrunk)
             padding = settings.padding or self._edge_padding()
             plan = plan_pyramid(self.hog.descriptor, size, settings.stride, padding, scales, smooth=settings.smooth)
         return self.mask.cut(plan, self.boxes) if self.mask else plan
@@ -205,7 +217,7 @@ class Model:
             return np.tile(np.array([0, MAX_LEVELS], np.int32), (len(heights), 1))
         with np.errstate(over="ignore"):
             growth = settings.scale_step ** np.arange(MAX_LEVELS)
-            sizes = settings.min_size / heights.max() * growth * heights[:, None]
+            sizes = self.finest_scale * growth * heights[:, None]
         slack = settings.scale_step**0.5
         too_small = np.count_nonzero(sizes < settings.min_size / slack, axis=1)
         not_too_large = np.count_nonzero(sizes <= (settings.max_size or np.inf) * slack, axis=1)

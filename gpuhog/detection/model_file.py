@@ -17,7 +17,7 @@ from gpuhog.detection.estimators import Estimator
 from gpuhog.detection.model import KeptOut, Model
 from gpuhog.detection.refiner_file import Check, finite, flag
 from gpuhog.detection.settings import Settings, settings_data, updated
-from gpuhog.errors import whole_number
+from gpuhog.errors import real_number, whole_number
 from gpuhog.features import HOG
 from gpuhog.features.stored import completed_hog, hog_data, hog_from_data
 from gpuhog.geometry import DalalTriggs
@@ -54,6 +54,8 @@ def _contents(model: Model, templates: Layer | None) -> tuple[dict[str, Any], di
     }
     if model.kept_out:
         description["kept_out"] = asdict(model.kept_out)
+    if model.min_sizes:
+        description["min_sizes"] = model.min_sizes
     if model.scanner:
         description["dlib"] = dlib_models.scanner_data(model.scanner)
     layers: dict[str, Layer | None] = {"templates": templates}
@@ -87,6 +89,9 @@ def load(source: str | os.PathLike[str]) -> Model:
         if "dlib" in description:
             model = dlib_models.with_scanner(model, description["dlib"])
         model = replace(model, kept_out=_kept_out(description.get("kept_out")))
+        if "min_sizes" in description:
+            sizes = zip(description["min_sizes"], model.labels, strict=True)
+            model = replace(model, min_sizes=tuple(real_number("min_sizes", size, above=1) for size, _ in sizes))
         if "refiner" not in description:
             return model
         return replace(model, refiner=refiner_file.read(description["refiner"], arrays, len(model.labels)))

@@ -124,13 +124,13 @@ def _known(name: Any, classes: Sequence[str]) -> str:
 
 
 def level_scales(
-    settings: Settings, image: Size, heights: tuple[float, ...], narrowest: float, shrunk: float
+    settings: Settings, image: Size, finest: float, least_box: tuple[float, float], shrunk: float
 ) -> tuple[float, ...]:
     """How much to shrink an image, level by level, so that each wanted object once has its template's size."""
     scales: list[float] = []
-    scale = settings.min_size / shrunk / max(heights)
-    largest = (settings.max_size or math.inf) / shrunk / min(heights) * (1 + 1e-9)
-    least = int(min(heights)), int(narrowest)
+    scale = finest / shrunk
+    largest = (settings.max_size or math.inf) / shrunk / least_box[0] * (1 + 1e-9)
+    least = int(least_box[0]), int(least_box[1])
     while scale <= largest and (size := level_size(image, scale))[0] >= least[0] and size[1] >= least[1]:
         if len(scales) == MAX_LEVELS:
             raise ValueError(

@@ -47,6 +47,7 @@ class ModelSpec:
     min_size: float
     size_prior: float  # as in `Proposals`
     tight: bool  # whether all objects are crops with no margin
+    min_sizes: tuple[float, ...] | None = None  # as in `Model`
     rare_colour: bool = False  # whether things of the objects' shape and another colour are background
 
     @property
@@ -97,7 +98,8 @@ def choose_spec(
     in_photos = [sides(each.boxes[~each.ignored])[:, 1] for each in examples if not each.crop]
     heights = np.concatenate([[], *in_photos])
     min_size = _min_size(heights, extents[:, 1], sides(boxes)[:, 1].max())
-    return ModelSpec(hog, poses, boxes, min_size, _size_prior(heights, min_size), tight)
+    min_sizes = _min_sizes(examples, poses, min_size) if len(heights) == len(extents) else None
+    return ModelSpec(hog, poses, boxes, min_size, _size_prior(heights, min_size), tight, min_sizes)
 
 
 def _min_size(in_photos: np.ndarray, heights: np.ndarray, template_height: float) -> int:
@@ -109,6 +111,16 @@ def _min_size(in_photos: np.ndarray, heights: np.ndarray, template_height: float
     else:  # a crop does not say how large its object will be in a photo
         wanted = min(0.9 * np.percentile(heights, 2), 0.6 * template_height)
     return max(round(max(wanted, template_height / _MOST_ENLARGING)), 2)
+
+
+def _min_sizes(examples: Sequence[Example], poses: list[Pose], min_size: float) -> tuple[float, ...]:
+    """For each pose: `min_size`, raised as far as its lowest objects are above the lowest of all, if it has enough."""
+    heights = [sides(np.vstack([pose.objects(each) for each in examples]))[:, 1] for pose in poses]
+    lowest = np.array([np.percentile(own, 2) for own in heights])
+    is_in_doubt = [len(own) < _OBJECTS_FOR_A_SHAPE / 2 for own in heights]
+    overall = np.percentile(np.concatenate(heights), 2)
+    factors = np.where(is_in_doubt, 1, np.maximum(lowest / max(overall, min_size), 1))
+    return tuple(np.floor(min_size * factors).tolist())
 
 
 def _size_prior(heights: np.ndarray, min_size: float) -> float:

@@ -137,7 +137,7 @@ def train(
     spec = choose_spec(examples, hog, None if shapes is None else whole_number("shapes", shapes), tilts, mirror)
     spec = replace(spec, hog=with_range(spec.hog, value_range))
     if min_size is not None:
-        spec = replace(spec, min_size=real_number("min_size", min_size, above=1))
+        spec = replace(spec, min_size=real_number("min_size", min_size, above=1), min_sizes=None)
         tallest = max(np.inf if each.crop else sides(each.boxes)[:, 1].max(initial=0) for each in examples)
         if spec.min_size > tallest:
             raise ValueError(f"min_size, {min_size:g}, is above the tallest object, {tallest:g} pixels: lower it")

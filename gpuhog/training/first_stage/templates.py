@@ -128,7 +128,8 @@ def _model(context: TrainingContext, fitted: Sequence[svm.Plane]) -> Model:
     spec = context.spec
     weights, biases = zip(*fitted, strict=True)
     labels = [pose.label for pose in spec.poses]
-    return Model.checked(spec.hog, np.array(weights), biases, labels, spec.boxes, min_size=spec.min_size)
+    model = Model.checked(spec.hog, np.array(weights), biases, labels, spec.boxes, min_size=spec.min_size)
+    return replace(model, min_sizes=spec.min_sizes)
 
 
 def _samples(positives: Positives, pool: Negatives, pose: int, negatives: np.ndarray) -> _SvmSamples:

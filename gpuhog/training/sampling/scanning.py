@@ -7,7 +7,6 @@ import numpy as np
 
 from gpuhog.backends import Candidates, Job
 from gpuhog.backends.common import steps
-from gpuhog.boxes import sides
 from gpuhog.detection.model import Model
 from gpuhog.geometry import Plan
 from gpuhog.io.annotations import Example
@@ -64,9 +63,10 @@ def scan_photo(
         pixels, example = pixels[:, ::-1].copy(), replace(example, boxes=mirrored_boxes(example.boxes, width))
     if random.random() < _NOISY_SHARE:
         pixels = with_noise(pixels, random)
-    least_affordable = sides(model.boxes)[:, 1].max() * (height * width / _MOST_PIXELS) ** 0.5
-    min_size = max(context.spec.min_size, least_affordable) * _SCALE_STEP ** random.random()
-    model = model.with_settings(min_size=min_size, scale_step=_SCALE_STEP)
+    finest = max(model.finest_scale, (height * width / _MOST_PIXELS) ** 0.5) * _SCALE_STEP ** random.random()
+    growth = finest / model.finest_scale
+    model = replace(model, min_sizes=model.min_sizes and tuple(growth * size for size in model.min_sizes))
+    model = model.with_settings(min_size=growth * model.settings.min_size, scale_step=_SCALE_STEP)
     plan = model.plan((height, width))
     [hits] = context.backend.scan([Job(pixels, plan)], model.templates, threshold)
     if len(hits.scores) > _MOST_HITS:
