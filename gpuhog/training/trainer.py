@@ -29,7 +29,8 @@ from gpuhog.training.first_stage.templates import FirstStage, train_templates
 from gpuhog.training.mirroring import mirror_twins
 from gpuhog.training.second_stage.rare_colour import with_rare_colour
 from gpuhog.training.second_stage.refiner import train_refiner
-from gpuhog.training.second_stage.rescoring import GOING_ON_EFFORT, FittedNetwork
+from gpuhog.training.second_stage.rescoring import FittedNetwork
+from gpuhog.training.second_stage.training_set import GOING_ON_EFFORT
 from gpuhog.training.spec import choose_spec
 from gpuhog.training.time_left import TimeLeft
 

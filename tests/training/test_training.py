@@ -17,12 +17,18 @@ from sklearn.svm import SVR, LinearSVC
 
 import gpuhog
 from gpuhog import HOG, BoxRegressor, Detector, Example
-from gpuhog.backends import choose, gpu_of, svm
+from gpuhog.backends import Job, choose, gpu_of, svm
+from gpuhog.backends.cpu.lattice import separable
 from gpuhog.boxes import around, centres, coverage, sides
+from gpuhog.detection import model_file
+from gpuhog.detection.model import Model
+from gpuhog.geometry import Grid
 from gpuhog.streaming import silent
 from gpuhog.training import time_left
 from gpuhog.training.context import TrainingContext
 from gpuhog.training.first_stage import templates
+from gpuhog.training.first_stage.low_rank import Columns
+from gpuhog.training.first_stage.negatives import Negatives
 from gpuhog.training.sampling import positives
 from gpuhog.training.second_stage import adamw, box_regression, rescoring, training_set
 from gpuhog.training.second_stage.network import ConvNet
@@ -272,7 +278,7 @@ def test_the_time_left_follows_the_work_done(monkeypatch, caplog):
     monkeypatch.setattr(time_left, "time", SimpleNamespace(monotonic=lambda: now[0]))
     caplog.set_level(logging.INFO, "gpuhog")
     progress = time_left.TimeLeft(silent, [1, 0.25], network=True)
-    for now[0] in (1200, 1201):
+    for now[0] in (0, 1200, 1201):
         progress("fitting the second stage", 10, 10)
     assert caplog.messages == ["Time left: about 5 min."]
 
@@ -392,6 +398,42 @@ def test_templates_follow_the_spread_of_shapes(spread, objects, shapes):
     spec = choose_spec(examples, None, None, [0], True)
     assert len(spec.poses) == shapes
     assert 50 <= spec.min_size <= 90
+
+
+def test_a_tall_template_enlarges_photos_only_for_its_own_objects(tmp_path):
+    boxes = [(0, 0, 50, 25)] * 40 + [(0, 0, 25, 50)] * 40
+    spec = choose_spec([Example("unread.png", boxes)], None, None, [0], True)
+    assert spec.min_sizes == (2 * spec.min_size, spec.min_size)
+    plain = Model.checked(spec.hog, np.ones((2, spec.hog.length)), 0, "car", spec.boxes, min_size=spec.min_size)
+    model_file.save(replace(plain, min_sizes=spec.min_sizes), tmp_path / "model")
+    model = model_file.load(tmp_path / "model")
+    assert model.plan((300, 300)).window_count < plain.plan((300, 300)).window_count / 3
+    for factor, enlarging in ((0.5, 0.5), (1, 0.5), (2, 1), (3, 1)):  # of `min_size`, and beside the plain model's
+        ours, theirs = (each.with_settings(min_size=factor * spec.min_size) for each in (model, plain))
+        assert_close(theirs.finest_scale / ours.finest_scale, enlarging, 1e-6)
+
+
+def test_low_rank_templates_are_scored_by_their_terms():
+    random, grid = np.random.default_rng(0), Grid.of(SMALL.descriptor)
+    columns = Columns.strongest(svm.Plane(random.normal(size=SMALL.length), 0), grid)
+    rows = svm.Plane(random.normal(0, 0.1, grid.columns * len(columns.weights)), 0.5)
+    template, image = columns.template(rows), photo(size=(60, 70))
+    model = Model.checked(SMALL, *template, "thing", None, max_size=24)
+    plan = model.plan(image.shape[:2])
+    assert separable.factored(model.templates, plan.lattice) is not None
+    [hits] = choose("cpu", 1).scan([Job(image, plan)], model.templates, -np.inf)
+    [features] = choose("numpy", 1).describe(image[None], plan)
+    assert_close(hits.scores, rows.scores(columns.responses(features)), 1e-3)
+
+
+def test_a_refit_ends_where_a_fit_on_all_the_negatives_does():
+    random = np.random.default_rng(0)
+    objects, others = (np.float32(random.normal(mean, 1, (count, 20))) for mean, count in ((0.7, 200), (0, 2000)))
+    found = positives.Positives(objects, np.zeros(200, int), np.zeros(200, int), None, None)
+    pool = Negatives(others, np.zeros(2000), np.zeros(2000, int), None, np.ones((2000, 1), bool))
+    poor_start = svm.Plane(np.eye(20)[0], -3.0)
+    resumed, whole = (templates._fit_pose(found, pool, 0, 0.1, start) for start in (poor_start, None))
+    assert_close(resumed.scores(objects), whole.scores(objects), 0.05)
 
 
 def test_the_svm_equals_scikit_learns():

@@ -15,8 +15,8 @@ from gpuhog.training.second_stage.network import ConvNet, Linear, Minibatch
 
 BATCH_SIZE = 256
 _PARTS = [slice(first, first + 32) for first in range(0, BATCH_SIZE, 32)]
-"""On a CPU, a minibatch is split into parts that fit the cache. Their gradients are summed in order, so the number of
-threads does not change the result."""
+"""For convolutions on a CPU, a minibatch is split into parts that fit the cache. Their gradients are summed in order,
+so the number of threads does not change the result."""
 
 LEARNING_RATE = 3e-3
 _WARM_UP = 0.05  # the share of the steps in which the rate rises, before it falls linearly to 0
@@ -37,7 +37,7 @@ def fit(
     network = network._replace(layers=[Linear(*(device.to_device(a.copy()) for a in each)) for each in network.layers])
     arrays = list(chain.from_iterable(network.layers))
     means, squares = ([np.zeros_like(array) for array in arrays] for _ in range(2))
-    parts = [slice(None)] if device.runtime else _PARTS
+    parts = _PARTS if network.sweeps and not device.runtime else [slice(None)]
     with ThreadPoolExecutor(threads) as executor, blas.limited(1):
         map_parts = executor.map if min(threads, len(parts)) > 1 else map
         for step in range(steps):

@@ -14,7 +14,7 @@ from gpuhog.training.second_stage.encoding import COLOUR, COLOUR_GRID, EXTRAS, P
 from gpuhog.training.second_stage.network import OFFSET_SCALE, ConvNet, Linear
 from gpuhog.training.second_stage.rare_colour import recolour_some
 from gpuhog.training.second_stage.samples import Sampler
-from gpuhog.training.second_stage.training_set import TrainingSet, gather, impute_for_crops
+from gpuhog.training.second_stage.training_set import GOING_ON_EFFORT, TrainingSet, gather, impute_for_crops
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +24,6 @@ _CONVOLUTIONS = [(1, False, 32), (3, True, 32), (3, False, 64)]
 _UNITS = 96
 _EPOCHS = 2.5
 _LEAST_STEPS = 250
-GOING_ON_EFFORT = 0.25
-"""A network that goes on to learn the kept-out images gets this share of a new one's samples and steps."""
 
 _SCAN_WEIGHT = 0.2  # the first stage's share of the final score
 _ODDS_PER_SCORE = 3.5
@@ -42,12 +40,13 @@ class FittedNetwork(NamedTuple):
     network: ConvNet
     encoding: Encoding
     extras: np.ndarray  # the extra inputs that it sees
+    learned: frozenset[int]  # the numbers of its examples
 
 
 def train_network(sampler: Sampler, earlier: FittedNetwork | None) -> FittedNetwork | None:
     """A new network, or the `earlier` one fitted further. None if there are almost no false positives to learn from."""
     context, grid, effort = sampler.context, sampler.encoding.grid, GOING_ON_EFFORT if earlier else 1
-    data = gather(sampler, effort)
+    data = gather(sampler, earlier.learned if earlier else frozenset())
     samples = data.samples
     if np.count_nonzero(~samples.on_object & ~context.is_crop[samples.examples]) < 10:
         return earlier
@@ -59,7 +58,7 @@ def train_network(sampler: Sampler, earlier: FittedNetwork | None) -> FittedNetw
     step = "fitting the second stage"
     random = context.random(step)
     if earlier:
-        network, _, extras = earlier
+        network, extras = earlier.network, earlier.extras
     else:
         sweeps = [] if sampler.proposals.descriptor.windows_are_crops else Sweep.chain(grid, _CONVOLUTIONS)
         network = ConvNet.random(grid, sweeps, EXTRAS, _UNITS, len(context.spec.labels), random)
@@ -76,7 +75,7 @@ def train_network(sampler: Sampler, earlier: FittedNetwork | None) -> FittedNetw
         lambda done: context.progress(step, done, steps),
         rate,
     )
-    return FittedNetwork(network, sampler.encoding, extras)
+    return FittedNetwork(network, sampler.encoding, extras, frozenset(dict(context.training_examples)))
 
 
 def _chosen_extras(data: TrainingSet) -> np.ndarray:

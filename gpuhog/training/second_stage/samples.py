@@ -71,7 +71,7 @@ class Sampler:
         """At most `count` candidates of the scan, photo by photo."""
         context, proposals = self.context, self.proposals
         numbers = photo_numbers(context, step)[: max(count // _LEAST_PER_PHOTO, 1)]
-        query, share = self.model.query, count // len(numbers)
+        query, share = self.model.query, count // max(len(numbers), 1)
 
         def of_photo(number: int, random: np.random.Generator) -> Samples:
             scanned = scan_photo(context, self.model, number, self.gate, random, mirrored, augmented)

@@ -1,5 +1,6 @@
 """The network's training set: gathering it within the memory budget, and drawing minibatches from it."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -24,6 +25,11 @@ _PLENTY_OF_HITS = 6000
 _CANDIDATES_OF_A_PHOTO = 64
 _SAMPLES_OF_AN_OBJECT = 500
 _PASSES = (2, 12)  # the least and the most scans of each photo
+_PASSES_TO_GO_ON, _TURNS = 2 / 3, 3
+GOING_ON_EFFORT = 1 / 3
+"""The share of a new network's samples and steps that those two give, if a quarter of the images are new."""
+
+_SEARCH = "second stage, search"
 _SCAN_JITTER = Jitter(shift=1.0, scale=0.16, per_patch=4, as_scanned=True)
 _GREY_SHARE = _DISTANT_SHARE = 0.12
 
@@ -57,16 +63,19 @@ class TrainingSet(NamedTuple):
         return batch
 
 
-def gather(sampler: Sampler, effort: float) -> TrainingSet:
+def gather(sampler: Sampler, learned: frozenset[int]) -> TrainingSet:
     """Candidates from several passes over the photos, and then positives. The fewer the photos, the more passes.
 
-    `effort` is a share of the samples that a new network needs.
+    A network that has `learned` some of the examples needs fewer passes, and those examples take turns in them.
     """
     context, photos = sampler.context, len(photo_numbers(sampler.context, "photos"))
     room = int(_MEMORY_SHARE * context.memory / (sampler.encoding.grid.length + _BYTES_BESIDE_BLOCKS))
-    count = int(effort * min(room, _MOST_SAMPLES, max(_SAMPLES_OF_AN_OBJECT * context.object_count, _LEAST_SAMPLES)))
-    positives = min(int(count * _POSITIVES_SHARE), int(effort * _MOST_POSITIVES))
-    passes = round(np.clip(count / (photos * _CANDIDATES_OF_A_PHOTO), _PASSES[0], max(effort * _PASSES[1], 2)))
+    count = min(room, _MOST_SAMPLES, max(_SAMPLES_OF_AN_OBJECT * context.object_count, _LEAST_SAMPLES))
+    positives = min(int(count * _POSITIVES_SHARE), _MOST_POSITIVES)
+    passes = int(np.clip(round(count / (photos * _CANDIDATES_OF_A_PHOTO)), *_PASSES))
+    per_photo, effort = (count - positives) / (passes * photos), 1.0
+    if learned:
+        passes, effort = math.ceil(passes * _PASSES_TO_GO_ON), GOING_ON_EFFORT
     has_crops = any(each.crop and len(each.boxes) for _, each in context.training_examples)
     candidates = 0
 
@@ -74,15 +83,16 @@ def gather(sampler: Sampler, effort: float) -> TrainingSet:
         nonlocal candidates
         hits = 0
         for number in range(passes):
-            step, share = f"second stage, search {number + 1} of {passes}", (count - positives) // passes
+            resting = {each for each in learned if (each + number) % _TURNS}
+            one_pass = replace(context.as_part(_SEARCH, number, passes), kept_out=context.kept_out | resting)
+            step, share = f"{_SEARCH} {number + 1} of {passes}", int(per_photo * len(photo_numbers(one_pass, "photos")))
             augmented = number >= min(2, passes - 1)  # the photos as they are and in a mirror come first
-            one_pass = replace(sampler, context=context.as_part("second stage, search", number, passes))
-            for part in one_pass.candidates(step, share, mirrored=number % 2 == 1, augmented=augmented):
+            for part in replace(sampler, context=one_pass).candidates(step, share, number % 2 == 1, augmented):
                 candidates, hits = candidates + len(part.ious), hits + int(np.count_nonzero(part.ious > 0.5))
                 yield part
         has_plenty = hits >= effort * _PLENTY_OF_HITS
         if has_crops or not has_plenty:
-            yield sampler.positives("second stage, objects", positives, _SCAN_JITTER, only_crops=has_plenty)
+            yield sampler.positives("second stage, objects", int(effort * positives), _SCAN_JITTER, has_plenty)
 
     samples = collected(parts(), count)
     return TrainingSet(sampler, samples, candidates)
