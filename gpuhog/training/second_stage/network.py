@@ -162,12 +162,12 @@ def _output_errors(outputs: np.ndarray, batch: Minibatch) -> np.ndarray:
 def _sampled_by_size(errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Some of the boxes, and their errors. One that had a chance of 1 in n counts n times, so there is no bias.
 
-    The boxes come in random order, so those at which the sum of the chances passes a whole number are a fair sample.
+    The boxes come in random order. So one that passes in the first k of n places has a chance of k in n.
     """
-    chances = (np.sqrt(np.square(errors).sum(axis=1)) / _LARGE_ERROR).clip(1 / len(errors), 1)
-    sums = np.cumsum(chances, dtype=np.float64) + 0.5
-    chosen = np.flatnonzero(np.floor(sums) > np.floor(sums - chances))
-    return chosen, errors[chosen] / chances[chosen, None]
+    count, sizes = len(errors), np.sqrt(np.square(errors).sum(axis=1))
+    places = np.ceil(sizes * (count / _LARGE_ERROR)).clip(1, count)
+    chosen = np.flatnonzero(np.arange(count, like=errors) < places)
+    return chosen, errors[chosen] * (count / places[chosen, None])
 
 
 def _backward_through_pooling(grid_errors: np.ndarray, convolved: _Convolved, sweep: Sweep) -> np.ndarray:
