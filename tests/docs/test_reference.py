@@ -7,6 +7,7 @@ import typing
 
 import click
 import pytest
+from PIL import Image
 
 import gpuhog
 from docs import make_reference
@@ -48,7 +49,8 @@ def test_it_is_documented(name):
 @pytest.mark.parametrize("name", WITH_MEMBERS)
 def test_the_class_of_its_result_is_listed(name):
     function = getattr(WITH_MEMBERS[name], "fget", WITH_MEMBERS[name])
-    result = typing.get_type_hints(function).get("return") if inspect.isroutine(function) else None
+    lazy = {"Image": Image}  # which the package imports only for type checkers
+    result = typing.get_type_hints(function, localns=lazy).get("return") if inspect.isroutine(function) else None
     for kind in [result, *typing.get_args(result)]:
         if inspect.isclass(kind) and kind.__module__.startswith("gpuhog"):
             assert kind in LISTED.values()
