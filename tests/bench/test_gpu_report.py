@@ -107,7 +107,8 @@ def test_the_row_of_nvimagecodec_with_a_stand_in(emulator, run_group, monkeypatc
 def test_the_row_of_cuml_with_a_stand_in(softgpu, capsys, monkeypatch):
     monkeypatch.setattr(svm, "cuml_svm", lambda: LinearSVC)
     status, table = gpu_interfaces.main(gpu_interfaces.TINY, ["cuml"]), capsys.readouterr().out
-    assert (status, "| cuML's SVM" in table) == (0, True), table
+    assert status == 0, table
+    assert "| cuML's SVM" in table, table
 
 
 @pytest.mark.skipif(os.name != "posix", reason="the report ends groups of processes")

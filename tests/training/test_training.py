@@ -95,7 +95,9 @@ def test_twenty_tight_crops_and_a_dozen_backgrounds(tmp_path, monkeypatch):
 def test_several_labels():
     train = [shapes_scene(n, ("ring", "cross")) for n in range(8)]
     detector = gpuhog.train(train, hog=SMALL, second_stage=False, tilts=[0, 10])
-    assert (detector.labels, len(detector.weights), detector.model.has_network) == (["ring", "cross"], 4, False)
+    assert detector.labels == ["ring", "cross"]
+    assert len(detector.weights) == 4
+    assert not detector.model.has_network
     assert all(figures.ap50 > 0.95 for figures in gpuhog.evaluate(MIXED, detector).labels.values())
 
 
