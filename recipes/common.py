@@ -4,12 +4,14 @@ import argparse
 import json
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
+from PIL import Image
 
 import gpuhog
 
@@ -29,8 +31,11 @@ SHOW_PEOPLE = (
 MARGIN = -1.0
 """Where an SVM puts the background."""
 
-THRESHOLD = 0.05
-"""The default of every built-in model, so that a score means about the same with each."""
+STRICT_SCORE = 0.05
+"""Every built-in model gives about 0.1 false boxes a megapixel above this, so that their scores are alike."""
+
+_DISTANT_PLACE = (-3.5, 0.2, 0.2, 0.2, 0.2)
+"""The size and the four gaps of a box far inside a large photo. Networks that see places were also shown such ones."""
 
 _FIGURES = ("ap", "ap50", "ap75", "log_average_miss_rate", "precision", "recall")
 
@@ -52,6 +57,7 @@ def options() -> argparse.Namespace:
     parser = argparse.ArgumentParser()
     parser.add_argument("data", type=Path)
     parser.add_argument("--measure", action="store_true", help="measure the model that ships, and train nothing")
+    parser.add_argument("--start", type=Path, help="a model of this recipe to take in place of training one")
     parser.add_argument("--threads", type=int)
     return parser.parse_args()
 
@@ -94,11 +100,30 @@ def with_refiner(detector: gpuhog.Detector, **fields: Any) -> gpuhog.Detector:
     return file.detector(like=detector)
 
 
+def for_any_frame(detector: gpuhog.Detector) -> gpuhog.Detector:
+    """A model of one shape, with a network that heeds neither a box's place nor whether colours are RGB or BGR."""
+    file = ModelFile.of(detector)
+    refiner, arrays = file.description["refiner"], file.arrays
+    weights = arrays["hidden.weights"].astype(np.float32)
+    first_colour = weights.shape[1] - 3 * math.prod(refiner["colour_grid"])
+    others, colours = np.hsplit(weights, [first_colour])
+    if refiner["sees_place"]:
+        (x1, y1, x2, y2), (size, *gaps) = file.description["boxes"][0], _DISTANT_PLACE
+        place = np.array([size, math.log2((x2 - x1) / (y2 - y1)), *gaps], np.float32)
+        others, place_weights = np.hsplit(others, [-len(place)])
+        arrays["hidden.biases"] = arrays["hidden.biases"] + place_weights @ place
+        refiner["sees_place"] = False
+    as_rgb = colours.reshape(len(colours), -1, 3)
+    either_way = (as_rgb + as_rgb[..., ::-1]) / 2
+    arrays["hidden.weights"] = np.hstack([others, either_way.reshape(colours.shape)]).astype(np.float16)
+    return file.detector(like=detector)
+
+
 def calibrated(detector: gpuhog.Detector, empty: Sequence[Any]) -> gpuhog.Detector:
-    """With its scores on a scale where `THRESHOLD` allows 0.1 false boxes a megapixel, and the margin stays at -1."""
+    """With its scores scaled so that `STRICT_SCORE` allows 0.1 false boxes a megapixel, and the margin stays at -1."""
     suggested = false_boxes(detector, empty).suggested_threshold
     measured = math.ceil(round(suggested * 20, 6)) / 20  # a few photos tell it no finer
-    gain = (THRESHOLD - MARGIN) / (measured - MARGIN)
+    gain = (STRICT_SCORE - MARGIN) / (measured - MARGIN)
     offset = MARGIN * (1 - gain)
     # A score is scan_weight of the scan's and the rest of the network's, so the network's output takes the offset.
     file = ModelFile.of(detector)
@@ -110,7 +135,7 @@ def calibrated(detector: gpuhog.Detector, empty: Sequence[Any]) -> gpuhog.Detect
         arrays[name] = network_gain * arrays[name].astype(np.float32)
     arrays["output.biases"] += offset / (1 - scan_weight)
     prefer_larger = round(gain * detector.settings.prefer_larger, 2)
-    return file.detector(like=detector).replace(threshold=THRESHOLD, prefer_larger=prefer_larger)
+    return file.detector(like=detector).replace(prefer_larger=prefer_larger)
 
 
 def ship(name: str, detector: gpuhog.Detector) -> None:
@@ -128,6 +153,35 @@ def false_boxes(detector: gpuhog.Detector, photos: Sequence[Any]) -> Any:
 
 def measure(title: str, detector: gpuhog.Detector, photos: Sequence[gpuhog.Example], **settings: Any) -> None:
     report(title, photos, gpuhog.evaluate(photos, detector, **settings))
+
+
+def measure_in_other_forms(title: str, detector: gpuhog.Detector, photos: Sequence[gpuhog.Example]) -> None:
+    """As they are, in other colours, and joined into the frames of a large camera."""
+    photos = [replace(each, image=np.asarray(Image.fromarray(each.pixels()).convert("RGB"))) for each in photos]
+    forms = {
+        "RGB": photos,
+        "BGR": [replace(each, image=each.image[..., ::-1]) for each in photos],
+        "grey": [replace(each, image=np.asarray(Image.fromarray(each.image).convert("L"))) for each in photos],
+    }
+    for across in (4, 6):
+        count = across * across
+        groups = [photos[first : first + count] for first in range(0, len(photos), count)]
+        forms[f"{count} in a frame"] = [_joined(group, across) for group in groups]
+    for form, examples in forms.items():
+        measure(f"{title}, {form}", detector, examples)
+
+
+def _joined(photos: Sequence[gpuhog.Example], across: int) -> gpuhog.Example:
+    """A square grid of the photos, at their own resolution and on a grey ground."""
+    height, width, _ = np.max([each.image.shape for each in photos], axis=0)
+    frame, boxes = Image.new("RGB", (across * width, across * height), "grey"), []
+    for number, photo in enumerate(photos):
+        left, top = number % across * width, number // across * height
+        frame.paste(Image.fromarray(photo.image), (left, top))
+        boxes.append(photo.boxes + np.array([left, top, left, top]))
+    labels = np.concatenate([each.labels for each in photos])
+    ignored = np.concatenate([each.ignored for each in photos])
+    return gpuhog.Example(np.asarray(frame), np.vstack(boxes), labels, ignored=ignored)
 
 
 def report(title: str, photos: Sequence[gpuhog.Example], evaluation: Any) -> None:

@@ -21,7 +21,7 @@ def recipe(data: Path, streets: Split, empty: Split, threads: int | None) -> gpu
         threads=threads,
     )
     detector = common.with_refiner(detector, gate=-0.85, least_candidates=48, windows_per_candidate=256)
-    return detector.replace(min_size=96, scale_step=1.13)
+    return detector.replace(threshold=0.05, min_size=96, scale_step=1.13)
 
 
 if __name__ == "__main__":
@@ -32,6 +32,7 @@ if __name__ == "__main__":
         common.ship("pedestrian", common.calibrated(pedestrian, empty.validation))
     pedestrian = gpuhog.Detector.load("pedestrian", threads=given.threads)
     common.measure("streets", pedestrian, streets.test)
+    common.measure_in_other_forms("streets", pedestrian, streets.test)
     common.count_false_boxes("backgrounds", pedestrian, empty.test)
     everyday = everyday_photos(given.data)
     common.count_false_boxes("everyday photos with no people", pedestrian, without_people(everyday.test))

@@ -136,14 +136,22 @@ def test_files_that_were_moved_together_or_are_away_keep_their_records():
     assert gpuhog.detect_files("a", "r.jsonl", resume=True).skipped_files == 2
 
 
-@pytest.fixture(params=[("first", STORED / "face-format-1.safetensors"), ("second", "face")], ids=["first", "second"])
+@pytest.fixture(params=[("first", 1), ("second", 2)], ids=["first", "second"])
 def stored_job(request):
     """As each of the first two releases left it after two photos of three. Gives a function that resumes it."""
-    name, model = request.param
+    name, version = request.param
+    model = STORED / f"face-format-{version}.safetensors"
     shutil.copytree(STORED / "jobs/photos", "photos", copy_function=shutil.copyfile)
     for suffix in ("jsonl", "jsonl.job"):
         shutil.copyfile(STORED / f"jobs/{name}.{suffix}", f"r.{suffix}")
     return partial(gpuhog.detect_files, "photos", "r.jsonl", model, min_size=36, device="numpy", resume=True)
+
+
+def test_a_job_of_an_earlier_built_in_model_says_that_the_model_changed(stored_job):
+    before = Path("r.jsonl").read_text()
+    with pytest.raises(ValueError, match=r"another model, of 'face' \(a built-in model can change"):
+        gpuhog.detect_files("photos", "r.jsonl", "face", min_size=36, resume=True)
+    assert Path("r.jsonl").read_text() == before
 
 
 def test_a_stored_job_opens_and_resumes(stored_job):

@@ -57,7 +57,7 @@ def test_people_who_touch_an_edge(person, figure):
 
 def test_the_range_of_sizes(person):
     image = street([(60, 30, 50), (220, 20, 200)])
-    (tall,) = person.detect(image, min_size=96).xyxy
+    (tall,) = person.detect(image, 0.05, min_size=96).xyxy  # a window twice too large gives the short one a weak box
     (short,) = person.detect(image, min_size=40, max_size=70).xyxy
     assert tall[0] > 150
     assert short[0] <= 150
@@ -236,6 +236,20 @@ def test_faces_of_any_size(height):
     found = Detector.load("face").detect(image)
     assert found.labels == ["face"]
     assert iou(found.xyxy[0] / scale, [160, 48, 289, 191]) > 0.85  # the whole head, with a margin
+
+
+@pytest.mark.parametrize("degrees", [-25, 25])
+def test_a_tilted_face(degrees):
+    image = Image.fromarray(skimage.data.astronaut()).rotate(degrees, Image.Resampling.BILINEAR, center=(224, 120))
+    [box] = Detector.load("face").detect(image, min_size=64).xyxy
+    assert iou(box, [160, 48, 289, 191]) > 0.6
+
+
+def test_a_face_scores_the_same_in_bgr_and_in_a_larger_frame():
+    face, image = Detector.load("face", min_size=100, max_size=160), skimage.data.astronaut()[:256, 96:352]
+    [score] = face.detect(image).scores
+    assert_close(face.detect(image[..., ::-1]).scores, [score], 0.02)
+    assert_close(face.detect(np.pad(image, [(0, 768), (0, 768), (0, 0)], "edge")).scores, [score], 0.1)
 
 
 @pytest.mark.parametrize(
