@@ -41,6 +41,7 @@ from gpuhog.io.outputs import refuse_inputs
     help="The number of templates for each label, each with its own aspect ratio.  [default: automatic]",
 )
 @click.option("--tilts", default="0", metavar="DEGREES", help="A template for each tilt, such as -20,0,20.")
+@click.option("--rotate", is_flag=True, help="Find objects at any angle, as from above. Boxes stay upright.")
 @click.option(
     "--mirror",
     type=click.Choice(["yes", "no", "separate"]),

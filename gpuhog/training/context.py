@@ -45,8 +45,12 @@ class TrainingContext:
 
     @property
     def object_count(self) -> int:
-        """The number of training objects. An object is counted once for each pose that it is a positive of."""
-        return sum(len(pose.objects(each)) for _, each in self.training_examples for pose in self.spec.poses)
+        """The number of training objects. An object is counted once for each pose that it is a positive of.
+
+        The poses of an object that may lie at any angle count as one.
+        """
+        poses = [pose for pose in self.spec.poses if not (self.spec.outlines and pose.tilt)]
+        return sum(len(pose.objects(each)) for _, each in self.training_examples for pose in poses)
 
     def pixels(self, number: int) -> np.ndarray:
         if (pixels := self._decoded.get(number)) is None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,10 @@ import numpy as np
 from gpuhog.boxes import Boxes, around, centres, sides
 from gpuhog.features import HOG
 from gpuhog.io.annotations import Example
+from gpuhog.training.orientation import Outline, diagonals, turned_sides
+
+TURN_STEP = 22.5
+"""The degrees between the templates for objects at any angle. Each also finds those that point the opposite way."""
 
 _OBJECT_CELLS = 60
 """The area of an object in its window, in cells."""
@@ -47,6 +51,8 @@ class ModelSpec:
     min_size: float
     size_prior: float  # as in `Proposals`
     tight: bool  # whether all objects are crops with no margin
+    mirrors: bool  # whether mirror images are learned
+    outlines: dict[str, Outline]  # for each label if objects may lie at any angle, and otherwise empty
     min_sizes: tuple[float, ...] | None = None  # as in `Model`
     rare_colour: bool = False  # whether things of the objects' shape and another colour are background
 
@@ -60,32 +66,45 @@ class ModelSpec:
         labels = self.labels
         return np.array([labels.index(pose.label) for pose in self.poses])
 
+    @property
+    def tallest(self) -> float:
+        return max(self.height(box, pose) for pose, box in enumerate(self.boxes))
+
+    def height(self, box: Boxes, pose: int) -> float:
+        return float(_height(box, self.outlines.get(self.poses[pose].label)))
+
+    def with_min_size(self, min_size: float) -> "ModelSpec":
+        """It holds for all the templates alike. An object that may lie at any angle is taller as it turns."""
+        growths = [float(sides(box)[1]) / self.height(box, pose) for pose, box in enumerate(self.boxes)]
+        min_sizes = tuple(round(min_size * growth, 1) for growth in growths) if self.outlines else None
+        return replace(self, min_size=min_size, min_sizes=min_sizes)
+
     def regions(self, objects: Boxes, pose: int) -> tuple[Boxes, Boxes]:
         """For each object, the window and the pose's box, centred on it and scaled to fit it along the longer side."""
         window, box = np.array(self.hog.window[::-1]), sides(self.boxes[pose])
         longer = int(window[1] >= window[0])
         scales = sides(objects)[:, longer, None] / box[longer]
+        if self.outlines:
+            scales = diagonals(objects)[:, None] / diagonals(self.boxes[pose])
         return around(centres(objects), scales * window), around(centres(objects), scales * box)
 
 
 def choose_spec(
-    examples: Sequence[Example], hog: HOG | None, shapes: int | None, tilts: Sequence[float], mirror: bool | str
+    examples: Sequence[Example],
+    hog: HOG | None,
+    shapes: int | None,
+    tilts: Sequence[float],
+    mirror: bool | str,
+    rotate: bool = False,
 ) -> ModelSpec:
     labels = np.concatenate([each.labels[~each.ignored] for each in examples])
-    extents = np.concatenate([sides(each.boxes[~each.ignored]) for each in examples])
-    flips: list[bool | None] = [False, True] if mirror == "separate" else [None if mirror else False]
-    poses = [
-        Pose(label, *shape, tilt, False if tilt and flipped is None else flipped)  # a mirror reverses a tilt
-        for label in dict.fromkeys(labels.tolist())
-        for shape in _shapes(np.divide(*extents[labels == label].T), shapes)
-        for tilt in tilts
-        for flipped in flips
-    ]
+    objects = np.concatenate([each.boxes[~each.ignored] for each in examples])
+    by_label, extents = {label: objects[labels == label] for label in dict.fromkeys(labels.tolist())}, sides(objects)
+    outlines = {label: Outline.of(boxes) for label, boxes in by_label.items() if rotate}
+    poses, unit_sides = _turned_poses(outlines) if rotate else _upright_poses(by_label, shapes, tilts, mirror)
     # Tight crops have no surroundings to fill a margin with, so their window gets none.
     tight = all(each.crop and not each.boxes[:, :2].any() for each in examples if len(each.boxes))
     margin_cells = 0 if tight else 1
-    aspects = np.clip([pose.aspect for pose in poses], 1 / _MOST_ELONGATED, _MOST_ELONGATED)
-    unit_sides = np.column_stack([np.sqrt(aspects), 1 / np.sqrt(aspects)])  # of boxes with an area of 1
     if hog is None:
         # The largest cell at which most objects need no enlarging.
         finest = np.percentile(np.sqrt(extents.prod(axis=1) / _OBJECT_CELLS), 10)
@@ -95,11 +114,48 @@ def choose_spec(
     window = np.array(hog.window[::-1])
     room = np.maximum(window - 2 * margin_cells * np.array(hog.descriptor.cell[::-1]), window / 2)
     boxes = around(window / 2, unit_sides * (room / unit_sides.max(axis=0)).min()).clip(0, np.tile(window, 2))
-    in_photos = [sides(each.boxes[~each.ignored])[:, 1] for each in examples if not each.crop]
-    heights = np.concatenate([[], *in_photos])
-    min_size = _min_size(heights, extents[:, 1], sides(boxes)[:, 1].max())
-    min_sizes = _min_sizes(examples, poses, min_size) if len(heights) == len(extents) else None
-    return ModelSpec(hog, poses, boxes, min_size, _size_prior(heights, min_size), tight, min_sizes)
+    heights = np.array([_height(box, outlines.get(label)) for box, label in zip(objects, labels, strict=True)])
+    in_photos = heights[np.concatenate([np.full(np.count_nonzero(~each.ignored), not each.crop) for each in examples])]
+    tallest = max(_height(box, outlines.get(pose.label)) for box, pose in zip(boxes, poses, strict=True))
+    min_size = _min_size(in_photos, heights, tallest)
+    mirrors = bool(mirror) if rotate else any(pose.flipped is not False for pose in poses)
+    spec = ModelSpec(hog, poses, boxes, min_size, _size_prior(in_photos, min_size), tight, mirrors, outlines)
+    if rotate or len(in_photos) < len(heights):
+        return spec.with_min_size(min_size)
+    return replace(spec, min_sizes=_min_sizes(examples, poses, min_size))
+
+
+def _upright_poses(
+    objects: dict[str, Boxes], shapes: int | None, tilts: Sequence[float], mirror: bool | str
+) -> tuple[list[Pose], np.ndarray]:
+    """Also gives each one's (width, height) at an area of 1."""
+    flips: list[bool | None] = [False, True] if mirror == "separate" else [None if mirror else False]
+    poses = [
+        Pose(label, *shape, tilt, False if tilt and flipped is None else flipped)  # a mirror reverses a tilt
+        for label, boxes in objects.items()
+        for shape in _shapes(np.divide(*sides(boxes).T), shapes)
+        for tilt in tilts
+        for flipped in flips
+    ]
+    aspects = np.clip([pose.aspect for pose in poses], 1 / _MOST_ELONGATED, _MOST_ELONGATED)
+    return poses, np.column_stack([np.sqrt(aspects), 1 / np.sqrt(aspects)])
+
+
+def _turned_poses(outlines: dict[str, Outline]) -> tuple[list[Pose], np.ndarray]:
+    """Also gives each one's (width, height), for an object whose box has an area of 1 when it lies flat."""
+    poses, unit_sides = [], []
+    for label, outline in outlines.items():
+        diagonal = turned_sides(1, outline.elongation, 0).prod() ** -0.5
+        for tilt in np.arange(0, 180, TURN_STEP).tolist():
+            width, height = turned_sides(diagonal, outline.elongation, tilt).tolist()
+            poses.append(Pose(label, 0, math.inf, width / height, tilt, flipped=False))
+            unit_sides.append((width, height))
+    return poses, np.array(unit_sides)
+
+
+def _height(box: Boxes, outline: Outline | None) -> float:
+    """As `min_size` measures it. An object that may lie at any angle is measured as it lies flat."""
+    return (turned_sides(diagonals(box), outline.elongation, 0) if outline else sides(box))[1]
 
 
 def _min_size(in_photos: np.ndarray, heights: np.ndarray, template_height: float) -> int:

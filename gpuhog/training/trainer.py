@@ -27,6 +27,7 @@ from gpuhog.training.context import TrainingContext
 from gpuhog.training.first_stage.polarity import with_polarity
 from gpuhog.training.first_stage.templates import FirstStage, train_templates
 from gpuhog.training.mirroring import mirror_twins
+from gpuhog.training.sampling.turning import with_outlines
 from gpuhog.training.second_stage.rare_colour import with_rare_colour
 from gpuhog.training.second_stage.refiner import train_refiner
 from gpuhog.training.second_stage.rescoring import FittedNetwork
@@ -58,6 +59,7 @@ def train(
     min_size: float | None = None,
     shapes: int | None = None,
     tilts: Sequence[float] = (0.0,),
+    rotate: bool = False,
     mirror: bool | str | None = None,
     C: float | None = None,
     regression: bool = True,
@@ -86,6 +88,8 @@ def train(
         shapes: The number of templates for each label, which share out its boxes by their aspect ratio. By default it
             comes from the boxes.
         tilts: The angles in degrees, anticlockwise, that each get a template.
+        rotate: Find objects at any angle, as from above or under a microscope. Boxes stay upright. `min_size`
+            is then the height of an object that lies flat.
         mirror: Learn mirror images too. False suits text, and "separate" gives them a template of their own.
             By default they are learned unless a label is the mirror image of another, as left and right arrows are.
         C: The SVM's C. By default it is chosen by cross-validation.
@@ -112,6 +116,8 @@ def train(
     if mirror not in (None, True, False, "separate"):
         raise ValueError(f'mirror must be True, False or "separate", not {mirror!r}')
     tilts = [real_number("a tilt", tilt, above=-181) for tilt in tilts] or [0.0]
+    if rotate and (shapes is not None or any(tilts)):
+        raise ValueError("`rotate` makes a template for every angle: leave out `shapes` and `tilts`")
     budget, seed = real_number("memory", memory, above=0.7) * 1e9, whole_number("seed", seed, minimum=0) % 2**32
     c = None if C is None else real_number("C", C, above=0)
     wanted = [label] if isinstance(label, str) else list(label or [])
@@ -135,10 +141,10 @@ def train(
         mirror = twins.isdisjoint(labels_of(examples))
         if not mirror:
             log.info("No mirror images are learned, since they would confuse %s.", ", ".join(sorted(twins)))
-    spec = choose_spec(examples, hog, None if shapes is None else whole_number("shapes", shapes), tilts, mirror)
+    spec = choose_spec(examples, hog, None if shapes is None else whole_number("shapes", shapes), tilts, mirror, rotate)
     spec = replace(spec, hog=with_range(spec.hog, value_range))
     if min_size is not None:
-        spec = replace(spec, min_size=real_number("min_size", min_size, above=1), min_sizes=None)
+        spec = spec.with_min_size(real_number("min_size", min_size, above=1))
         tallest = max(np.inf if each.crop else sides(each.boxes)[:, 1].max(initial=0) for each in examples)
         if spec.min_size > tallest:
             raise ValueError(f"min_size, {min_size:g}, is above the tallest object, {tallest:g} pixels: lower it")
@@ -155,6 +161,7 @@ def train(
         raise ValueError(f"{memory:g} GB hold too few windows of {spec.hog.length:,} values: allow more memory")
     kept = frozenset(range(len(examples), len(examples) + len(tests)))
     context = TrainingContext(examples + tests, spec, backend, workers, room, seed, progress or silent, kept)
+    context = with_outlines(context)
     context = context if hog else with_polarity(context)
     if regression and second_stage is not False:
         context = with_rare_colour(context)

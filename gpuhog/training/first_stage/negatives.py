@@ -9,7 +9,6 @@ from gpuhog.boxes import Boxes, around, iou, sides, suppress
 from gpuhog.detection.model import MARGIN, Model
 from gpuhog.io.annotations import Example
 from gpuhog.training.context import TrainingContext
-from gpuhog.training.sampling.augmentation import mirrored_boxes
 from gpuhog.training.sampling.matching import match
 from gpuhog.training.sampling.scanning import photo_numbers, scan_photo
 from gpuhog.training.sampling.tables import joined
@@ -56,7 +55,8 @@ def mine(context: TrainingContext, step: str, model: Model, quota: int, mirrored
     share = min(int(np.clip(quota // len(numbers), *_PER_PHOTO)), quota)
 
     def of_photo(number: int, random: np.random.Generator) -> Negatives:
-        pixels, example, found, _ = scan_photo(context, model, number, MARGIN, random, mirrored)
+        scanned = scan_photo(context, model, number, MARGIN, random, mirrored)
+        pixels, example, found, *_ = scanned
         # In a crowded photo most hits are objects, so each object adds to the draws.
         found = _weighted_sample(found, _DRAWS_FOR_A_NEGATIVE * share + 30 * len(example.boxes), random)
         own_pose = np.arange(len(found.scores)), found.templates
@@ -64,9 +64,7 @@ def mine(context: TrainingContext, step: str, model: Model, quota: int, mirrored
         earlier_first = -np.arange(len(found.scores))
         found = found.take(suppress(found.boxes, earlier_first, _DUPLICATE_IOU, iou)[:share])
         negatives = _as_negatives(context, number, example, pixels, found)
-        if example is context.examples[number]:  # so the photo was not mirrored
-            return negatives
-        return negatives._replace(regions=mirrored_boxes(negatives.regions, pixels.shape[1]))
+        return negatives._replace(regions=scanned.in_photo(negatives.regions))
 
     parts: list[Negatives] = []
     for part in context.map_examples(step, numbers, of_photo):

@@ -1,15 +1,14 @@
 """Data augmentation: random changes to an object and its surroundings, or to a whole photo."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
-from PIL import Image
 
 from gpuhog.boxes import Boxes, around, centres, sides
 from gpuhog.features.patches import resize
 from gpuhog.io.annotations import Example
-from gpuhog.training.spec import ModelSpec
+from gpuhog.training.sampling.turning import Turn, turned_object, with_boxes
+from gpuhog.training.spec import TURN_STEP, ModelSpec
 
 _CHANGES = {"tilt": 0.35, "small": 0.25, "noisy": 0.28, "edge": 0.12}
 """The augmentations of an object, and their probabilities. "edge" trims its surroundings, as a photo's edge does."""
@@ -24,7 +23,7 @@ _TRIMMED_SHARE, _WIDEST_TRIM = 0.25, 0.25
 """How often each edge of a photo is trimmed, and by what share of its side at most."""
 
 _BLURRED_SHARE = 0.2
-_LEAST_VISIBLE = 0.6  # the share of an object's area that must stay in the photo
+_ONLY_TURNED_SHARE = 0.5  # of the objects that may lie at any angle
 
 
 def augment_object(
@@ -32,6 +31,8 @@ def augment_object(
 ) -> tuple[np.ndarray, Boxes]:
     """A patch round the object, with one of `_CHANGES` and the pose's tilt, and the object's box in that patch."""
     change = random.choice(list(_CHANGES), p=list(_CHANGES.values()))
+    if spec.outlines and random.random() < _ONLY_TURNED_SHARE:
+        change = None
     [region], _ = spec.regions(box[None], pose)
     bounds = around(centres(box), 1.6 * np.maximum(sides(region), sides(box)) + 4)  # room to shift and turn
     if change == "edge":
@@ -39,21 +40,26 @@ def augment_object(
         bounds = np.where(random.random(4) < 0.5, around(centres(box), sides(box) + 2 * gap), bounds)
     patch, box = _cropped(pixels, box, bounds)
 
-    full_height = sides(spec.boxes[pose])[1]
+    full_height = spec.height(spec.boxes[pose], pose)
     heights = {
         "small": (min(spec.min_size, 0.6 * full_height), full_height),
         "noisy": (full_height, 1.5 * full_height),
     }
     # Detail beyond twice the template's is never seen, and would only cost time.
     height = random.uniform(*heights[change]) if change in heights else 2 * full_height
-    patch, box = _shrunk(patch, box, height)
+    patch, box = _shrunk(patch, box, height / spec.height(box, pose))
 
     # The patch of a flipped pose is mirrored afterwards, which reverses its tilt.
     angle = spec.poses[pose].tilt * (-1 if spec.poses[pose].flipped else 1)
-    if change == "tilt":
+    if spec.outlines:
+        if spec.mirrors and random.random() < 0.5:
+            patch, [box] = patch[:, ::-1], mirrored_boxes(box[None], patch.shape[1])
+        angle += TURN_STEP * random.uniform(-0.5, 0.5) + 180 * random.integers(2)  # either end may be in front
+        patch, box = turned_object(spec.outlines[spec.poses[pose].label], patch, box, angle)
+    elif change == "tilt":
         elongation = sides(box).max() / sides(box).min()  # a long object's ends move further as it turns
-        angle += random.uniform(-_TILT, _TILT) / elongation
-    if angle:
+        patch = _rotated(patch, centres(box), angle + random.uniform(-_TILT, _TILT) / elongation)
+    elif angle:
         patch = _rotated(patch, centres(box), angle)
     return with_noise(patch, random) if change == "noisy" else patch, box
 
@@ -70,19 +76,17 @@ def augment_photo(
     boxes = boxes * np.tile([width / pixels.shape[1], 1], 2)
     if len(boxes) and random.random() < _BLURRED_SHARE:  # until the smallest object has less detail than a template
         smallest = boxes[sides(boxes)[:, 1].argmin()]
-        pixels, _ = _shrunk(pixels, smallest, sides(spec.boxes)[:, 1].max() * random.uniform(0.35, 0.9))
+        pixels, _ = _shrunk(pixels, smallest, spec.tallest * random.uniform(0.35, 0.9) / sides(smallest)[1])
     pixels = resize(pixels, (height, width))
+    if spec.outlines:  # the scan turns it
+        return pixels, with_boxes(example, boxes, (height, width))
 
     pose = spec.poses[random.integers(len(spec.poses))]
     elongation = max(pose.aspect, 1 / pose.aspect) ** 0.5
     degrees = pose.tilt * (random.random() < 0.5) + random.uniform(-_TILT, _TILT) / elongation
-    middle, cos, sin = np.array([width, height]) / 2, math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    boxes = around((centres(boxes) - middle) @ [[cos, -sin], [sin, cos]] + middle, sides(boxes))
-
-    inside = boxes.clip(0, (width, height) * 2)
-    cut_off = sides(inside).prod(axis=1) < _LEAST_VISIBLE * sides(boxes).prod(axis=1)
-    boxes = np.where(cut_off[:, None], boxes, inside)
-    return _rotated(pixels, middle, degrees), replace(example, boxes=boxes, ignored=example.ignored | cut_off)
+    middle = np.array([width, height]) / 2
+    boxes = Turn(degrees, middle, middle).moved(boxes)
+    return _rotated(pixels, middle, degrees), with_boxes(example, boxes, (height, width))
 
 
 def with_noise(pixels: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -97,19 +101,10 @@ def with_noise(pixels: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 def _rotated(pixels: np.ndarray, centre: np.ndarray, degrees: float) -> np.ndarray:
     """Anticlockwise about an (x, y), with the corners filled by mirroring."""
-    height, width, channels = pixels.shape
+    height, width = pixels.shape[:2]
     border = math.ceil(max(height, width) * min(abs(math.radians(degrees)), 0.5) / 2) + 1
     padded = np.pad(pixels, [(border, border), (border, border), (0, 0)], mode="reflect")
-
-    def rotate(array: np.ndarray) -> np.ndarray:
-        picture = Image.fromarray(array).rotate(degrees, Image.Resampling.BILINEAR, center=tuple(centre + border))
-        return np.asarray(picture)[border:-border, border:-border]
-
-    if pixels.dtype == np.uint8 and channels == 3:
-        return rotate(padded).copy()
-    planes = np.dstack([rotate(padded[..., channel].astype(np.float32)) for channel in range(channels)])
-    planes = planes.clip(pixels.min(), pixels.max())
-    return (planes if pixels.dtype.kind == "f" else np.rint(planes)).astype(pixels.dtype)
+    return Turn(degrees, centre + border, centre).image(padded, (height, width))
 
 
 def mirrored_boxes(boxes: Boxes, width: int) -> Boxes:
@@ -124,9 +119,8 @@ def _cropped(pixels: np.ndarray, box: Boxes, bounds: Boxes) -> tuple[np.ndarray,
     return pixels[top:bottom, left:right], box - (left, top, left, top)
 
 
-def _shrunk(patch: np.ndarray, box: Boxes, box_height: float) -> tuple[np.ndarray, Boxes]:
-    """The patch and its box, resized so that the box is at most `box_height` high."""
-    factor = box_height / sides(box)[1]
+def _shrunk(patch: np.ndarray, box: Boxes, factor: float) -> tuple[np.ndarray, Boxes]:
+    """The patch and its box, resized if the factor is below 1."""
     if factor >= 1:
         return patch, box
     height, width = (max(round(side * factor), 1) for side in patch.shape[:2])

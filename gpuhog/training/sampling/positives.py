@@ -10,6 +10,7 @@ from gpuhog.backends import Array
 from gpuhog.boxes import Boxes, around, centres, sides
 from gpuhog.geometry import Descriptor
 from gpuhog.training.context import TrainingContext
+from gpuhog.training.orientation import diagonals
 from gpuhog.training.sampling.augmentation import augment_object, mirrored_boxes
 from gpuhog.training.sampling.tables import joined
 from gpuhog.training.spec import ModelSpec
@@ -129,8 +130,10 @@ def _patches(
     for pose, box, count in wanted:
         for first in range(0, count, per_patch):
             originals = np.tile(box, (min(per_patch, count - first), 1))
-            if spec.poses[pose].tilt or random.random() < _AUGMENTED_SHARE:
+            if spec.outlines or spec.poses[pose].tilt or random.random() < _AUGMENTED_SHARE:
                 patch, moved = augment_object(spec, photo, box, pose, random)
+                if spec.outlines:  # as if the whole photo had been turned
+                    originals = around(centres(originals), sides(moved) * diagonals(box) / diagonals(moved))
                 yield pose, patch, np.broadcast_to(moved, originals.shape), originals
             else:
                 plain[pose].append(originals)

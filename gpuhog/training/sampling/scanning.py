@@ -7,11 +7,16 @@ import numpy as np
 
 from gpuhog.backends import Candidates, Job
 from gpuhog.backends.common import steps
+from gpuhog.boxes import Boxes
 from gpuhog.detection.model import Model
 from gpuhog.geometry import Plan
 from gpuhog.io.annotations import Example
 from gpuhog.training.context import TrainingContext
 from gpuhog.training.sampling.augmentation import augment_photo, mirrored_boxes, with_noise
+from gpuhog.training.sampling.turning import Turn, turned_photo
+
+_TURNED_SHARE = 0.8
+"""Of the photos, if objects may lie at any angle. Turning blurs a little, so some stay as they are."""
 
 _NOISY_SHARE = 0.15
 """Photos get noise about as often as positives do. Otherwise the model would learn that noise means an object."""
@@ -31,6 +36,13 @@ class ScannedPhoto(NamedTuple):
     example: Example  # with its boxes where they are in these pixels
     found: Candidates
     plan: Plan
+    turn: Turn | None
+    is_mirrored: bool
+
+    def in_photo(self, regions: Boxes) -> Boxes:
+        """Where regions of these pixels were before the photo was turned and mirrored."""
+        regions = mirrored_boxes(regions, self.pixels.shape[1]) if self.is_mirrored else regions
+        return self.turn.reversed().moved(regions) if self.turn else regions
 
 
 def photo_numbers(context: TrainingContext, step: str) -> list[int]:
@@ -58,8 +70,11 @@ def scan_photo(
     pixels, example = context.pixels(number), context.examples[number]
     if augmented:
         pixels, example = augment_photo(context.spec, pixels, example, random)
+    turn = None
+    if context.spec.outlines and random.random() < _TURNED_SHARE:
+        pixels, example, turn = turned_photo(context.spec.outlines, pixels, example, random.uniform(0, 360))
     height, width = pixels.shape[:2]
-    if mirrored and any(pose.flipped is not False for pose in context.spec.poses):
+    if mirrored := mirrored and context.spec.mirrors:
         pixels, example = pixels[:, ::-1].copy(), replace(example, boxes=mirrored_boxes(example.boxes, width))
     if random.random() < _NOISY_SHARE:
         pixels = with_noise(pixels, random)
@@ -71,4 +86,4 @@ def scan_photo(
     [hits] = context.backend.scan([Job(pixels, plan)], model.templates, threshold)
     if len(hits.scores) > _MOST_HITS:
         hits = hits.take(np.sort(np.argpartition(-hits.scores, _MOST_HITS)[:_MOST_HITS]))
-    return ScannedPhoto(pixels, example, steps.place(plan, hits, model.query), plan)
+    return ScannedPhoto(pixels, example, steps.place(plan, hits, model.query), plan, turn, mirrored)

@@ -75,7 +75,7 @@ class Sampler:
 
         def of_photo(number: int, random: np.random.Generator) -> Samples:
             scanned = scan_photo(context, self.model, number, self.gate, random, mirrored, augmented)
-            pixels, example, found, plan = scanned
+            pixels, example, found, plan, *_ = scanned
             most = min(proposals.first_candidates(plan) + _SPARE_CANDIDATES, max(3 * share, 128))
             ranks = found.scores + proposals.size_prior * np.log2(sides(found.boxes)[:, 1])
             found = found.take(np.argsort(-ranks, kind="stable")[: _HITS_OF_A_CANDIDATE * most])
