@@ -4,6 +4,7 @@ import argparse
 import resource
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,12 @@ from PIL import Image
 import gpuhog
 from benchmarks import begin
 from gpuhog import Example
+from gpuhog.boxes import around, centres, sides
 
 FOLDS = 4
 CROPS, BACKGROUNDS = 20, 12
 FACE_IN_CROP = (24, 21, 71, 83)
+LEFT_OUT_VIDEO = "DJI_0762"
 
 
 def trial(title: str, label: str, test: list[Example], **training: Any) -> None:
@@ -26,10 +29,10 @@ def trial(title: str, label: str, test: list[Example], **training: Any) -> None:
     seconds = time.perf_counter() - start
     result = gpuhog.evaluate(test, detector)
     curve = result.curves[label]
-    best_recall = curve.recall[np.argmax(f1(curve.precision, curve.recall))]
     print(
         f"{title}: {seconds:.0f} s; on {result.objects} objects AP50 {result.ap50:.3f}, "
-        f"F1 {f1(result.precision, result.recall):.3f}, recall {result.recall:.2f} ({best_recall:.2f} at the best F1)",
+        f"F1 {f1(result.precision, result.recall):.3f}, recall {result.recall:.2f}; "
+        f"the best threshold's F1 is {f1(curve.precision, curve.recall).max():.3f}",
         flush=True,
     )
 
@@ -67,6 +70,28 @@ def from_voc(label: str, count: int, data: Path, threads: int | None) -> None:
     trial(f"{label}, {count} photos", label, val[::2], annotations=photos, threads=threads)
 
 
+def from_videos(rotate: bool, data: Path, threads: int | None) -> None:
+    """One video is left out whole. With `rotate`, each of its frames is tested at two random angles."""
+    frames = gpuhog.read_annotations(data / "objects/aerial/annotations.json")
+    train = [each for each in frames if LEFT_OUT_VIDEO not in str(each.image)]
+    test = [each for each in frames if LEFT_OUT_VIDEO in str(each.image)]
+    if rotate:
+        random = np.random.default_rng(0)
+        test = [turned(each, random.uniform(0, 360)) for each in test * 2]
+    trial(f"cars from above, rotate={rotate}", "car", test, annotations=train, rotate=rotate, threads=threads)
+
+
+def turned(photo: Example, degrees: float) -> Example:
+    """Apart from training's own code: a car is the ellipse inside its box, and an ignored box keeps its corners."""
+    before = Image.fromarray(photo.pixels())
+    after = before.rotate(degrees, Image.Resampling.BILINEAR, expand=True)
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    rotation, extents = np.array([[cos, -sin], [sin, cos]]), sides(photo.boxes)
+    middles = (centres(photo.boxes) - np.divide(before.size, 2)) @ rotation + np.divide(after.size, 2)
+    extents = np.where(photo.ignored[:, None], extents @ np.abs(rotation), np.sqrt(extents**2 @ rotation**2))
+    return replace(photo, image=np.asarray(after), boxes=around(middles, extents))
+
+
 def few_shot(data: Path, threads: int | None) -> None:
     train, test = (gpuhog.read_annotations(data / "faces/few-shot" / name) for name in ("training.xml", "testing.xml"))
     for seed in range(FOLDS):
@@ -91,6 +116,8 @@ CASES: dict[str, Callable[[Path, int | None], None]] = {
     "raccoons": partial(from_photos, "objects/raccoons", "raccoon"),
     "cell-crops": partial(from_crops, "objects/cells", "WBC"),
     "face-crops": partial(from_crops, "faces/news", "face"),
+    "aerial": partial(from_videos, False),
+    "aerial-turned": partial(from_videos, True),
     "cars": partial(from_voc, "car", 400),
     "bicycles": partial(from_voc, "bicycle", 400),
     "monitors": partial(from_voc, "tvmonitor", 400),

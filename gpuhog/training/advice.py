@@ -2,12 +2,14 @@
 
 import logging
 import os
+from collections.abc import Sequence
 
 import numpy as np
 
 from gpuhog.boxes import sides
 from gpuhog.detection.model import KeptOut, Model
 from gpuhog.training.context import TrainingContext
+from gpuhog.training.scenes import familiar_share, labelled_scenes
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +44,20 @@ def report(context: TrainingContext, model: Model, converged: bool, ap50_by_labe
         )
 
 
+def report_scenes(context: TrainingContext, folds: Sequence[frozenset[int]]) -> None:
+    """Figures say little about other scenes if most of their objects are in a scene that was learned from."""
+    if familiar_share(context, folds) <= 0.5:
+        return
+    cause = "All the labelled photos are of one scene"
+    if labelled_scenes(context) > 1:
+        cause = "Most of the kept-out objects are in scenes that the model also learned from"
+    log.warning(
+        "%s, so the figures hold only there, and the model may do far worse elsewhere. To find out, and to make it "
+        "better, label some photos from another place, day or camera.",
+        cause,
+    )
+
+
 def _figures_in_words(figures: KeptOut) -> str:
     text = (
         f"On {figures.objects} objects in {figures.images} kept-out images: AP50 {figures.ap50:.2f}; at the threshold "
@@ -60,7 +76,7 @@ def _remedies(context: TrainingContext, model: Model, converged: bool) -> list[s
         f"Label more than these {len(heights):,} objects; varied ones need thousands.": len(heights) < 3000,
         f"Lower `min_size`: {too_small:.0%} of the objects are well below it.": too_small > 0.1,
         "Turn on `second_stage`, which can also use colour.": not model.has_network,
-        "Give each view of the object a label of its own, or use `tilts` if it turns.": True,
+        "Give each view of the object a label of its own, or use `rotate` if it turns.": not context.spec.outlines,
         "HOG suits objects of a fixed outline. If these bend or hide, use a neural detector.": not converged,
     }
     return [remedy for remedy, applies in remedies.items() if applies]

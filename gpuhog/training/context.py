@@ -31,6 +31,7 @@ class TrainingContext:
     seed: int
     progress: Progress
     kept_out: frozenset[int] = frozenset()  # the numbers of the examples that are not learned from
+    scenes: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # for each example, from `with_scenes`
     _decoded: dict[int, np.ndarray] = field(default_factory=dict)
 
     @property

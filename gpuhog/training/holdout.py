@@ -1,6 +1,5 @@
 """Hold-out validation: choosing the images to keep out of training, and measuring a model on them."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +7,12 @@ import numpy as np
 from gpuhog.boxes import iou, sides
 from gpuhog.detection import Detections, Search
 from gpuhog.detection.model import MARGIN, KeptOut, Model
-from gpuhog.evaluation.metrics import Curve
 from gpuhog.evaluation.scoring import summarise
 from gpuhog.io.annotations import Example
+from gpuhog.training import thresholds
 from gpuhog.training.context import TrainingContext
 from gpuhog.training.sampling.augmentation import augment_object
+from gpuhog.training.scenes import in_stretches, labelled_scenes
 
 _PLENTY = 1000
 """With so many objects, a tenth of the images is never trained on. With fewer, a quarter is kept out of a trial run,
@@ -26,15 +26,6 @@ _FEW_IN_PHOTOS = 10
 """Crops are kept out only if annotated photos, which are the truer test, hold fewer objects than this."""
 
 _TESTS_OF_A_CROP = 4
-_CROP_THRESHOLD_RISE = 0.15
-"""Real scenes hold more things like the object than unrelated backgrounds do. For crops of faces, their best
-threshold was 0.14 to 0.37 higher."""
-
-_LEAST_NETWORK_THRESHOLD = -0.1
-"""A network rejects unrelated backgrounds so surely that a threshold set on them is too low. Its 0 means even odds."""
-
-_SCORE_NOISE = 0.12
-"""About how much a score changes when a photo is taken again, or a model trained again."""
 
 
 class Prediction(NamedTuple):
@@ -45,34 +36,60 @@ class Prediction(NamedTuple):
     found: Detections
 
 
-def has_plenty_of_objects(context: TrainingContext) -> bool:
-    return sum(int(np.count_nonzero(~each.ignored)) for each in context.examples) >= _PLENTY
+def can_spare(context: TrainingContext, fold: frozenset[int]) -> bool:
+    """Whether the model need never learn from these examples. A whole video may be too much, even of plenty."""
+    objects = _object_counts(context)
+    return _has_plenty(context) and bool(objects[list(fold)].sum() <= objects.sum() / 5)
 
 
 def choose_folds(context: TrainingContext) -> list[frozenset[int]]:
-    """The examples to keep out of each trial, if any can go. A photo must stay, and so must an object of each pose."""
-    examples, has_plenty = context.examples, has_plenty_of_objects(context)
-    parts, trials = (10, 1) if has_plenty else (4, 2)
-    counts = np.array([[len(pose.objects(each)) for pose in context.spec.poses] for each in examples])
-    objects = np.array([np.count_nonzero(~each.ignored) for each in examples])
-    is_crop = context.is_crop
-    groups = [~is_crop & (objects > 0), ~is_crop & (objects == 0)]
-    if objects[~is_crop].sum() < _FEW_IN_PHOTOS:
-        groups.append(is_crop & (objects > 0))
-    shuffled = [context.random("kept out").permutation(np.flatnonzero(group)) for group in groups]
+    """The examples to keep out of each trial, if any can go. A scene stays whole, unless too little else can go."""
+    objects = _object_counts(context)
+    folds = _folds(context, context.scenes)
+    if sum(objects[list(fold)].sum() for fold in folds) >= min(_ENOUGH_OBJECTS, objects.sum() / 10):
+        return folds
+    return _folds(context, in_stretches(context, _parts(context)))
 
-    folds = []
-    for trial in range(trials):
-        fold, left, photos_left = [], counts.sum(axis=0), np.count_nonzero(~is_crop)
-        for number in np.concatenate([group[trial::parts][:_MOST_IMAGES] for group in shuffled]).tolist():
-            if np.all(left > counts[number]) and (is_crop[number] or photos_left > 1):
-                fold.append(number)
-                left, photos_left = left - counts[number], photos_left - (not is_crop[number])
+
+def _folds(context: TrainingContext, scenes: np.ndarray) -> list[frozenset[int]]:
+    """Of whole scenes. A photo must stay, and so must an object of each pose, and half of each kind of image."""
+    objects, is_crop, parts = _object_counts(context), context.is_crop, _parts(context)
+    counts = np.array([[len(pose.objects(each)) for pose in context.spec.poses] for each in context.examples])
+    shows_objects = np.isin(scenes, scenes[objects > 0])
+    kinds = [~is_crop & shows_objects, ~is_crop & ~shows_objects]
+    if objects[~is_crop].sum() < _FEW_IN_PHOTOS:
+        kinds.append(is_crop & shows_objects)
+
+    folds, was_kept_out = [], np.zeros(len(scenes), bool)
+    for _ in range(1 if _has_plenty(context) else 2):
+        fold = np.zeros(len(scenes), bool)
+        for kind in kinds:
+            wanted, most = min(kind.sum() / parts, _MOST_IMAGES), max(kind.sum() / 2, 1)
+            for scene in context.random("kept out").permutation(np.unique(scenes[kind & ~was_kept_out])):
+                if np.count_nonzero(fold & kind) >= wanted:
+                    break
+                larger = fold | (scenes == scene)
+                leaves_enough = counts[~larger].any(axis=0).all() and not is_crop[~larger].all()
+                if leaves_enough and np.count_nonzero(larger & kind) <= most:
+                    fold = larger
+        was_kept_out |= fold
         if objects[fold].any():
-            folds.append(frozenset(fold))
+            folds.append(frozenset(np.flatnonzero(fold).tolist()))
         if objects[fold].sum() >= _ENOUGH_OBJECTS:
             break
     return folds
+
+
+def _object_counts(context: TrainingContext) -> np.ndarray:
+    return np.array([np.count_nonzero(~each.ignored) for each in context.examples])
+
+
+def _has_plenty(context: TrainingContext) -> bool:
+    return bool(_object_counts(context).sum() >= _PLENTY)
+
+
+def _parts(context: TrainingContext) -> int:
+    return 10 if _has_plenty(context) else 4
 
 
 def predict(context: TrainingContext, model: Model) -> list[Prediction]:
@@ -89,16 +106,17 @@ def predict(context: TrainingContext, model: Model) -> list[Prediction]:
 
 
 def measure(context: TrainingContext, tests: list[Prediction], has_network: bool) -> tuple[KeptOut, dict[str, float]]:
-    """The figures at the best threshold, and each label's AP50."""
+    """The figures at the threshold that should be best in new scenes, and each label's AP50."""
     examples, found = [test.example for test in tests], [test.found for test in tests]
     present = {label for each in examples for label in each.labels[~each.ignored].tolist()}
     labels = {label: label for label in context.spec.labels if label in present}
-    threshold = _best_threshold(list(summarise(examples, found, labels, 0).curves.values()))
     originals = [context.examples[number] for number in {test.number for test in tests}]
     crops = any(each.crop for each in originals)
+    hits = thresholds.Hits.of(list(summarise(examples, found, labels, 0).curves.values()))
     if crops:
-        least = _LEAST_NETWORK_THRESHOLD if has_network else MARGIN
-        threshold = round(max(threshold + _CROP_THRESHOLD_RISE, least), 2)
+        threshold = thresholds.from_crops(hits, has_network)
+    else:
+        threshold = thresholds.from_photos(hits, labelled_scenes(context))
     result = summarise(examples, found, labels, threshold)
     figures = KeptOut(
         images=len(originals),
@@ -132,20 +150,3 @@ def _predict_crop(context: TrainingContext, model: Model, number: int, random: n
     best = np.flatnonzero((iou(found.xyxy, box)[:, 0] >= 0.5) & (np.array(found.labels, str) == label))[:1]
     on_object = Detections(found.xyxy[best], found.scores[best], [label] * len(best))
     return Prediction(number, Example(pixels, box, label), on_object)
-
-
-def _best_threshold(curves: Sequence[Curve]) -> float:
-    """The threshold with the best F1 if scores are taken as noisy. It lies mid-way in any gap below the objects."""
-    from scipy.special import expit
-
-    scores = np.concatenate([curve.scores for curve in curves])
-    is_right = np.concatenate([curve.ious > 0 for curve in curves])
-    objects = sum(curve.objects for curve in curves)
-
-    def f1(threshold: float) -> float:
-        passing = expit((scores - threshold) / _SCORE_NOISE)
-        # Windows that score below the margin are not listed, but noise would lift some of them over the threshold.
-        unseen_background = objects * expit((MARGIN - threshold) / _SCORE_NOISE)
-        return 2 * passing[is_right].sum() / (objects + passing.sum() + unseen_background)
-
-    return float(max(np.arange(-90, 151) / 100, key=f1))

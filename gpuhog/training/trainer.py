@@ -28,6 +28,7 @@ from gpuhog.training.first_stage.polarity import with_polarity
 from gpuhog.training.first_stage.templates import FirstStage, train_templates
 from gpuhog.training.mirroring import mirror_twins
 from gpuhog.training.sampling.turning import with_outlines
+from gpuhog.training.scenes import with_scenes
 from gpuhog.training.second_stage.rare_colour import with_rare_colour
 from gpuhog.training.second_stage.refiner import train_refiner
 from gpuhog.training.second_stage.rescoring import FittedNetwork
@@ -161,7 +162,7 @@ def train(
         raise ValueError(f"{memory:g} GB hold too few windows of {spec.hog.length:,} values: allow more memory")
     kept = frozenset(range(len(examples), len(examples) + len(tests)))
     context = TrainingContext(examples + tests, spec, backend, workers, room, seed, progress or silent, kept)
-    context = with_outlines(context)
+    context = with_outlines(with_scenes(context))
     context = context if hog else with_polarity(context)
     if regression and second_stage is not False:
         context = with_rare_colour(context)
@@ -187,7 +188,7 @@ class _Options(NamedTuple):
 def _train_and_validate(context: TrainingContext, options: _Options) -> tuple[Model, FirstStage]:
     """Train and measure with each fold kept out. If objects are few, the last trial goes on to learn its fold too."""
     folds = [context.kept_out] if context.kept_out else holdout.choose_folds(context)
-    goes_on = bool(folds) and not (context.kept_out or holdout.has_plenty_of_objects(context))
+    goes_on = bool(folds) and not (context.kept_out or holdout.can_spare(context, folds[0]))
     trials = folds or [frozenset()]
     runs = [1.0] * len(trials) + [GOING_ON_EFFORT] * goes_on
     time_left = TimeLeft(context.progress, runs, options.network)
@@ -216,6 +217,7 @@ def _train_and_validate(context: TrainingContext, options: _Options) -> tuple[Mo
         model, ap50_by_label = _measured(context, model, predictions)
         _save(model, options.checkpoint)
     advice.report(context, model, stages[-1].converged, ap50_by_label)
+    advice.report_scenes(context, folds)
     return model, stages[-1]
 
 
