@@ -12,6 +12,8 @@ import numpy as np
 
 from gpuhog import blas, plots
 from gpuhog.backends import choose, svm, usable_threads
+from gpuhog.backends.query import OBJECT_SCORE
+from gpuhog.backends.refiners import Network
 from gpuhog.boxes import sides
 from gpuhog.detection import Detector, detector_of, model_file
 from gpuhog.detection.model import Model
@@ -30,7 +32,7 @@ from gpuhog.training.mirroring import mirror_twins
 from gpuhog.training.sampling.turning import with_outlines
 from gpuhog.training.scenes import with_scenes
 from gpuhog.training.second_stage.rare_colour import with_rare_colour
-from gpuhog.training.second_stage.refiner import train_refiner
+from gpuhog.training.second_stage.refiner import train_refiner, with_lower_scores
 from gpuhog.training.second_stage.rescoring import FittedNetwork
 from gpuhog.training.second_stage.training_set import GOING_ON_EFFORT
 from gpuhog.training.spec import choose_spec
@@ -228,6 +230,10 @@ def _measured(
     if not predictions:
         return model, {}
     figures, ap50_by_label = holdout.measure(context, predictions, model.has_network)
+    if isinstance(model.refiner, Network) and figures.threshold > OBJECT_SCORE:
+        # A search looks at ever more candidates while new ones reach that score, which false boxes must seldom do.
+        model = replace(model, refiner=with_lower_scores(model.refiner, figures.threshold - OBJECT_SCORE))
+        figures = replace(figures, threshold=OBJECT_SCORE)
     return replace(model.with_settings(threshold=figures.threshold), kept_out=figures), ap50_by_label
 
 

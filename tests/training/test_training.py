@@ -20,11 +20,11 @@ from gpuhog import HOG, BoxRegressor, Detector, Example
 from gpuhog.backends import Job, choose, gpu_of, svm
 from gpuhog.backends.cpu.lattice import separable
 from gpuhog.boxes import around, centres, coverage, sides
-from gpuhog.detection import model_file
-from gpuhog.detection.model import Model
+from gpuhog.detection import detector_of, model_file
+from gpuhog.detection.model import KeptOut, Model
 from gpuhog.geometry import Grid
 from gpuhog.streaming import silent
-from gpuhog.training import time_left
+from gpuhog.training import time_left, trainer
 from gpuhog.training.context import TrainingContext
 from gpuhog.training.first_stage import templates
 from gpuhog.training.first_stage.low_rank import Columns
@@ -273,6 +273,19 @@ def test_a_network_goes_on_from_the_trials(tmp_path, monkeypatch, caplog):
     assert {step for step in time_left._SPANS if "round 3" not in step} <= steps, "a step has been renamed"
     assert "Time left" in caplog.text
     assert all(figures.ap50 > 0.95 for figures in gpuhog.evaluate(MIXED, detector).labels.values())
+
+
+def test_a_networks_high_threshold_becomes_0_and_keeps_its_boxes(monkeypatch):
+    model, image = Detector.load("person").model, photo()
+    figures = KeptOut(images=1, objects=1, crops=False, threshold=0.05, ap50=1, precision=1, recall=1)
+    monkeypatch.setattr(trainer.holdout, "measure", lambda *_: (figures, {}))
+    lowered, _ = trainer._measured(None, model, [None])
+    assert lowered.settings.threshold == lowered.kept_out.threshold == 0
+    before = detector_of(model, "cpu", 1).detect(image, threshold=-0.9)
+    after = detector_of(lowered, "cpu", 1).detect(image, threshold=-0.95)
+    assert len(before) > 0
+    assert_close(after.xyxy, before.xyxy, 1e-3)
+    assert_close(after.scores, before.scores - 0.05, 1e-5)
 
 
 def test_the_time_left_follows_the_work_done(monkeypatch, caplog):

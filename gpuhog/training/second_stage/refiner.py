@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuhog.backends.refiners import Proposals
+from gpuhog.backends import Layer
+from gpuhog.backends.refiners import OUTPUTS, Network, Proposals
 from gpuhog.boxes import sides
 from gpuhog.detection.model import MARGIN, Model
 from gpuhog.features import HOG
@@ -40,6 +41,13 @@ def train_refiner(
             return replace(first.model, refiner=as_refiner(sampler, fitted.network, fitted.extras)), fitted
     sampler = _sampler(context, first, _regression_cells(context), _REGRESSION_CONTEXT)
     return replace(first.model, refiner=train_box_regression(sampler, first.converged)), None
+
+
+def with_lower_scores(network: Network, amount: float) -> Network:
+    """The same boxes in the same order, with each final score lowered by `amount`."""
+    is_score = np.arange(len(network.output)) % OUTPUTS == OUTPUTS - 1
+    biases = network.output.biases - is_score * amount / (1 - network.scan_weight)
+    return replace(network, output=Layer.checked(network.output.weights, biases, len(network.hidden)))
 
 
 def _sampler(context: TrainingContext, first: FirstStage, cells: tuple[int, int], region: float) -> Sampler:
