@@ -16,6 +16,7 @@ from numpy.lib import NumpyVersion
 from gpuhog import stopping
 from gpuhog.backends.arrays import gpu_of
 from gpuhog.backends.cuda import runtime
+from gpuhog.backends.garbage import uncollected
 from gpuhog.backends.protocol import Backend
 from gpuhog.backends.reference import ReferenceBackend
 from gpuhog.backends.selftest import compare_with_reference
@@ -118,7 +119,7 @@ def _in_worker() -> bool:
 def _cpu(threads: int) -> Backend:
     try:
         # An import of Numba that was interrupted cannot be made again.
-        cpu = stopping.aside(lambda: importlib.import_module("gpuhog.backends.cpu"))
+        cpu = stopping.aside(uncollected()(lambda: importlib.import_module("gpuhog.backends.cpu")))
     except ImportError as error:
         raise DeviceError(f"Numba cannot be imported ({error}): run `pip install --upgrade numba`") from error
     return cpu.CpuBackend(threads)

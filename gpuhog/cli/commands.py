@@ -14,6 +14,7 @@ from PIL import Image
 from gpuhog import __version__, stopping
 from gpuhog.cli.bench import bench
 from gpuhog.cli.check import check
+from gpuhog.cli.compile import compile_kernels
 from gpuhog.cli.convert import convert
 from gpuhog.cli.demo import demo
 from gpuhog.cli.detect import detect
@@ -61,9 +62,9 @@ class _CommandGroup(click.Group):
         try:
             return super().__call__(*arguments, **options)
         except SystemExit as end:
+            gc.freeze()  # or Python would search all of Numba's objects for garbage as it ends
             if end.code != _INTERRUPTED:
                 raise
-        gc.freeze()  # or Python would search all of Numba's objects for garbage as it ends
         sys.excepthook = lambda *_: None
         raise KeyboardInterrupt
 
@@ -113,7 +114,22 @@ class _Notices(logging.Formatter):
         return with_flags(record.getMessage())
 
 
-_COMMANDS = [bench, check, convert, demo, detect, duplicates, evaluate, export, features, heatmap, index, search, train]
+_COMMANDS = [
+    bench,
+    check,
+    compile_kernels,
+    convert,
+    demo,
+    detect,
+    duplicates,
+    evaluate,
+    export,
+    features,
+    heatmap,
+    index,
+    search,
+    train,
+]
 
 
 @click.group(

@@ -1,18 +1,38 @@
 """Compiling a kernel, or loading it from disk."""
 
-import hashlib
 import logging
+import pickle
+import threading
 import types
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
-import numba
+from numba.core import serialize
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 
 from gpuhog import stopping
+from gpuhog.backends.cpu import cache_files
+from gpuhog.backends.cpu.compiler import compile_whole, jitted
+from gpuhog.backends.garbage import uncollected
 
 log = logging.getLogger(__name__)
+
+_in_advance = threading.Event()
+
+
+@contextmanager
+def in_advance() -> Iterator[None]:
+    """Inside, compiling is no news, and a kernel that cannot be saved is an error."""
+    _in_advance.set()
+    try:
+        yield
+    finally:
+        _in_advance.clear()
 
 
 @cache
@@ -28,7 +48,7 @@ def compile_kernel(
 
     One that never `allocates` need not count references. One `for_c` is called through its address, and not by Python.
     """
-    options = {"nogil": not brief, "_nrt": allocates, "no_cfunc_wrapper": not for_c}
+    options = {"nogil": not brief, "_nrt": allocates, "no_cfunc_wrapper": not for_c, "no_cpython_wrapper": for_c}
     kernel = stopping.aside(partial(_compiled, function, arguments, **options))
     return kernel if for_c else partial(_call, kernel)
 
@@ -44,50 +64,42 @@ def _call(kernel: Callable[..., Any], *arguments: Any) -> Any:
         raise cause from None
 
 
+@global_compiler_lock
+@uncollected()
 def _compiled(function: Callable[..., Any], arguments: tuple[Any, ...], **options: bool) -> Any:
-    # The name is that of the cache's files. Numba watches only the entry point's source, and fails on an index whose
-    # types have since been renamed.
     named = types.FunctionType(function.__code__, function.__globals__)
-    named.__qualname__ = f"{function.__name__}_{_sources_hash()}"
-    jit = numba.njit(error_model="numpy", **options)
-    try:
-        kernel = jit(named)
-        kernel._cache = _quick_cache()(named)  # noqa: SLF001
-        kernel.compile(arguments)
-    except Exception as error:  # the cache leans on Numba's private classes, and on a folder that can be written
-        kernel = jit(named)
-        kernel.compile(arguments)  # a fault of the kernel's own is raised here
-        _announce_no_cache(f"{type(error).__name__}: {error}".partition(" '")[0])
+    named.__qualname__ = name = cache_files.name_of(function, arguments, options)  # so its symbols are unique too
+    kernel = jitted(named, **options)
+    with suppress(Exception):  # the file is missing or damaged, or Numba's private methods have changed
+        kernel.add_overload(_load(name, kernel.targetctx))
+    if not kernel.overloads:
+        if not _in_advance.is_set():
+            _announce_compiling()
+        try:
+            compile_whole(kernel, arguments)
+        except Exception:  # if Numba's private methods have changed, its own way only takes longer
+            kernel.compile(arguments)  # a fault of the kernel's own is raised here
+        try:
+            _save(name, kernel.overloads[arguments])
+        except Exception as error:
+            if _in_advance.is_set():
+                raise
+            _announce_no_cache(f"{type(error).__name__}: {error}".partition(" '")[0])
     kernel.disable_compile()
     return kernel
 
 
-@cache
-def _quick_cache() -> type:
-    """Loads a kernel without first importing all that Numba needs to compile one: a third of one photo's time."""
-    from numba.core.caching import FunctionCache
-    from numba.core.runtime import rtsys
-
-    class QuickCache(FunctionCache):
-        def load_overload(self, signature: Any, context: Any) -> Any:
-            rtsys.initialize(context)
-            loaded = None
-            with self._guard_against_spurious_io_errors():
-                loaded = self._load_overload(signature, context)
-            if loaded is None:
-                _announce_compiling()
-            return loaded
-
-    return QuickCache
+def _load(name: str, context: Any) -> CompileResult:
+    """Without importing all that Numba needs to compile, as its own cache would."""
+    parts = pickle.loads(zlib.decompress(cache_files.path_of(name).read_bytes()))
+    rtsys.initialize(context)
+    return CompileResult._rebuild(context, *parts, referenced_envs=())  # noqa: SLF001
 
 
-@cache
-def _sources_hash() -> str:
-    """Of the back ends and the geometry, whose constants are compiled in too."""
-    backends = Path(__file__).parents[1]
-    folders = backends / "cpu", backends / "common", backends / "reference", backends.parent / "geometry"
-    files = sorted([*backends.glob("*.py"), *(file for folder in folders for file in folder.rglob("*.py"))])
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
+def _save(name: str, compiled: CompileResult) -> None:
+    """The helpers' environments are left out. Only Python objects need them, and loading them would import much."""
+    *parts, _ = compiled._reduce()  # noqa: SLF001
+    cache_files.write(cache_files.path_of(name), zlib.compress(serialize.dumps(parts), 1))  # which adds a checksum
 
 
 @cache

@@ -8,7 +8,7 @@ import numpy as np
 from numba import types
 
 from gpuhog.backends.cpu.caching import compile_kernel
-from gpuhog.backends.cpu.jit import aligned, array_type, groups, inlined, inner
+from gpuhog.backends.cpu.jit import aligned, array_type, groups, inlined, inner, viewed
 from gpuhog.backends.cpu.pool import Pool
 from gpuhog.backends.cpu.simd import LANES, Vector, load, pick_bytes, prefetch, store_bytes, to_float, truncate, zeros
 from gpuhog.geometry import Plan
@@ -58,7 +58,7 @@ def make_levels(pool: Pool, image: np.ndarray, plan: Plan) -> Levels:
     rows = levels.pixels[: ends[0]].reshape(len(image), -1)
     rows[:, :-_SPARE_BYTES].reshape(image.shape)[:] = image
 
-    kernel, source = _kernel(), (levels, channels, plan.chain.steps, plan.chain.positions)
+    kernel, source = chain_kernel(), (levels, channels, plan.chain.steps, plan.chain.positions)
     parts = np.minimum(heights * strides // _TASK_BYTES, pool.threads).tolist()
     shared = max((level for level, count in enumerate(parts) if count > 1), default=0)
 
@@ -159,7 +159,9 @@ def _resize_levels(
     for level in range(first, end):
         source, target, step = levels.layout[level - 1], levels.layout[level], steps[level - 1]
         x, vectors = positions[step["column_positions"] :][: target[WIDTH]], groups(step["body"] * channels, LANES)
-        body = _Body(aligned(vectors).view(np.int32), aligned(vectors * LANES).view(np.int32), aligned(vectors * LANES))
+        body = _Body(
+            viewed(aligned(vectors), np.int32), viewed(aligned(vectors * LANES), np.int32), aligned(vectors * LANES)
+        )
         _lay_out(x[: step["body"]], channels, body)
         end_row = target[HEIGHT] * (part + 1) // parts
         for top in range(target[HEIGHT] * part // parts, end_row, _STRIP_ROWS):
@@ -175,6 +177,6 @@ def _resize_levels(
 
 
 @cache
-def _kernel() -> Callable[..., None]:
+def chain_kernel() -> Callable[..., None]:
     tables = array_type(STEP, 1), array_type(np.float64, 1)
     return compile_kernel(_resize_levels, (LEVELS_TYPE, types.intp, *tables, *[types.intp] * 4))

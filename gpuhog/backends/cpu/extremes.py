@@ -12,7 +12,7 @@ from gpuhog.backends.cpu.jit import array_type
 def candidates(values: np.ndarray) -> np.ndarray:
     """Three of the values, among which are the least, the greatest and any NaN. Their bits are compared as integers."""
     signed, unsigned = (values.view(f"{kind}{values.itemsize}") for kind in "iu")
-    low, high, most_negative = _kernel(values.itemsize)(signed, unsigned)
+    low, high, most_negative = kernel(values.itemsize)(signed, unsigned)
     return np.append(
         np.array([low, high], signed.dtype).view(values.dtype), unsigned.dtype.type(most_negative).view(values.dtype)
     )
@@ -26,5 +26,5 @@ def _bounds(signed: np.ndarray, unsigned: np.ndarray) -> tuple[int, int, int]:
 
 
 @cache
-def _kernel(size: int) -> Callable[..., tuple[int, int, int]]:
+def kernel(size: int) -> Callable[..., tuple[int, int, int]]:
     return compile_kernel(_bounds, (array_type(f"i{size}", 1), array_type(f"u{size}", 1)))

@@ -1,5 +1,8 @@
 """RGB bytes to grey, as the reference's `to_grey`."""
 
+from collections.abc import Callable
+from functools import cache
+
 import numpy as np
 
 from gpuhog.backends.common.levels import LUMA_WEIGHTS
@@ -11,7 +14,7 @@ RED, GREEN, BLUE = LUMA_WEIGHTS
 
 def to_grey(rgb: np.ndarray) -> np.ndarray:
     grey = np.empty((*rgb.shape[:-1], 1), np.uint8)
-    compile_kernel(_mix, _SIGNATURE)(rgb.ravel(), grey.ravel())
+    kernel()(rgb.ravel(), grey.ravel())
     return grey
 
 
@@ -20,4 +23,6 @@ def _mix(rgb: np.ndarray, grey: np.ndarray) -> None:
         grey[n] = np.uint32(rgb[3 * n] * RED + rgb[3 * n + 1] * GREEN + rgb[3 * n + 2] * BLUE + (1 << 14)) >> 15
 
 
-_SIGNATURE = array_type(np.uint8, 1), array_type(np.uint8, 1, readonly=False)
+@cache
+def kernel() -> Callable[..., None]:
+    return compile_kernel(_mix, (array_type(np.uint8, 1), array_type(np.uint8, 1, readonly=False)))

@@ -14,7 +14,7 @@ from numba import types
 
 from gpuhog.backends.cpu.dalal_triggs.constants import PASS_ROWS, TERMS, Constants, support
 from gpuhog.backends.cpu.dalal_triggs.pixels import order_columns, resize_row, vote_row
-from gpuhog.backends.cpu.jit import aligned, array_type, cleared, groups, inlined
+from gpuhog.backends.cpu.jit import aligned, array_type, cleared, groups, inlined, viewed
 from gpuhog.backends.cpu.linking import linked
 from gpuhog.backends.cpu.resize import blend_rows, prefetch_rows
 from gpuhog.backends.cpu.simd import HAS_MASKS, LANES, Vector, fma, load, registers, sqrt, store, where, zeros
@@ -233,11 +233,11 @@ def compute_blocks(
     spare = SLOTS * room  # summing across reads whole groups of slots
     sums = cleared(plane_count * slot_count * room + spare)[:-spare].reshape(plane_count, slot_count, room)
     shares = aligned(band_rows * 2 * room).reshape(band_rows, 2, room)
-    pairs = aligned(band_rows * 2 * room).view(np.int32).reshape(band_rows, 2, room)
-    table = aligned(3 * room).view(np.int32).reshape(3, room)
+    pairs = viewed(aligned(band_rows * 2 * room), np.int32).reshape(band_rows, 2, room)
+    table = viewed(aligned(3 * room), np.int32).reshape(3, room)
     slots = aligned((slot_count + SLOTS) * LANES).reshape(-1, LANES)
-    blended = aligned(image.shape[1] // 2 + LANES).view(np.uint16)
-    offsets, planes = aligned(block_width).view(np.int32), aligned(TERMS).view(np.int32)
+    blended = viewed(aligned(image.shape[1] // 2 + LANES), np.uint16)
+    offsets, planes = viewed(aligned(block_width), np.int32), viewed(aligned(TERMS), np.int32)
 
     scratch_arrays = _Scratch(table, offsets, blended, pixels, pairs, shares, sums, planes, slots)
     for first in range(0, vectors, tile_vectors):

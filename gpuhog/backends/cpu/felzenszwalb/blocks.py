@@ -12,7 +12,7 @@ from numba import types
 from gpuhog.backends.cpu.felzenszwalb.cells import CORNERS, ENERGY, add_votes, close_row, normalise
 from gpuhog.backends.cpu.felzenszwalb.constants import Constants
 from gpuhog.backends.cpu.felzenszwalb.pixels import QUAD, TIE, copy_row, vote_row
-from gpuhog.backends.cpu.jit import aligned, array_type, cleared, groups, inlined
+from gpuhog.backends.cpu.jit import aligned, array_type, cleared, groups, inlined, viewed
 from gpuhog.backends.cpu.linking import linked
 from gpuhog.backends.cpu.resize import SOURCE, WEIGHT, blend_rows, prefetch_rows, resize_across, source_range
 from gpuhog.backends.cpu.simd import LANES, load
@@ -161,12 +161,12 @@ def compute_blocks(
     cell_room = (groups(min(groups(columns, step_x), TILE_CELLS), LANES) + 1) * LANES
     pixel_room = cell_room * cell_x + 2 * LANES
     scratch = _Scratch(
-        aligned(4 * pixel_room).view(np.int32).reshape(4, -1),
+        viewed(aligned(4 * pixel_room), np.int32).reshape(4, -1),
         cleared(cell_room),
-        aligned(image.shape[1] // 2 + LANES).view(np.uint16),
+        viewed(aligned(image.shape[1] // 2 + LANES), np.uint16),
         cleared(LANES + 3 * channels * pixel_room)[LANES:].reshape(3, channels, -1),
         aligned(2 * pixel_room).reshape(2, -1),
-        aligned(pixel_room).view(np.int32),
+        viewed(aligned(pixel_room), np.int32),
         aligned(pixel_room),
         cleared(DIRECTIONS * (CORNERS * cell_room + LANES)).reshape(DIRECTIONS, -1),
         cleared(DIRECTIONS * 4 * (cell_room + LANES)).reshape(DIRECTIONS, 4, -1),

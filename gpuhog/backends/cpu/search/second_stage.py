@@ -41,7 +41,7 @@ class _Stage(NamedTuple):
 
 def refine(pool: Pool, source: Source, found: Candidates, refiner: Refiner) -> None:
     """Give the candidates their second look, in place. The descriptor must have a lattice."""
-    kernel, stage = _prepared(refiner)
+    kernel, stage = prepared(refiner)
     count, size = len(found.scores), source.image.shape[:2]
     # No region outgrows this step, even once it is aligned.
     heights = found.regions[:, 3] - found.regions[:, 1]
@@ -56,7 +56,7 @@ def refine(pool: Pool, source: Source, found: Candidates, refiner: Refiner) -> N
 
 
 @cached_per_owner(maxsize=1)
-def _prepared(refiner: Refiner) -> tuple[Callable[..., None], _Stage]:
+def prepared(refiner: Refiner) -> tuple[Callable[..., None], _Stage]:
     descriptor = refiner.proposals.descriptor
     blank, layers, head = blank_regions(descriptor, (1, 1), lone.CHUNK), [move.layer for move in refiner.moves], Head()
     if isinstance(refiner, Network):

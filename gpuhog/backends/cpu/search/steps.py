@@ -33,7 +33,7 @@ def boxes_of_hits(backend: Backend, pool: Pool, source: Source, plan: Plan, hits
     else:
         found, _ = _place(plan, hits, query, len(hits.scores))
     clip_to = _UNCLIPPED if query.dlib_overlaps else plan.image_size[::-1]
-    _, boxes, templates, scores = _kernel(suppression.survivors)(
+    _, boxes, templates, scores = kernel(suppression.survivors)(
         found, query.kinds, query.final_rules, len(found.scores), clip_to, query.votes
     )
     return Found(boxes.astype(np.float32), scores, templates)
@@ -49,14 +49,14 @@ def _refine(backend: Backend, pool: Pool, source: Source, plan: Plan, hits: Hits
         elif len(some.scores):
             refine(pool, source, some, refiner)
         refined = refined.joined(some) if refined else some
-        if len(refined.scores) < length or not _kernel(suppression.has_new_object)(refined, query.kinds):
+        if len(refined.scores) < length or not kernel(suppression.has_new_object)(refined, query.kinds):
             return refined
         length *= 2
 
 
 def _shortlist(plan: Plan, hits: Hits, query: Query, length: int) -> Candidates:
     """Only the best hits get a box, unless they hold too few distinct ones."""
-    survivors, quota = _kernel(suppression.survivors), length * HITS_PER_CANDIDATE
+    survivors, quota = kernel(suppression.survivors), length * HITS_PER_CANDIDATE
     while True:
         best, is_cut = _place(plan, hits, query, quota)
         shortlist = Candidates(*survivors(best, query.kinds, query.shortlist_rules, length, _UNCLIPPED, False))
@@ -68,7 +68,7 @@ def _shortlist(plan: Plan, hits: Hits, query: Query, length: int) -> Candidates:
 def _place(plan: Plan, hits: Hits, query: Query, quota: int) -> tuple[Candidates, bool]:
     pyramid = plan.scans, plan.level_sizes, plan.lattice.stride, plan.image_size
     model = query.regions, query.boxes, _rank_bonuses(query, plan)
-    *columns, is_cut = _kernel(candidates.place)(hits, *pyramid, *model, quota)
+    *columns, is_cut = kernel(candidates.place)(hits, *pyramid, *model, quota)
     return Candidates(*columns), is_cut
 
 
@@ -76,7 +76,7 @@ def _place_on_chain(plan: Plan, hits: Hits) -> Candidates:
     assert plan.chain
     room = len(hits.scores)
     found = Candidates(np.empty((room, 4)), np.empty((room, 4)), np.empty(room, np.int64), np.empty(room, np.float32))
-    _kernel(candidates.place_on_chain)(hits, plan.scans, plan.lattice.stride, plan.chain.edges, found)
+    kernel(candidates.place_on_chain)(hits, plan.scans, plan.lattice.stride, plan.chain.edges, found)
     return found
 
 
@@ -89,7 +89,7 @@ _KINDS = array_type(np.int32, 1)
 _PYRAMID = array_type(SCAN, 1), array_type(np.int64, 2), _PAIR, _PAIR
 _PLACES = array_type(np.float64, 2), array_type(np.float64, 2), array_type(np.float64, 2)
 
-_SIGNATURES: dict[Callable[..., Any], tuple[Any, ...]] = {
+SIGNATURES: dict[Callable[..., Any], tuple[Any, ...]] = {
     candidates.place: (_HITS, *_PYRAMID, *_PLACES, types.intp),
     candidates.place_on_chain: (_HITS, array_type(SCAN, 1), _PAIR, array_type(np.int32, 2), CANDIDATES_TYPE),
     suppression.survivors: (CANDIDATES_TYPE, _KINDS, _RULES, types.intp, _PAIR, types.bool_),
@@ -98,5 +98,5 @@ _SIGNATURES: dict[Callable[..., Any], tuple[Any, ...]] = {
 
 
 @cache
-def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    return compile_kernel(function, _SIGNATURES[function])
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    return compile_kernel(function, SIGNATURES[function])

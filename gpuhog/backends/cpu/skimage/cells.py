@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuhog.backends.common.reals import LARGEST_VALUE
-from gpuhog.backends.cpu.jit import aligned, groups, inlined, inner
+from gpuhog.backends.cpu.jit import aligned, groups, inlined, inner, viewed
 from gpuhog.backends.cpu.simd import (
     HAS_MASKS,
     LANES,
@@ -168,10 +168,10 @@ def fill_cells(patches: np.ndarray, layout: Layout, cells: np.ndarray, undecided
     scratch = aligned(4 * room + gradient_room + used_columns * max(column_room, cells.shape[3]))
     for i in range(len(scratch)):
         scratch[i] = 0  # spare lanes are computed too, and leftovers that look like denormals would be slow
-    votes = Votes(scratch[:room].view(np.int32), scratch[room : 4 * room].reshape(3, room))
+    votes = Votes(viewed(scratch[:room], np.int32), scratch[room : 4 * room].reshape(3, room))
     gradients = scratch[4 * room :][:gradient_room].reshape(channels + 1, 2, RUN)
     columns = scratch[4 * room + gradient_room :].reshape(used_columns, -1)
-    memory = patches.reshape(-1).view(np.uint8)
+    memory = viewed(patches.reshape(-1), np.uint8)
     return _fill_patches(patches, memory, layout, votes, gradients, columns, cells, undecided)
 
 

@@ -55,9 +55,10 @@ def _difference(after: Any, before: Any, single: bool) -> float:
 @inner
 def _rough_difference(after: np.ndarray, before: np.ndarray, i: int) -> np.float32:
     """As float32, in which only an exact zero is zero."""
+    n = np.uintp(i)  # the test for a negative index would keep a strided loop from running on vectors
     if after.itemsize < 8:
-        return np.float32(after[i]) - np.float32(before[i])
-    difference = after[i] - before[i]
+        return np.float32(after[n]) - np.float32(before[n])
+    difference = after[n] - before[n]
     return np.float32(difference + (math.copysign(1e-30, difference) if difference != 0 else 0.0))
 
 
