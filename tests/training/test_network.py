@@ -15,7 +15,7 @@ from gpuhog.geometry import Grid, Sweep, plan_regions
 from gpuhog.training.sampling.augmentation import augment_photo
 from gpuhog.training.sampling.tables import collected
 from gpuhog.training.second_stage import adamw, network, rescoring
-from gpuhog.training.second_stage.encoding import COLOUR, EXTRAS, PLACE, Encoding, encode_extras
+from gpuhog.training.second_stage.encoding import COLOUR, EXTRAS, SHAPE, Encoding, encode_extras
 from gpuhog.training.second_stage.network import ConvNet, Linear, Minibatch
 from gpuhog.training.spec import choose_spec
 from tests.support import assert_close, photo
@@ -113,9 +113,11 @@ def test_a_refiner_computes_what_its_network_does(shapes):
     encoding = Encoding.fitted(features, Grid.of(descriptor))
     sampler = SimpleNamespace(context=SimpleNamespace(spec=spec), proposals=proposals, encoding=encoding)
     model = ConvNet.random(encoding.grid, Sweep.chain(encoding.grid, shapes), EXTRAS, 20, 2, random)
-    refiner = rescoring.as_refiner(sampler, model, np.append(PLACE, COLOUR))
+    refiner = rescoring.as_refiner(sampler, model, np.append(SHAPE, COLOUR))
 
-    inputs = encoding.decode(encoding.encode(features)), encode_extras(steps.extra_inputs(image, found, refiner))
+    # The network is given no size and no gaps, so the two agree only if the refiner pays those no heed.
+    extras = np.delete(steps.extra_inputs(image, found, refiner), [0, 2, 3, 4, 5], axis=1)
+    inputs = encoding.decode(encoding.encode(features)), encode_extras(extras)
     outputs = model.forward(Minibatch(*inputs, *[None] * 4)).outputs[np.arange(9), [1, 0, 1] * 3]
     finished = steps.rescore(backend, image, found, refiner)
     assert np.abs(outputs[:, :4]).max() > 0.2

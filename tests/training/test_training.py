@@ -321,6 +321,9 @@ def test_colour_is_used_when_it_helps(tmp_path):
     assert (
         min(result.ap50, result.precision, result.recall) > 0.85 > gpuhog.evaluate(scenes, detector, refine=False).ap50
     )
+    margins = [(0, 500), (0, 500), (0, 0)]
+    in_large_frames = [Example(np.pad(each.image, margins, "edge"), each.boxes) for each in scenes[24:]]
+    assert gpuhog.evaluate(in_large_frames, detector).recall > 0.85
 
 
 def painted_scene(seed, colours):

@@ -10,7 +10,7 @@ import numpy as np
 from gpuhog.backends.refiners import OUTPUTS, Convolution, Network
 from gpuhog.geometry import Grid, Sweep
 from gpuhog.training.second_stage import adamw
-from gpuhog.training.second_stage.encoding import COLOUR, COLOUR_GRID, EXTRAS, PLACE, Encoding, as_layer, with_extras
+from gpuhog.training.second_stage.encoding import COLOUR, COLOUR_GRID, EXTRAS, SHAPE, Encoding, as_layer, with_extras
 from gpuhog.training.second_stage.network import OFFSET_SCALE, ConvNet, Linear
 from gpuhog.training.second_stage.rare_colour import recolour_some
 from gpuhog.training.second_stage.samples import Sampler
@@ -31,7 +31,7 @@ _ODDS_PER_SCORE = 3.5
 
 _ABLATION_STEPS, _ABLATION_UNITS, _ABLATION_TESTS = 250, 32, 4000
 _USEFUL_LOSS_RATIO = 0.99
-"""An extra input is used if it brings the loss on unseen photos down to this share."""
+"""Colour is used if it brings the loss on unseen photos down to this share."""
 
 
 class FittedNetwork(NamedTuple):
@@ -79,9 +79,11 @@ def train_network(sampler: Sampler, earlier: FittedNetwork | None) -> FittedNetw
 
 
 def _chosen_extras(data: TrainingSet) -> np.ndarray:
-    sees_place, sees_colour = (False, True) if data.sampler.context.spec.rare_colour else _helpful_extras(data)
-    sees_colour &= data.sampler.proposals.descriptor.takes_bytes
-    return np.concatenate([PLACE[: len(PLACE) * sees_place], COLOUR[: len(COLOUR) * sees_colour]])
+    """A label's templates share the network's outputs, so only a box's shape tells it how to fit that box."""
+    spec = data.sampler.context.spec
+    sees_shape = len({(pose.label, pose.aspect) for pose in spec.poses}) > len(spec.labels)
+    sees_colour = data.sampler.proposals.descriptor.takes_bytes and (spec.rare_colour or _colour_helps(data))
+    return np.concatenate([SHAPE[: len(SHAPE) * sees_shape], COLOUR[: len(COLOUR) * sees_colour]])
 
 
 def as_refiner(sampler: Sampler, network: ConvNet, extras: np.ndarray) -> Network:
@@ -100,24 +102,24 @@ def as_refiner(sampler: Sampler, network: ConvNet, extras: np.ndarray) -> Networ
         hidden=as_layer(with_extras(hidden_without_extras, hidden.weights[-EXTRAS:], extras)),
         output=as_layer(Linear(*(array[..., columns.ravel()] / scales for array in output))),
         scan_weight=_SCAN_WEIGHT,
-        sees_place=PLACE[0] in extras,
+        sees_place=SHAPE[0] in extras,
         colour_grid=COLOUR_GRID if COLOUR[0] in extras else (0, 0),
     )
 
 
-def _helpful_extras(data: TrainingSet) -> tuple[bool, bool]:
-    """Whether the box's place helps, and whether its colours do, by small networks tested on every fourth image."""
+def _colour_helps(data: TrainingSet) -> bool:
+    """Small networks with and without it are tested on every fourth image."""
     context, samples = data.sampler.context, data.samples
     step, unseen = "choosing the second stage's inputs", np.isin(samples.examples, np.unique(samples.examples)[::4])
     tested = unseen.copy()
     if samples.on_object[: data.candidates].any():
         tested[data.candidates :] = False  # real candidates are a fairer test than jittered positives
     if unseen.all() or not samples.on_object[tested].any():
-        return False, False
+        return False
     test = context.random(step).permutation(np.flatnonzero(tested))[:_ABLATION_TESTS]
     tests, losses = np.array_split(test, len(test) // adamw.BATCH_SIZE + 1), []
-    for done, extras in enumerate([np.empty(0, int), PLACE, COLOUR]):
-        context.progress(step, done, 3)
+    for done, extras in enumerate([np.empty(0, int), COLOUR]):
+        context.progress(step, done, 2)
         random = context.random(step)  # the same draws each time, so that only the inputs differ
         small = ConvNet.random(
             data.sampler.encoding.grid, [], EXTRAS, _ABLATION_UNITS, len(context.spec.labels), random
@@ -125,7 +127,7 @@ def _helpful_extras(data: TrainingSet) -> tuple[bool, bool]:
         draw = partial(data.random_batch, np.flatnonzero(~unseen), extras, random)
         small = adamw.fit(small, draw, _ABLATION_STEPS, context.backend.device, context.threads)
         losses.append(fmean(small.cross_entropy(data.batch(part, extras)) for part in tests))
-    context.progress(step, 3, 3)
-    log.debug("The trial losses are %.4f, and %.4f with the place, and %.4f with colour.", *losses)
-    plain, with_place, with_colour = losses
-    return with_place < _USEFUL_LOSS_RATIO * plain, with_colour < _USEFUL_LOSS_RATIO * plain
+    context.progress(step, 2, 2)
+    log.debug("The trial losses are %.4f, and %.4f with colour.", *losses)
+    plain, with_colour = losses
+    return with_colour < _USEFUL_LOSS_RATIO * plain
