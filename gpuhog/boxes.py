@@ -1,6 +1,6 @@
 """Boxes as rows of (x1, y1, x2, y2): their overlap, and non-maximum suppression."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -99,12 +99,24 @@ def _suppress_ranked(boxes: Boxes, ranked: NDArray[np.intp], clash: Callable[...
 
 
 def _covered(boxes: Boxes, covers: Boxes, clash: Callable[..., np.ndarray]) -> NDArray[np.bool_]:
-    """Which boxes clash with any cover. Halving the plane spares comparing distant pairs."""
-    if len(boxes) * len(covers) <= _FEW_PAIRS or len(boxes) == 1:
-        return np.any(clash(covers, boxes), axis=0)
+    """Which boxes clash with any cover."""
     covered = np.empty(len(boxes), bool)
-    for half in np.array_split(np.argsort(boxes[:, np.ptp(boxes, axis=0).argmax()]), 2):
-        low, high = boxes[half, :2].min(axis=0), boxes[half, 2:].max(axis=0)
-        near = covers[np.all((covers[:, :2] < high) & (covers[:, 2:] > low), axis=1)]
-        covered[half] = _covered(boxes[half], near, clash)
+    for some, near in neighbourhoods(boxes, covers):
+        covered[some] = np.any(clash(covers[near], boxes[some]), axis=0)
     return covered
+
+
+def neighbourhoods(boxes: Boxes, others: Boxes) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]:
+    """The indices of groups of boxes, each with those of all the others that may overlap it, in their order.
+
+    Halving the plane spares comparing distant pairs.
+    """
+    if len(boxes) * len(others) <= _FEW_PAIRS or len(boxes) == 1:
+        yield np.arange(len(boxes)), np.arange(len(others))
+        return
+    for half in np.array_split(np.argsort(boxes[:, np.ptp(boxes, axis=0).argmax()]), 2):
+        (left, top), (right, bottom) = boxes[half, :2].min(axis=0), boxes[half, 2:].max(axis=0)
+        x1, y1, x2, y2 = others.T
+        near = np.flatnonzero((x1 < right) & (y1 < bottom) & (x2 > left) & (y2 > top))
+        for some, nearer in neighbourhoods(boxes[half], others[near]):
+            yield half[some], near[nearer]

@@ -46,14 +46,15 @@ class Proposals:
         """Boxes or windows with their context."""
         return around(centres(boxes), sides(boxes) * self.context[::-1])
 
-    def first_candidates(self, plan: Plan) -> int:
+    def first_candidates(self, plan: Plan, scanned: int | None = None) -> int:
         """How many candidates the second stage begins with. It doubles that for as long as new objects turn up.
 
         A narrower search has fewer windows but no fewer objects. So it counts as having twice the windows of the image
-        itself at least, which is about half of what a whole pyramid has.
+        itself at least, which is about half of what a whole pyramid has. If a mask has cut the plan piece by
+        piece, `scanned` counts the windows that it left.
         """
         (height, width), (stride_y, stride_x) = plan.image_size, plan.lattice.descriptor.block_stride
-        windows = max(plan.window_count, 2 * (height // stride_y) * (width // stride_x))
+        windows = max(plan.window_count if scanned is None else scanned, 2 * (height // stride_y) * (width // stride_x))
         return max(self.least_candidates, windows // self.windows_per_candidate)
 
 

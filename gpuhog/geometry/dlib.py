@@ -12,7 +12,7 @@ from gpuhog.errors import Size, whole_number, whole_pair
 from gpuhog.geometry.chain import CACHED_SIDES, Chain
 from gpuhog.geometry.felzenszwalb import DESCRIBED, LAST_WINS, VOTES, Felzenszwalb
 from gpuhog.geometry.lattice import Lattice
-from gpuhog.geometry.plan import MAX_SIDE, MAX_WINDOWS, SCAN, Plan, checked_sizes, ranks
+from gpuhog.geometry.plan import LARGE_SCAN, MAX_SIDE, MAX_WINDOWS, SCAN, Plan, checked_for_pieces, checked_sizes, ranks
 
 SCALE_STEP = 1.2
 
@@ -96,17 +96,18 @@ class Scanner:
         return math.floor(math.log(height * 2**self.upsampling / self._height, SCALE_STEP) + 1e-9)
 
 
-def plan_chain(scanner: Scanner, image: Size) -> Plan:
+def plan_chain(scanner: Scanner, image: Size, for_pieces: bool = False) -> Plan:
     lattice = Lattice(scanner.descriptor, scanner.descriptor.cell, chained=True)
-    sizes = _level_sizes(scanner, image)
+    every_size = _level_sizes(scanner, image)
+    sizes = checked_for_pieces(image, every_size, (0, 0)) if for_pieces else _checked(scanner, image, every_size)
     levels = np.arange(len(sizes))[scanner.upsampling + scanner.skipped_levels :]
     sizes = sizes if len(levels) else np.array([image], np.int64)
     down, across = (_axis(scanner, axis, image[axis], tuple(sizes[levels, axis].tolist())) for axis in (0, 1))
     totals = down.windows * across.windows
-    if totals.sum() > MAX_WINDOWS:
+    if totals.sum() > MAX_WINDOWS and not for_pieces:
         raise ValueError(f"{totals.sum():,} windows in one image are past the limit of {MAX_WINDOWS:,}: cut it up")
 
-    scans = np.zeros(len(levels), SCAN)
+    scans = np.zeros(len(levels), LARGE_SCAN if for_pieces else SCAN)
     scans["level"], scans["reduction"] = levels, 1
     scans["y"], scans["x"] = down.first_cell * scanner.cell, across.first_cell * scanner.cell
     scans["rows"], scans["columns"] = down.windows, across.windows
@@ -123,9 +124,8 @@ def _cells(side: Any, cell: int) -> Any:
     return (2 * side + cell) // (2 * cell)
 
 
-def _level_sizes(scanner: Scanner, image: Size) -> NDArray[np.int64]:
+def _level_sizes(scanner: Scanner, image: Size) -> list[Size]:
     """The image, its upsamplings, and the smaller levels, up to the last that has features."""
-    checked_sizes(image, [], (0, 0))
     sizes = [image]
     for _ in range(scanner.upsampling if min(image) else 0):
         sizes.append((2 * sizes[-1][0] + 1, 2 * sizes[-1][1] + 2))
@@ -138,7 +138,11 @@ def _level_sizes(scanner: Scanner, image: Size) -> NDArray[np.int64]:
         sizes.append((5 * sizes[-1][0] // 6, 5 * sizes[-1][1] // 6))
     while sizes and _cells(min(sizes[-1]), scanner.cell) < 3:
         sizes.pop()
+    return sizes
 
+
+def _checked(scanner: Scanner, image: Size, sizes: list[Size]) -> NDArray[np.int64]:
+    checked_sizes(image, [], (0, 0))
     pixels = sum(height * width for height, width in sizes)
     if pixels > MAX_CHAIN_PIXELS or max(map(max, sizes), default=0) > 2 * MAX_SIDE:
         raise ValueError(

@@ -19,6 +19,11 @@ MAX_LEVELS = 1000
 MAX_PYRAMID_PIXELS = 1 << 33
 MAX_WINDOWS = 1 << 28
 
+MAX_PIXELS_IN_PIECES = 1 << 36
+"""Of an image that is searched piece by piece. Only the rows and columns of its pyramid take memory."""
+
+_MAX_TAPS = 1 << 24
+
 REDUCTIONS = (1, 2, 4, 8, 16, 32, 64)
 """The sides of the squares that an image can be averaged over, before it is resampled."""
 
@@ -37,6 +42,9 @@ SCAN = np.dtype(
     ]
 )
 """A regular grid of windows on one level: the unit of work of every back end."""
+
+LARGE_SCAN = np.dtype([(name, "i8" if name == "first_window" else "i4") for name in SCAN.names or ()])
+"""For the plan of an image that is searched piece by piece."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +70,7 @@ class Plan:
 
     @cached_property
     def window_count(self) -> int:
-        return int(self.scans["rows"] @ self.scans["columns"])
+        return int(self.scans["rows"].astype(np.int64) @ self.scans["columns"])
 
     @cached_property
     def pixels(self) -> int:
@@ -193,8 +201,7 @@ def plan_pyramid(
 ) -> Plan:
     """Every window of the image shrunk by each of `scales` and padded on all sides. A level too small has none."""
     sizes = checked_sizes(image, [level_size(image, scale) for scale in scales], padding)
-    stride = min(stride[0], 4 * MAX_SIDE), min(stride[1], 4 * MAX_SIDE)  # one window either way; this fits an int32
-    counts = np.maximum((sizes + 2 * np.array(padding) - descriptor.window) // stride + 1, 0) * (sizes > 0)
+    stride, counts = _windows_of_levels(descriptor, sizes, stride, padding)
     totals = counts.prod(axis=1)
     if totals.sum() > MAX_WINDOWS:
         raise ValueError(
@@ -213,6 +220,25 @@ def plan_pyramid(
     return _plan(lattice, image, sizes, reductions, padding, levels, corners - padding, counts, bgr)
 
 
+def plan_for_pieces(
+    descriptor: Descriptor, image: Size, stride: Size, padding: Size, scales: tuple[float, ...], smooth: bool
+) -> Plan:
+    """`plan_pyramid` past its limits, with one scan for each level. No back end takes it until it is cut to pieces."""
+    sizes = checked_for_pieces(image, [level_size(image, scale) for scale in scales], padding)
+    stride, counts = _windows_of_levels(descriptor, sizes, stride, padding)
+    levels, reductions = np.flatnonzero(counts.all(axis=1)), reductions_for(scales if smooth else np.ones(len(scales)))
+    corners, lattice = np.zeros((len(levels), 2), np.int64) - padding, Lattice(descriptor, stride)
+    return _plan(lattice, image, sizes, reductions, padding, levels, corners, counts[levels], False, LARGE_SCAN)
+
+
+def _windows_of_levels(
+    descriptor: Descriptor, sizes: NDArray[np.int64], stride: Size, padding: Size
+) -> tuple[Size, NDArray[np.int64]]:
+    """The stride as a plan holds it, and each level's rows and columns of windows."""
+    stride = min(stride[0], 4 * MAX_SIDE), min(stride[1], 4 * MAX_SIDE)  # one window either way; this fits an int32
+    return stride, np.maximum((sizes + 2 * np.array(padding) - descriptor.window) // stride + 1, 0) * (sizes > 0)
+
+
 def plan_positions(descriptor: Descriptor, image: Size, corners: NDArray[np.int64], padding: Size, bgr: bool) -> Plan:
     """The windows with the given (y, x) corners, in that order. Each must lie inside the padded image."""
     sizes = checked_sizes(image, [image], padding)
@@ -227,7 +253,7 @@ def plan_positions(descriptor: Descriptor, image: Size, corners: NDArray[np.int6
 
 def reductions_for(scales: Any) -> NDArray[np.int64]:
     """Resizing reads four pixels however far it shrinks, so averaging does all of it but a factor below 2."""
-    return 2 ** np.log2(np.clip(scales, 1, REDUCTIONS[-1])).astype(np.int64)
+    return 2 ** (np.frexp(np.clip(scales, 1, REDUCTIONS[-1]))[1].astype(np.int64) - 1)
 
 
 def inside(descriptor: Descriptor, image: Size, corners: NDArray[np.int64], padding: Size) -> NDArray[np.bool_]:
@@ -252,6 +278,21 @@ def checked_sizes(image: Size, sizes: Sequence[Size], padding: Size) -> NDArray[
     return np.array(sizes, np.int64).reshape(-1, 2)
 
 
+def checked_for_pieces(image: Size, sizes: Sequence[Size], padding: Size) -> NDArray[np.int64]:
+    if max(image) > MAX_SIDE or image[0] * image[1] > MAX_PIXELS_IN_PIECES:
+        raise ValueError(
+            f"an image of {image[0]}x{image[1]} pixels is past the limit of {MAX_SIDE:,} a side and "
+            f"{MAX_PIXELS_IN_PIECES:,} in all: search a part of it, or a reduced copy"
+        )
+    lines = sum(height + width + 2 * sum(padding) for height, width in sizes)
+    if lines > _MAX_TAPS or max(map(max, sizes), default=0) > 2 * MAX_SIDE:
+        raise ValueError(
+            f"the image's pyramid would have {lines:,} rows and columns, past the limit of {_MAX_TAPS:,} in all and "
+            f"{2 * MAX_SIDE:,} a side: use a larger smallest size or scale step, or less padding"
+        )
+    return np.array(sizes, np.int64).reshape(-1, 2)
+
+
 def _plan(
     lattice: Lattice,
     image: Size,
@@ -262,6 +303,7 @@ def _plan(
     corners: NDArray[np.int64],
     counts: NDArray[np.int64],
     bgr: bool,
+    scan_type: np.dtype = SCAN,
 ) -> Plan:
     border, targets = np.add(padding, lattice.descriptor.halo), np.maximum(sizes, 1)
     taps = np.concatenate([_taps(image[axis], targets[:, axis], reductions, border[axis]) for axis in (0, 1)])
@@ -270,7 +312,7 @@ def _plan(
     padded_widths = sizes[levels, 1] + 2 * padding[1]
     totals = counts.prod(axis=1)
 
-    scans = np.zeros(len(levels), SCAN)
+    scans = np.zeros(len(levels), scan_type)
     scans["level"], scans["reduction"] = levels, reductions[levels]
     scans["y"], scans["x"] = corners.T
     scans["rows"], scans["columns"] = counts.T

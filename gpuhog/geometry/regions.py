@@ -12,9 +12,22 @@ from gpuhog.geometry.plan import SCAN, Plan, checked_sizes, mirrored, reduced, r
 def plan_regions(descriptor: Descriptor, image: Size, regions: NDArray[np.floating]) -> Plan:
     """A window stretched over each (x1, y1, x2, y2), smoothly. With x2 < x1 it is flipped. The image mirrors itself."""
     checked_sizes(image, [], (0, 0))
-    first_corners, last_corners = regions[:, [1, 0]], regions[:, [3, 2]]  # as (y, x)
-    steps = (last_corners - first_corners).astype(np.float64) / descriptor.window
-    reductions = reductions_for(np.abs(steps).min(axis=1))
+    return regions_for_pieces(descriptor, image, regions)
+
+
+def region_reductions(descriptor: Descriptor, regions: NDArray[np.floating]) -> NDArray[np.int64]:
+    return reductions_for(np.abs(_steps(descriptor, regions)).min(axis=1))
+
+
+def _steps(descriptor: Descriptor, regions: NDArray[np.floating]) -> NDArray[np.float64]:
+    """[region]: how many of the image's pixels lie between two of the window's, as (y, x)."""
+    return (regions[:, [3, 2]] - regions[:, [1, 0]]).astype(np.float64) / descriptor.window
+
+
+def regions_for_pieces(descriptor: Descriptor, image: Size, regions: NDArray[np.floating]) -> Plan:
+    """`plan_regions` for an image of any size."""
+    first_corners, steps = regions[:, [1, 0]], _steps(descriptor, regions)  # as (y, x)
+    reductions = region_reductions(descriptor, regions)
     taps = []
     for axis, (side, halo) in enumerate(zip(descriptor.window, descriptor.halo, strict=True)):
         centres = first_corners[:, axis, None] + steps[:, axis, None] * np.arange(0.5 - halo, side + halo)

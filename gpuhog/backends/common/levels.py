@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,48 +100,80 @@ def fault(darkest: float, brightest: float, dtype: np.dtype, rule: PixelRule) ->
     return None
 
 
+class Conversion(NamedTuple):
+    """All that is decided about each of some images as a whole. It then applies to any part of them."""
+
+    scale: Scale
+    alpha: Scale | None = None  # to opacity in 0..255; None if all are opaque
+    is_opaque: Any = None
+    grounds: Any = None
+
+    @classmethod
+    def of(cls, images: np.ndarray, rule: PixelRule, samples: np.ndarray | None = None) -> "Conversion":
+        """With the `samples` of larger images, [image, sample, channel], any pixels with their extremes will do."""
+        count, height, width, channels = images.shape
+        alpha, is_opaque = _transparency(images[..., -1:]) if channels % 2 == 0 else (None, None)
+        if alpha is None and is_plain(images.dtype, 1, rule):
+            return cls(Scale(np.zeros(count), np.ones(count)))
+        darkest, brightest = _extremes(colours_of(images), None if alpha is None else _visible(images, is_opaque))
+        if fault(darkest.min(), brightest.max(), images.dtype, rule):
+            faults = (fault(*each, images.dtype, rule) for each in zip(darkest, brightest, strict=True))
+            raise next(filter(None, faults))
+
+        samples = images[:, *sample_places(height, width)] if samples is None else samples
+        seen = np.ones((*samples.shape[:2], 1), bool) if alpha is None else _visible(samples, is_opaque)
+        samples = colours_of(samples)
+        if rule.value_range is None:
+            scale = _choose_scale(samples, seen, darkest, brightest)
+        else:
+            black, white = rule.value_range
+            scale = Scale(np.full(count, black), np.full(count, 255 / (white - black)))
+        if alpha is None:
+            return cls(scale)
+        grounds = _choose_ground(scale.levels(samples), seen[..., 0], scale.levels(brightest))
+        return cls(scale, alpha, is_opaque, grounds[:, None, None, None])
+
+    def levels(self, images: np.ndarray) -> np.ndarray:
+        levels = self.scale.levels(colours_of(images))
+        if self.alpha is None:
+            return levels
+        opacity = self.alpha.levels(images[..., -1:]).astype(np.uint16)
+        opacity[self.is_opaque] = 255
+        return ((levels * opacity + self.grounds * (255 - opacity) + 127) // 255).astype(np.uint8)
+
+
+def colours_of(images: np.ndarray) -> np.ndarray:
+    """Without alpha."""
+    return images[..., : 1 if images.shape[-1] < 3 else 3]
+
+
+@lru_cache(maxsize=64)
+def sample_places(height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and the columns of the pixels by which an image's scale is chosen."""
+    shares = np.arange(GROUPS * min(max(height * width // 256, 1), GROUP_SAMPLES)) * GOLDEN % 2**32
+    high, low = divmod(height * width, 2**16)  # the whole product could pass 64 bits
+    return np.divmod((shares * high + (shares * low >> 16)) >> 16, width)
+
+
 def _levels(images: np.ndarray, rule: PixelRule) -> np.ndarray:
-    count, height, width, channels = images.shape
-    colours = images[..., : 1 if channels < 3 else 3]
-    if not images.size:
-        return np.zeros(colours.shape, np.uint8)
-    opacity, visible = _transparency(images[..., -1:]) if channels % 2 == 0 else (None, None)
-    if opacity is None and is_plain(images.dtype, 1, rule):
-        return colours
-    darkest, brightest = _extremes(colours, visible)
-    if fault(darkest.min(), brightest.max(), images.dtype, rule):
-        raise next(filter(None, (fault(*each, images.dtype, rule) for each in zip(darkest, brightest, strict=True))))
-
-    numbers = np.arange(GROUPS * min(max(height * width // 256, 1), GROUP_SAMPLES))
-    y, x = np.divmod((numbers * GOLDEN % 2**32 * (height * width)) >> 32, width)
-    samples = colours[:, y, x]  # [image, sample, channel]
-    seen = np.ones((count, len(numbers), 1), bool) if visible is None else visible[:, y, x]
-    if rule.value_range is None:
-        scale = _choose_scale(samples, seen, darkest, brightest)
-    else:
-        black, white = rule.value_range
-        scale = Scale(np.full(count, black), np.full(count, 255 / (white - black)))
-    levels = scale.levels(colours)
-    if opacity is None:
-        return levels
-    grounds = _choose_ground(scale.levels(samples), seen[..., 0], scale.levels(brightest))[:, None, None, None]
-    return ((levels * opacity + grounds * (255 - opacity) + 127) // 255).astype(np.uint8)
+    return Conversion.of(images, rule).levels(images) if images.size else np.zeros(colours_of(images).shape, np.uint8)
 
 
-def _transparency(alpha: np.ndarray) -> tuple[np.ndarray, np.ndarray] | tuple[None, None]:
-    """Opacity in 0..255, where 255 is an image's highest alpha, and which pixels show at all. None if all are opaque.
+def _transparency(alpha: np.ndarray) -> tuple[Scale | None, Any]:
+    """The scale on which an image's highest alpha is 255, or None if all are opaque, and which images are opaque.
 
     A constant alpha hides nothing. That includes zero, which is padding.
     """
     lowest, highest = _extremes(alpha, None)
     if not np.isfinite(lowest + highest).all():
         raise ValueError(NOT_FINITE)
-    opaque = (lowest == highest) | (highest <= 0)
-    if opaque.all():
-        return None, None
-    opacity = Scale(np.zeros(len(alpha)), 255 / np.where(opaque, 1, highest)).levels(alpha).astype(np.uint16)
-    opacity[opaque] = 255
-    return opacity, (alpha > 0) | opaque[:, None, None, None]
+    is_opaque = (lowest == highest) | (highest <= 0)
+    return None if is_opaque.all() else Scale(np.zeros(len(alpha)), 255 / np.where(is_opaque, 1, highest)), is_opaque
+
+
+def _visible(pixels: np.ndarray, is_opaque: Any) -> np.ndarray:
+    """Which of (image, ..., channel) show at all."""
+    return (pixels[..., -1:] > 0) | is_opaque.reshape(-1, *[1] * (pixels.ndim - 1))
 
 
 def _extremes(images: np.ndarray, visible: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

@@ -5,13 +5,28 @@ The steps that need features take them from any back end, so training and outsid
 
 import numpy as np
 
+from gpuhog.backends.common.cutout import Cutout
 from gpuhog.backends.common.levels import reduce
 from gpuhog.backends.layers import Layer
 from gpuhog.backends.protocol import Backend, Hits, Job
-from gpuhog.backends.query import DISTINCT, VOTING_IOU, VOTING_SHARPNESS, Candidates, Found, Query
+from gpuhog.backends.query import DISTINCT, OBJECT_SCORE, VOTING_IOU, VOTING_SHARPNESS, Candidates, Found, Query
 from gpuhog.backends.refiners import COLOUR_SAMPLES, GAP_RANGE, LARGEST_OFFSET, OUTPUTS, Network, Refiner
-from gpuhog.boxes import Boxes, Measure, around, centres, enclosed_overlaps, iou, overlaps, sides, suppress
-from gpuhog.geometry import Descriptor, Plan, Size, Sweep, plan_regions
+from gpuhog.boxes import (
+    Boxes,
+    Measure,
+    around,
+    centres,
+    enclosed_overlaps,
+    iou,
+    neighbourhoods,
+    overlaps,
+    sides,
+    suppress,
+)
+from gpuhog.geometry import Descriptor, Plan, Size, Sweep, pieces, plan_regions
+from gpuhog.geometry.regions import regions_for_pieces
+
+Image = np.ndarray | Cutout
 
 
 def place(plan: Plan, hits: Hits, query: Query) -> Candidates:
@@ -35,8 +50,21 @@ def shortlist(found: Candidates, query: Query, size_prior: float) -> Candidates:
 
 def second_look(backend: Backend, image: np.ndarray, found: Candidates, refiner: Refiner) -> Candidates:
     for move in refiner.moves:
-        found = align(found, _apply(backend, image, found, refiner, move.layer), move.leading_axes)
+        found = align(found, layer_outputs(backend, image, found, refiner, move.layer), move.leading_axes)
     return rescore(backend, image, found, refiner) if isinstance(refiner, Network) else found
+
+
+def has_new_object(refined: Candidates, query: Query) -> bool:
+    """Whether a candidate in the worse half has found an object that no better candidate has."""
+    objects = np.flatnonzero(refined.scores >= OBJECT_SCORE)
+    boxes, kinds = refined.boxes[objects], query.kinds[refined.templates[objects]]
+    worse = np.flatnonzero(objects >= len(refined.scores) // 2)
+    for some, near in neighbourhoods(boxes[worse], boxes):
+        own = worse[some, None]
+        is_known = (iou(boxes[own], boxes[near]) > VOTING_IOU) & (kinds[own] == kinds[near]) & (near < own)
+        if not is_known.any(axis=1).all():
+            return True
+    return False
 
 
 def align(found: Candidates, outputs: np.ndarray, leading_axes: tuple[int, int]) -> Candidates:
@@ -51,9 +79,9 @@ def align(found: Candidates, outputs: np.ndarray, leading_axes: tuple[int, int])
     return found._replace(regions=moved(found.regions), boxes=moved(found.boxes))
 
 
-def rescore(backend: Backend, image: np.ndarray, found: Candidates, network: Network) -> Candidates:
+def rescore(backend: Backend, image: Image, found: Candidates, network: Network) -> Candidates:
     """Fit each box to its object, and mix the scan's score with the network's."""
-    from_features = _apply(backend, image, found, network, network.feature_layer)
+    from_features = layer_outputs(backend, image, found, network, network.feature_layer)
     from_extras = np.einsum("ne,eu->nu", extra_inputs(image, found, network), network.extra_weights)
     units = np.maximum(from_features + from_extras, 0)
     rows = OUTPUTS * found.templates[:, None] + np.arange(OUTPUTS)
@@ -72,7 +100,7 @@ def convolve(features: np.ndarray, filters: Layer, sweep: Sweep) -> np.ndarray:
     return results.max(axis=1, initial=0).ravel()
 
 
-def extra_inputs(image: np.ndarray, found: Candidates, network: Network) -> np.ndarray:
+def extra_inputs(image: Image, found: Candidates, network: Network) -> np.ndarray:
     """[candidate, input]: what the network sees beside the descriptor."""
     inputs = [np.empty((len(found.scores), 0))]
     if network.sees_place:
@@ -93,37 +121,52 @@ def placement(boxes: Boxes, image: Size) -> np.ndarray:
 def select(found: Candidates, query: Query, image: Size) -> Found:
     """One box for each object, inside the image. Of equal scores, the winner of suppression comes first."""
     if query.dlib_overlaps:
-        survivors = dlib_survivors(found, query)
+        winners = found.take(dlib_survivors(found, query))
     else:
-        found = found._replace(boxes=found.boxes.clip(0, image[::-1] * 2).astype(np.float32))
+        found = found._replace(boxes=clipped(found.boxes, image))
         found = found.take(np.all(sides(found.boxes) > 0, axis=1))
-        survivors = _survivors(found, query, query.prefer_larger, query.overlap, overlaps)
-    winners = found.take(survivors)
+        own_ranks = ranks(found.boxes, found.scores, query.prefer_larger)
+        lowest_rank = own_ranks.min(where=found.scores.astype(np.float64) >= query.threshold, initial=np.inf)
+        rivals = found.take(own_ranks >= lowest_rank)  # the others can suppress no box that is reported
+        winners = rivals.take(_survivors(rivals, query, query.prefer_larger, query.overlap, overlaps))
     winners = winners.take(winners.scores.astype(np.float64) >= query.threshold)
     winners = winners.take(np.argsort(-winners.scores, kind="stable"))
     boxes = _voted(winners, found, query) if query.votes else winners.boxes
     return Found(boxes.astype(np.float32), winners.scores, winners.templates)
 
 
+def clipped(boxes: Boxes, image: Size) -> Boxes:
+    return boxes.clip(0, image[::-1] * 2).astype(np.float32)
+
+
+def ranks(boxes: Boxes, scores: np.ndarray, size_prior: float) -> np.ndarray:
+    """What decides between two that overlap. Each doubling of a box's height counts as `size_prior` of score."""
+    return (scores + size_prior * np.log2(sides(boxes)[:, 1], dtype=np.float64)).astype(np.float32)
+
+
 def dlib_survivors(found: Candidates, query: Query) -> np.ndarray:
     """Suppression by dlib's two limits. The indices are in order of rank."""
     assert query.dlib_overlaps
-    enclosing, smaller = query.dlib_overlaps
+    return _survivors(found._replace(boxes=found.regions), query, query.prefer_larger, *dlib_test(*query.dlib_overlaps))
+
+
+def dlib_test(enclosing: float, smaller: float) -> tuple[float, Measure]:
+    """dlib's two limits as one. A clash counts as an overlap of 1, which is past the lower limit unless both are 1."""
 
     def clash(first: Boxes, second: Boxes) -> np.ndarray:
         return (enclosed_overlaps(first, second) > enclosing) | (overlaps(first, second) > smaller)
 
-    # A clash counts as an overlap of 1, which is past the lower limit unless both are 1.
-    return _survivors(found._replace(boxes=found.regions), query, query.prefer_larger, min(enclosing, smaller), clash)
+    return min(enclosing, smaller), clash
 
 
 def _voted(winners: Candidates, voters: Candidates, query: Query) -> np.ndarray:
-    boxes, kinds = np.empty_like(winners.boxes), query.kinds[voters.templates]
-    others = voters.boxes.astype(np.float64)
-    for n, (box, template, score) in enumerate(zip(winners.boxes, winners.templates, winners.scores, strict=True)):
-        likeness = np.maximum(iou(box.astype(np.float64), others)[0] - VOTING_IOU, 0) * (kinds == query.kinds[template])
-        weights = likeness * np.exp(VOTING_SHARPNESS * np.minimum(voters.scores - score, 0))
-        boxes[n] = np.average(others, axis=0, weights=weights)
+    boxes = np.empty_like(winners.boxes)
+    for some, near in neighbourhoods(winners.boxes, voters.boxes):
+        others, scores = voters.boxes[near].astype(np.float64), voters.scores[near]
+        is_same_kind = query.kinds[winners.templates[some], None] == query.kinds[voters.templates[near]]
+        likeness = np.maximum(iou(winners.boxes[some].astype(np.float64), others) - VOTING_IOU, 0) * is_same_kind
+        weights = likeness * np.exp(VOTING_SHARPNESS * np.minimum(scores - winners.scores[some, None], 0))
+        boxes[some] = np.einsum("nv,vk->nk", weights, others) / weights.sum(axis=1, keepdims=True)
     return boxes
 
 
@@ -143,17 +186,31 @@ def _chain_boxes(plan: Plan, hits: Hits) -> tuple[Boxes, Boxes]:
 
 def _survivors(found: Candidates, query: Query, size_prior: float, limit: float, measure: Measure) -> np.ndarray:
     """Suppression within each kind. The indices are in order of rank, and of equal ranks the earlier wins."""
-    ranks = (found.scores + size_prior * np.log2(sides(found.boxes)[:, 1], dtype=np.float64)).astype(np.float32)
-    kinds, survives = query.kinds[found.templates], np.zeros(len(ranks), bool)
+    own_ranks = ranks(found.boxes, found.scores, size_prior)
+    kept = suppress_by_kind(found.boxes, query.kinds[found.templates], own_ranks, limit, measure)
+    return kept[np.argsort(-own_ranks[kept], kind="stable")]
+
+
+def suppress_by_kind(boxes: Boxes, kinds: np.ndarray, ranks: np.ndarray, limit: float, measure: Measure) -> np.ndarray:
+    """The indices of the survivors, in rising order."""
+    survives = np.zeros(len(ranks), bool)
     for kind in np.unique(kinds):
         members = np.flatnonzero(kinds == kind)
-        survives[members[suppress(found.boxes[members], ranks[members], limit, measure)]] = True
-    return np.flatnonzero(survives)[np.argsort(-ranks[survives], kind="stable")]
+        survives[members[suppress(boxes[members], ranks[members], limit, measure)]] = True
+    return np.flatnonzero(survives)
 
 
-def _apply(backend: Backend, image: np.ndarray, found: Candidates, refiner: Refiner, layer: Layer) -> np.ndarray:
+def _planned(image: Image, descriptor: Descriptor, regions: Boxes) -> tuple[np.ndarray, Plan]:
+    """The pixels at hand, and the plan for the regions in those."""
+    if isinstance(image, Cutout):
+        plan = regions_for_pieces(descriptor, image.shape, regions)
+        return image.pixels, pieces.within(plan, image.rows, image.columns)
+    return image, plan_regions(descriptor, image.shape[:2], regions)
+
+
+def layer_outputs(backend: Backend, image: Image, found: Candidates, refiner: Refiner, layer: Layer) -> np.ndarray:
     """[candidate, row of the layer], for the features of the candidates' regions."""
-    plan = plan_regions(refiner.proposals.descriptor, image.shape[:2], found.regions)
+    image, plan = _planned(image, refiner.proposals.descriptor, found.regions)
     if not refiner.convolutions:
         [hits] = backend.scan([Job(image, plan)], layer, -np.inf)
         return hits.scores.reshape(-1, len(layer))
@@ -171,9 +228,9 @@ def _corrections(found: Candidates, offsets: np.ndarray) -> tuple[np.ndarray, np
     return offsets[:, :2] * sides(found.regions), np.exp(offsets[:, 2:])
 
 
-def cell_colours(image: np.ndarray, regions: Boxes, descriptor: Descriptor, grid: Size) -> np.ndarray:
+def cell_colours(image: Image, regions: Boxes, descriptor: Descriptor, grid: Size) -> np.ndarray:
     """[region, (cell row, cell column, channel)], in 0..1. Evenly spaced pixels take their nearest source."""
-    plan = plan_regions(descriptor, image.shape[:2], regions)
+    image, plan = _planned(image, descriptor, regions)
     scans = plan.scans
     nearest = []
     for axis, first_taps in enumerate([scans["row_taps"], scans["column_taps"]]):

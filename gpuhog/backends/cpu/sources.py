@@ -9,6 +9,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
+from gpuhog.backends.common.cutout import Cutout
 from gpuhog.backends.cpu.caching import compile_kernel
 from gpuhog.backends.cpu.chain import HEIGHT, LEVELS_TYPE, START, STRIDE, Levels, make_levels
 from gpuhog.backends.cpu.jit import array_type, inner
@@ -25,6 +26,7 @@ REDUCTIONS_TYPE = types.UniTuple(array_type(np.uint8, 2), len(REDUCTIONS))
 class Source:
     def __init__(self, image: np.ndarray) -> None:
         self.image, self.channels = image, image.shape[2]
+        self.size, self.corner = image.shape[:2], (0, 0)  # of the whole image, and of the pixels at hand
         self._reduced: dict[int, np.ndarray] = {}
 
     def for_scans(self, pool: Pool, plan: Plan) -> Reductions | Levels:
@@ -42,6 +44,17 @@ class Source:
             images = pool.map(lambda side: _read_only(kernel(made[1], self.channels, side)), missing)
             made.update(zip(missing, images, strict=True))
         return tuple([made.get(side, _UNNEEDED) for side in REDUCTIONS])
+
+
+class CutoutSource(Source):
+    """For regions that all read the reduction that it is cut from."""
+
+    def __init__(self, cutout: Cutout) -> None:
+        super().__init__(cutout.pixels)
+        self.size, self.corner = cutout.shape, (int(cutout.rows[0]), int(cutout.columns[0]))
+
+    def reductions(self, pool: Pool, sides: Iterable[int]) -> Reductions:
+        return (_read_only(rows_of(self.image)),) * len(REDUCTIONS)
 
 
 def pixels_of(sources: Reductions | Levels, scan: np.void) -> np.ndarray:

@@ -7,16 +7,19 @@ from typing import Any
 import numpy as np
 
 from gpuhog import stopping
-from gpuhog.backends.common import reals
+from gpuhog.backends.common import reals, steps
+from gpuhog.backends.common.cutout import Cutout
 from gpuhog.backends.common.preparing import IN_NUMPY
 from gpuhog.backends.device import HOST
 from gpuhog.backends.layers import Layer
 from gpuhog.backends.protocol import DEFAULT_RULE, Hits, Job, PixelRule
-from gpuhog.backends.query import Found, Query
+from gpuhog.backends.query import Candidates, Found, Measure, Query, Rules
 from gpuhog.backends.reference import chain, dalal_triggs, felzenszwalb, skimage
 from gpuhog.backends.reference.lattice import LatticeVariant
 from gpuhog.backends.reference.search import boxes_of_hits
-from gpuhog.geometry import Plan, implementation
+from gpuhog.backends.refiners import Network
+from gpuhog.boxes import Boxes, iou, overlaps
+from gpuhog.geometry import Descriptor, Plan, implementation
 
 _VARIANTS: dict[str, Any] = {
     "dalal_triggs": LatticeVariant(dalal_triggs.blocks),
@@ -30,7 +33,10 @@ _BAND_PIXELS = 1 << 20
 
 
 class ReferenceBackend:
-    """The `cpu` back end is this one with its slow steps replaced."""
+    """The `cpu` back end is this one with its slow steps replaced.
+
+    `reduce`, `last_level`, `suppress` and `rescore` serve a search in pieces. They run in main memory.
+    """
 
     name = "numpy"
     device = HOST
@@ -44,6 +50,28 @@ class ReferenceBackend:
 
     def search(self, jobs: Sequence[Job], query: Query) -> list[Found | ValueError]:
         return around_faults(jobs, self._converted, lambda sound: self._search(sound, query))
+
+    def reduce(self, image: np.ndarray, side: int, descriptor: Descriptor) -> np.ndarray:
+        """The means of squares, of pixels as the descriptor takes them."""
+        return implementation(_VARIANTS, descriptor).reduce(image, side)
+
+    def last_level(self, image: np.ndarray, plan: Plan) -> np.ndarray:
+        """Of a plan with a chain."""
+        return chain.levels(image, plan)[-1]
+
+    def suppress(self, boxes: Boxes, kinds: np.ndarray, rules: Rules) -> np.ndarray:
+        """The indices of the survivors among float64 boxes that are in order of rank."""
+        tests: dict[Measure, Any] = {
+            Measure.IOU: (rules.limit, iou),
+            Measure.SMALLER: (rules.limit, overlaps),
+            Measure.DLIB: steps.dlib_test(rules.enclosed_limit, rules.limit),
+        }
+        boxes = boxes.astype(np.float32) if rules.measure == Measure.SMALLER else boxes
+        return steps.suppress_by_kind(boxes, kinds, -np.arange(len(boxes)), *tests[rules.measure])
+
+    def rescore(self, cutout: Cutout, found: Candidates, network: Network) -> Candidates:
+        """For a network without moves. `found` may be overwritten."""
+        return steps.rescore(self, cutout, found, network)
 
     def _in_own_type(self, images: np.ndarray, plan: Plan, rule: PixelRule) -> np.ndarray:
         """The pixels as the plan's descriptor takes them."""

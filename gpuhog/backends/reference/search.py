@@ -1,11 +1,8 @@
 """The order of the steps from hits to final boxes, which the other back ends keep too."""
 
-import numpy as np
-
-from gpuhog.backends.common.steps import place, second_look, select, shortlist
+from gpuhog.backends.common.steps import has_new_object, place, second_look, select, shortlist
 from gpuhog.backends.protocol import Backend, Hits, Job
-from gpuhog.backends.query import OBJECT_SCORE, VOTING_IOU, Candidates, Found, Query
-from gpuhog.boxes import iou
+from gpuhog.backends.query import Candidates, Found, Query
 
 
 def boxes_of_hits(backend: Backend, job: Job, hits: Hits, query: Query) -> Found:
@@ -28,13 +25,3 @@ def refine(backend: Backend, job: Job, found: Candidates, query: Query) -> Candi
         if len(waiting.scores) <= length or not has_new_object(refined, query):
             return refined
         length *= 2
-
-
-def has_new_object(refined: Candidates, query: Query) -> bool:
-    """Whether a candidate in the worse half has found an object that no better candidate has."""
-    objects = np.flatnonzero(refined.scores >= OBJECT_SCORE)
-    boxes, kinds = refined.boxes[objects], query.kinds[refined.templates[objects]]
-    return any(
-        not np.any((iou(boxes[n], boxes[:n]) > VOTING_IOU) & (kinds[:n] == kinds[n]))
-        for n in np.flatnonzero(objects >= len(refined.scores) // 2)
-    )

@@ -109,9 +109,9 @@ def place_on_chain(hits: Hits, scans: np.ndarray, stride: Size, edges: np.ndarra
 
 @inner
 def fill_regions(
-    regions: np.ndarray, image: Size, window: Size, halo: Size, scans: np.ndarray, taps: np.ndarray
+    regions: np.ndarray, image: Size, corner: Size, window: Size, halo: Size, scans: np.ndarray, taps: np.ndarray
 ) -> None:
-    """Complete a blank plan as `plan_regions` does."""
+    """Complete a blank plan as `plan_regions` does, for pixels that begin at a `corner` of their reduction."""
     for n in range(len(regions)):
         steps = (regions[n, 3] - regions[n, 1]) / window[0], (regions[n, 2] - regions[n, 0]) / window[1]
         reduction = 1
@@ -123,7 +123,8 @@ def fill_regions(
             for i in range(window[axis] + 2 * halo[axis]):
                 centre = regions[n, 1 - axis] + steps[axis] * (i + 0.5 - halo[axis])
                 tap = int(np.rint(centre * (256 / reduction) - 128))
-                taps[first + i] = tap if 0 <= tap <= last else abs((tap + last) % max(2 * last, 1) - last)
+                tap = tap if 0 <= tap <= last else abs((tap + last) % max(2 * last, 1) - last)
+                taps[first + i] = tap - 256 * corner[axis]
             first += window[axis] + 2 * halo[axis]
 
 

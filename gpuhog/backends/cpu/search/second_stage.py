@@ -42,7 +42,7 @@ class _Stage(NamedTuple):
 def refine(pool: Pool, source: Source, found: Candidates, refiner: Refiner) -> None:
     """Give the candidates their second look, in place. The descriptor must have a lattice."""
     kernel, stage = prepared(refiner)
-    count, size = len(found.scores), source.image.shape[:2]
+    count = len(found.scores)
     # No region outgrows this step, even once it is aligned.
     heights = found.regions[:, 3] - found.regions[:, 1]
     largest_step = float(heights.max()) / stage.window[0] * (math.exp(LARGEST_OFFSET) if refiner.moves else 1)
@@ -50,7 +50,7 @@ def refine(pool: Pool, source: Source, found: Candidates, refiner: Refiner) -> N
     step = count if pool.threads == 1 else lone.CHUNK
 
     def run(first: int) -> None:
-        kernel(reductions, source.channels, size, found, first, min(first + step, count), stage)
+        kernel(reductions, source.channels, source.size, source.corner, found, first, min(first + step, count), stage)
 
     pool.map(run, range(0, count, step))
 
@@ -79,7 +79,7 @@ def prepared(refiner: Refiner) -> tuple[Callable[..., None], _Stage]:
         np.array([move.leading_axes for move in refiner.moves], np.intp).reshape(-1, 2),
         head,
     )
-    image = REDUCTIONS_TYPE, types.intp, types.UniTuple(types.intp, 2)
+    image = REDUCTIONS_TYPE, types.intp, *[types.UniTuple(types.intp, 2)] * 2
     return compile_kernel(_refine, (*image, CANDIDATES_TYPE, types.intp, types.intp, numba.typeof(stage))), stage
 
 
@@ -93,7 +93,14 @@ def _fill_features(blocks: np.ndarray, stage: _Stage, grids: np.ndarray, feature
 
 
 def _refine(
-    reductions: Reductions, channels: int, image: Size, found: Candidates, start: int, stop: int, stage: _Stage
+    reductions: Reductions,
+    channels: int,
+    image: Size,
+    corner: Size,
+    found: Candidates,
+    start: int,
+    stop: int,
+    stage: _Stage,
 ) -> None:
     all_scans, taps = stage.blank_scans.copy(), np.empty(stage.taps, np.int32)
     window, halo, head, moves = stage.window, stage.halo, stage.head, len(stage.leading_axes)
@@ -106,7 +113,7 @@ def _refine(
         for look in range(moves + (len(head.output_biases) > 0)):
             weights, biases = stage.layers[look]
             outputs = np.empty((len(scans), len(biases)), np.float32)
-            candidates.fill_regions(regions, image, window, halo, scans, taps)
+            candidates.fill_regions(regions, image, corner, window, halo, scans, taps)
             for n, scan in enumerate(scans):
                 blocks = compute_blocks(reductions[reduction_number(scan)], channels, taps, scan, stage.constants)
                 _fill_features(blocks, stage, grids, features[n])

@@ -39,6 +39,11 @@ def boxes_of_hits(backend: Backend, pool: Pool, source: Source, plan: Plan, hits
     return Found(boxes.astype(np.float32), scores, templates)
 
 
+def suppress(boxes: np.ndarray, kinds: np.ndarray, rules: Rules) -> np.ndarray:
+    """For boxes that are in order of rank."""
+    return _kernel(suppression.survivors_in_order)(boxes, kinds.astype(np.int64), np.arange(len(boxes)), rules)
+
+
 def _refine(backend: Backend, pool: Pool, source: Source, plan: Plan, hits: Hits, query: Query) -> Candidates:
     assert query.refiner
     refiner, length, refined = query.refiner, query.refiner.proposals.first_candidates(plan), None
@@ -93,6 +98,7 @@ SIGNATURES: dict[Callable[..., Any], tuple[Any, ...]] = {
     candidates.place: (_HITS, *_PYRAMID, *_PLACES, types.intp),
     candidates.place_on_chain: (_HITS, array_type(SCAN, 1), _PAIR, array_type(np.int32, 2), CANDIDATES_TYPE),
     suppression.survivors: (CANDIDATES_TYPE, _KINDS, _RULES, types.intp, _PAIR, types.bool_),
+    suppression.survivors_in_order: (types.float64[:, ::1], types.int64[::1], types.int64[::1], _RULES),
     suppression.has_new_object: (CANDIDATES_TYPE, _KINDS),
 }
 

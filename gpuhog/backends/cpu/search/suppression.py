@@ -48,6 +48,10 @@ def survivors(
     return regions, boxes, templates, scores
 
 
+def survivors_in_order(boxes: np.ndarray, kinds: np.ndarray, order: np.ndarray, rules: Rules) -> np.ndarray:
+    return suppress(boxes, kinds, order, rules, len(order))
+
+
 @inner
 def _sort(order: np.ndarray, keys: np.ndarray, spare: np.ndarray) -> None:
     """Indices by their keys, stably. Numba's own merge sort takes a second longer to compile."""
