@@ -88,8 +88,8 @@ def check_size(height: int, width: int) -> None:
 
 
 def lies_outside_the_file(error: str) -> bool:
-    """Whether an error's message is the system's, or asks for an extra. Then the file itself may be sound."""
-    return error in _SYSTEM_ERRORS or "pip install" in error
+    """Whether an error's message is the system's, or asks for an extra or for room. Then the file may be sound."""
+    return error in _SYSTEM_ERRORS or "pip install" in error or "TMPDIR" in error
 
 
 @contextmanager
@@ -109,7 +109,10 @@ def outside_cause(error: Exception) -> str | None:
     if isinstance(error, MissingDependencyError):
         return str(error)
     if isinstance(error, Image.DecompressionBombError):
-        return f"the image is past the limit of {MAX_PIXELS:,} pixels: cut it into tiles"
+        return (
+            f"the image is past the limit of {MAX_PIXELS:,} pixels for reading it whole: only detection takes a "
+            "larger one, as a TIFF of grey, RGB or bands with all its tiles"
+        )
     # An invalid argument is a seek to a place that a damaged file named.
     return error.strerror if isinstance(error, OSError) and error.errno != errno.EINVAL else None
 

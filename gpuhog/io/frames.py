@@ -14,7 +14,9 @@ from gpuhog.errors import Size, whole_number
 from gpuhog.io import images, video
 from gpuhog.io.addresses import without_secrets
 from gpuhog.io.formats import UnreadableImageError
+from gpuhog.io.images import tiff_parts
 from gpuhog.io.images.plain import PlainFile, Shape
+from gpuhog.io.rasters import Bands, Raster, chosen_bands
 from gpuhog.io.video import gpu_decoding
 from gpuhog.io.video.live import Live
 
@@ -29,6 +31,8 @@ class Frame(NamedTuple):
     on_device: bool = False  # whether `decode` gives opaque bytes where a back end computes, perhaps on a GPU
     jpeg: str = ""  # the file's path, if other decoders could read it
     plain: PlainFile | None = None  # if it is an ordinary JPEG or PNG that is still to be decoded
+    raster: Callable[[Bands | None], Raster] | None = None  # if it can be read in parts
+    is_large: bool = False  # whether it should be
 
     @property
     def area(self) -> int:
@@ -37,6 +41,12 @@ class Frame(NamedTuple):
     def square_pixels(self) -> np.ndarray:
         """The frame in the shape that a person sees."""
         return (self.decode_square or self.decode)()
+
+    def bands(self, bands: Bands) -> np.ndarray:
+        """Some channels of its square pixels. A TIFF's samples all count, though they be no part of its picture."""
+        if self.raster:
+            return self.raster(bands).whole()
+        return chosen_bands(np.atleast_3d(self.square_pixels()), bands)
 
     def place(self) -> dict[str, Any]:
         """How its record begins."""
@@ -61,9 +71,20 @@ def open_frames(
         return iter([_failed(source, error)])
     if image.page_count == 1 and not image.is_cut_short:
         jpeg = path if image.format == "JPEG" else ""
-        return iter([Frame(source, image.pixels, image.size, jpeg=jpeg, plain=image.plain)])
+        raster = partial(tiff_parts.raster, path, 0) if image.in_parts else None
+        frame = Frame(
+            source, image.pixels, image.size, jpeg=jpeg, plain=image.plain, raster=raster, is_large=image.is_large
+        )
+        return iter([frame])
+    if image.is_large:
+        return _stepped(source, (_large_page(source, image, n) for n in range(image.page_count)), step, start)
     pages = (Frame(source, pixels.view, pixels.shape[:2], number) for pixels, number in image.pages())
     return _stepped(source, pages, step, start)
+
+
+def _large_page(source: str, image: images.ImageFile, number: int) -> Frame:
+    decode, raster = partial(tiff_parts.whole_page, image.path, number), partial(tiff_parts.raster, image.path, number)
+    return Frame(source, decode, image.size, number, raster=raster, is_large=True)
 
 
 def live_frames(source: Live, step: int = 1) -> Iterator[Frame]:

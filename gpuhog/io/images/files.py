@@ -47,6 +47,8 @@ class ImageFile(NamedTuple):
     decode: Callable[[], Iterator[np.ndarray]]  # raises whatever its decoder does
     plain: PlainFile | None = None  # if it is an ordinary JPEG or PNG
     is_cut_short: bool = False
+    in_parts: bool = False  # whether `tiff_parts` can read its pages
+    is_large: bool = False  # and whether it should
 
     def pages(self) -> Iterator[Page]:
         """Each page or frame. Whatever goes wrong is an `UnreadableImageError`."""
@@ -86,7 +88,8 @@ def open_image(path: str) -> ImageFile:
         height, width = map(operator.index, image.size)  # a damaged header can hold anything
         if min(height, width, image.page_count) < 1:
             raise ValueError("it holds no picture")
-        formats.check_size(height, width)
+        if not image.is_large:
+            formats.check_size(height, width)
         return image
 
 
@@ -145,7 +148,9 @@ def _plain_pages(file: PlainFile) -> Iterator[np.ndarray]:
 def _open_tiff(path: str) -> ImageFile:
     header = tiff.header(path)
     decode = partial(_reopened, path, header.for_pillow) if header.for_pillow else partial(tiff.read_pages, path)
-    return ImageFile(path, "TIFF", header.size, header.pages, decode, is_cut_short=header.is_cut_short)
+    return ImageFile(
+        path, "TIFF", header.size, header.pages, decode, None, header.is_cut_short, header.in_parts, header.is_large
+    )
 
 
 def _open_heic(path: str) -> ImageFile:
