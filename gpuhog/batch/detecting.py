@@ -1,38 +1,61 @@
 """From frames to the records of their boxes."""
 
 import math
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 
 from gpuhog.backends import Array, Backend, Job, jpeg
 from gpuhog.batch.files import Outcome, Reading, SourceFile, process
 from gpuhog.batch.spreading import FileWork
-from gpuhog.detection import Detections, Search
+from gpuhog.detection import Detections, Search, pieces
 from gpuhog.detection.model import Model
+from gpuhog.geometry import Size
 from gpuhog.io import images
 from gpuhog.io.frames import Frame, decoded_together
 from gpuhog.io.results.records import Record
-from gpuhog.streaming import Hardware
+from gpuhog.streaming import Hardware, Progress, silent
 
 _SEARCHES_PER_DECODER = 32
 """On a CPU, searching a frame takes about so many times as long as decoding one of H.264."""
 
 
 def detect_sources(
-    model: Model, hardware: Hardware, sources: Iterable[SourceFile], reading: Reading
+    model: Model, hardware: Hardware, sources: Iterable[SourceFile], reading: Reading, progress: Progress = silent
 ) -> Iterator[Outcome]:
     """A video is split only if one decoding thread would fall behind, since a part's records come all at once."""
-    files = FileWork(partial(detected, model, reading), reading)
+    files = FileWork(partial(detected, model, reading, progress=progress), reading)
     on_cpu = hardware.backends[0].device.runtime is None
     keeps_up = on_cpu and hardware.threads * reading.frame_step < _SEARCHES_PER_DECODER
     return files.whole(sources, hardware) if keeps_up else files.spread(sources, hardware)
 
 
-def detected(model: Model, reading: Reading, frames: Iterable[Frame], hardware: Hardware) -> Iterator[Outcome]:
+def detected(
+    model: Model, reading: Reading, frames: Iterable[Frame], hardware: Hardware, progress: Progress = silent
+) -> Iterator[Outcome]:
+    """Ordinary frames share the hardware. A large one has all of it, in its turn."""
+    for are_large, some in groupby(frames, partial(pieces.is_in_pieces, model)):
+        if are_large:
+            yield from (_in_pieces(model, frame, pieces.Team(hardware, progress)) for frame in some)
+        else:
+            yield from _in_batches(model, reading, some, hardware)
+
+
+def _in_pieces(model: Model, frame: Frame, team: pieces.Team) -> Outcome:
+    start = time.perf_counter()
+    try:
+        fields = _record(frame.size, pieces.detect_in_frame(model, frame, team))
+    except ValueError as error:
+        fields = {"error": str(error)}
+    return Outcome(frame.place() | fields, {"detecting": (time.perf_counter() - start) * team.hardware.threads})
+
+
+def _in_batches(model: Model, reading: Reading, frames: Iterable[Frame], hardware: Hardware) -> Iterator[Outcome]:
     reduction = _jpeg_reduction(model) if reading.fast_decode else 1
 
     def prepare(frame: Frame, backend: Backend) -> Job:
@@ -84,8 +107,12 @@ def _fields(frame: Frame, job: Job, found: Detections) -> Record:
     if (height, width) != job.image.shape[:2]:
         enlarged = found.xyxy * np.tile(np.divide((width, height), job.image.shape[1::-1]), 2)
         found = replace(found, xyxy=enlarged.astype(np.float32))
+    return _record((height, width), found)
+
+
+def _record(size: Size, found: Detections) -> Record:
     boxes, scores = _fewest_digits(np.ascontiguousarray(found.xyxy), np.ascontiguousarray(found.scores))
-    return {"width": width, "height": height, "boxes": boxes, "scores": scores, "labels": found.labels}
+    return {"width": size[1], "height": size[0], "boxes": boxes, "scores": scores, "labels": found.labels}
 
 
 def _fewest_digits(*arrays: np.ndarray) -> list[list]:

@@ -8,7 +8,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from gpuhog.backends import usable_threads
+from gpuhog.backends import SMALL_JOB, usable_threads
 from gpuhog.batch import resuming
 from gpuhog.batch.cluster import detect_on_cluster
 from gpuhog.batch.datasets import dataset_items
@@ -23,7 +23,7 @@ from gpuhog.errors import real_number
 from gpuhog.features.pixels import ValueRange, checked_range
 from gpuhog.io import video
 from gpuhog.io.annotations.writing import DatasetWriter
-from gpuhog.io.frames import live_frames
+from gpuhog.io.frames import live_frames, open_frames
 from gpuhog.io.inputs import Input, list_inputs
 from gpuhog.io.results import records
 from gpuhog.io.results.records import Record
@@ -129,7 +129,7 @@ def detect_files(
             files, sources = sorted(files, key=lambda each: order.get(each.source, len(order))), left.sources
         if where.suffix in JSON_LINES:
             note["stamps"] = resuming.stamps(source.name for source in sources) | (left.stamps if left else {})
-        device, outcomes = _outcomes(detector, sources, reading, client)
+        device, outcomes = _outcomes(detector, sources, reading, client, progress or silent)
         summary = Summary(device, failures=left.failures if left else 0, passed_over=listing.passed_over)
         summary.skipped_files = max(len(files) - len(sources), 0)
 
@@ -198,6 +198,7 @@ def convert(
     derived: dict[str, Any] = {
         "labels": list(labels),
         "frame_step": note.get("frame_step", 1),
+        "bands": note.get("bands"),
         "value_range": checked_range(note.get("value_range") if value_range is None else value_range),
     }
     if annotations is not None:
@@ -209,7 +210,7 @@ def convert(
         written = sink(above_threshold())
         counted = tallied(summary, written, len(files), progress or silent)
         if annotations is not None:
-            dataset.write(dataset_items(counted, files, derived["value_range"]))
+            dataset.write(dataset_items(counted, files, derived["value_range"], derived["bands"]))
         deque(counted, maxlen=0)
     return summary
 
@@ -223,11 +224,18 @@ def _detector(model: Detector | str | os.PathLike[str]) -> Detector:
 
 
 def _outcomes(
-    detector: Detector, sources: list[SourceFile], reading: Reading, client: Any
+    detector: Detector, sources: list[SourceFile], reading: Reading, client: Any, progress: Progress = silent
 ) -> tuple[str, Iterator[Outcome]]:
     if client is not None:
         return f"{len(client.nthreads())} workers", detect_on_cluster(client, detector, sources, reading)
     open_ended = reading.gpu_decode or any(video.has_suffix(source.name) for source in sources)
     pixels = math.inf if open_ended else len(sources) * _PIXELS_PER_FILE
+    if pixels < SMALL_JOB and any(_is_large_tiff(source.name) for source in sources):
+        pixels = math.inf
     hardware = Hardware.of(detector.device, detector.threads, pixels=pixels)
-    return hardware.name, detect_sources(detector.model, hardware, sources, reading)
+    return hardware.name, detect_sources(detector.model, hardware, sources, reading, progress)
+
+
+def _is_large_tiff(name: str) -> bool:
+    """Other names are not opened, since a pipe can be read only once."""
+    return name.lower().endswith((".tif", ".tiff", ".svs")) and next(open_frames(name)).is_large

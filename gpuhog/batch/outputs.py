@@ -82,7 +82,7 @@ class Outputs:
             PictureFolder(path, inputs, self.overwrite or _name(path) in own) if path else None
             for path in (self.draw, self.crops)
         )
-        illustrator = Illustrator(draw, crops, note["frame_step"], note["value_range"], threads)
+        illustrator = Illustrator(draw, crops, note["frame_step"], note["value_range"], note["bands"], threads)
         sources = [each.source for each in inputs]
         ids = tables.CocoIds(sources, note["labels"], self.coco_ids) if self.suffix == ".json" else None
 

@@ -48,7 +48,7 @@ def job_note(model: Model, reading: Reading) -> dict[str, Any]:
     note = {"format_version": records.FORMAT_VERSION, "model": model_file.fingerprint(model)}
     note |= asdict(model.settings) | {"labels": model.labels, "searched_labels": model.settings.labels}
     note |= asdict(reading) | {"value_range": model.hog.value_range}
-    note |= {"mask": model.mask.fingerprint if model.mask else None}
+    note |= {"mask": model.mask.fingerprint if model.mask else None, "bands": model.bands}
     return json.loads(json.dumps(note))
 
 
@@ -160,6 +160,8 @@ def _check_same_job(results: Path, earlier: dict[str, Any], model: Model, readin
     if earlier.get("mask") != wanted["mask"]:
         began = "no mask" if not earlier.get("mask") else "another mask" if wanted["mask"] else "a mask"
         raise ValueError(f"{results} was started with {began}: resume as it began, or {afresh}")
+    if earlier.get("bands") != wanted["bands"]:
+        raise ValueError(f"{results} was started with another choice of `bands`: resume as it began, or {afresh}")
     if earlier.get("searched_labels") != wanted["searched_labels"]:
         labels = ", ".join(earlier.get("searched_labels") or ["all labels"])
         raise ValueError(f"{results} was started as a search for {labels}: resume as it began, or {afresh}")

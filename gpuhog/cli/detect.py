@@ -15,7 +15,28 @@ from gpuhog.detection import Detector
 from gpuhog.io.video.live import Camera, Live, Stream
 
 
-@click.command()
+class _WithBands(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """click has no option of one value or three, so the numbers that follow --bands are joined to one."""
+        joined: list[str] = []
+        for argument in args:
+            if joined[-2:-1] == ["--bands"] and argument.isdecimal():
+                joined[-1] += f",{argument}"
+            else:
+                joined.append(argument)
+        return super().parse_args(ctx, joined)
+
+
+def _bands(_context: click.Context, _option: click.Parameter, given: str | None) -> list[int] | None:
+    if given is None:
+        return None
+    numbers = given.replace(",", " ").split()
+    if not all(number.isdecimal() and int(number) > 0 for number in numbers):
+        raise click.BadParameter("bands are counted from 1, as in --bands 3 2 1")
+    return [int(number) - 1 for number in numbers]
+
+
+@click.command(cls=_WithBands)
 @options.input_options
 @click.option("--camera", metavar="DEVICE", help="Read a camera, by its number or name, until Ctrl-C.")
 @click.option(
@@ -25,6 +46,9 @@ from gpuhog.io.video.live import Camera, Live, Stream
 @options.detector_options
 @click.option(
     "--mask", type=options.FILE, help="A picture that is white where objects are wanted, and black elsewhere."
+)
+@click.option(
+    "--bands", metavar="R G B", callback=_bands, help="The channels to search, counted from 1: three, or one for grey."
 )
 @options.output_options
 @click.option("--resume", is_flag=True, help="Finish the .jsonl file of a job that was stopped.")

@@ -33,6 +33,8 @@ class Bars:
             if self._announce and self._bar.disable:
                 click.echo(f"{step}...", err=True)
         if not self._bar.disable:
+            if done < self._bar.n:  # the step has begun again
+                self._bar.reset(total)
             if self.images and (elapsed := self._bar.format_dict["elapsed"]):
                 self._bar.set_postfix_str(f"{self.images / elapsed:,.1f} images/s", refresh=False)
             self._bar.update(done - self._bar.n)

@@ -24,6 +24,7 @@ from gpuhog.features import HOG, with_range
 from gpuhog.features.pixels import ValueRange, checked_range
 from gpuhog.geometry import Mask
 from gpuhog.io.images import masks
+from gpuhog.streaming import Progress, silent
 
 
 class Detector:
@@ -176,6 +177,7 @@ class Detector:
         label: str | Sequence[str] | None = None,
         value_range: ValueRange | None = None,
         mask: Any = None,
+        bands: int | Sequence[int] | None = None,
         device: str | None = None,
         threads: int | None = None,
         **settings: Any,
@@ -187,6 +189,7 @@ class Detector:
             label: The name of the object's class, or a name for each template.
             value_range: The pixel values of black and white, such as (0, 4095).
             mask: The region to search in every image, as for `detect`.
+            bands: The channels to search in every image, as for `detect`.
             device: The back end, as for the constructor.
             threads: The number of CPU threads.
             **settings: New default settings.
@@ -207,6 +210,8 @@ class Detector:
             model = model.relabelled(checked_labels(label, count))
         if mask is not None:
             model = replace(model, mask=_checked_mask(mask))
+        if bands is not None:
+            model = replace(model, bands=model.checked_bands(bands))
         hog, chosen = with_range(self.hog, value_range), updated(model.settings, model.classes, **settings)
         if hog is not model.hog or chosen is not model.settings:  # the same model keeps its plans and a GPU's batches
             model = replace(model, hog=hog, settings=chosen)
@@ -225,6 +230,8 @@ class Detector:
         model_file.save(self.model, Path(path))
         if self.model.mask:
             warnings.warn("a model file holds no mask: give `mask` again when you load it", stacklevel=2)
+        if self.model.bands:
+            warnings.warn("a model file holds no bands: give `bands` again when you load it", stacklevel=2)
 
     def export_opencv(self, path: str | os.PathLike[str]) -> list[str]:
         """Write a file that `cv2.HOGDescriptor` can load, and with which it gives windows the same scores.
@@ -278,6 +285,8 @@ class Detector:
         channel_axis: int | None = -1,
         mask: Any = None,
         value_range: ValueRange | None = None,
+        bands: int | Sequence[int] | None = None,
+        progress: Progress | None = None,
         **settings: Any,
     ) -> Detections:
         """Find the objects in one image.
@@ -285,7 +294,8 @@ class Detector:
         Args:
             image: A grey, RGB or RGBA image shaped (height, width[, channels]), as a NumPy array, a Pillow image, a
                 PyTorch tensor or an array on a GPU. Or the path of an image file, which is turned upright and read as
-                `gpuhog detect` reads it.
+                `gpuhog detect` reads it. A large TIFF, memory-mapped array or array that is read by slices, such as
+                Zarr's, is searched piece by piece.
             threshold: The lowest score to report. A lower one finds more objects, and more that are false. A dictionary
                 such as `{"short": 0.1}` sets it for the labels that it names, and the others keep theirs.
             min_size: The height in pixels of the smallest object to look for.
@@ -295,6 +305,9 @@ class Detector:
                 image is not scanned. Give an array shaped (height, width) that is true, or not zero, in the region,
                 or the path of a picture that is white there and black elsewhere. It is stretched to the image's size.
             value_range: The pixel values of black and white, such as (0, 4095).
+            bands: The channels to search, counted from 0: one for grey, or three for red, green and blue.
+            progress: For an image that is searched piece by piece, a function that is told the name of a step, how many
+                of its pieces are done, and how many it has.
             **settings: Any of the other settings, for this call alone.
 
         Returns:
@@ -305,13 +318,10 @@ class Detector:
                 than the image, a setting is out of its range, or the model has no such label.
             DeviceError: The chosen device cannot be used, or is not the one that holds the image.
         """
-        model = self._model_for(value_range, mask, threshold=threshold, min_size=min_size, labels=labels, **settings)
-        if isinstance(image, str | os.PathLike):
-            file = streams.OpenedFile.opened(image)
-            search = Search(model, choose(self.device, self.threads))
-            return search.run([file.job(search)])[0]
-        search = Search(model, choose(self.device, self.threads, image))
-        return search.run([search.prepare(image, channel_axis=channel_axis)])[0]
+        model = self._model_for(
+            value_range, mask, bands, threshold=threshold, min_size=min_size, labels=labels, **settings
+        )
+        return streams.detect_one(model, image, channel_axis, self.device, self.threads, progress or silent)
 
     def detect_many(
         self,
@@ -323,6 +333,8 @@ class Detector:
         channel_axis: int | None = -1,
         mask: Any = None,
         value_range: ValueRange | None = None,
+        bands: int | Sequence[int] | None = None,
+        progress: Progress | None = None,
         **settings: Any,
     ) -> Iterator[Detections]:
         """Find the objects in many images. This is the fast way to use many cores or a GPU.
@@ -337,6 +349,8 @@ class Detector:
                 width). The two mean the same.
             mask: As for `detect`. It applies to every image.
             value_range: As for `detect`.
+            bands: As for `detect`.
+            progress: As for `detect`.
             **settings: Any of the other settings, for this call alone.
 
         Returns:
@@ -347,18 +361,21 @@ class Detector:
             ValueError: As for `detect`. An image's error comes in its turn and ends the iteration. To go on past
                 files that cannot be read, use `gpuhog.iter_records`.
         """
-        model = self._model_for(value_range, mask, threshold=threshold, min_size=min_size, labels=labels, **settings)
-        return streams.detect_all(model, images, channel_axis, self.device, self.threads)
+        model = self._model_for(
+            value_range, mask, bands, threshold=threshold, min_size=min_size, labels=labels, **settings
+        )
+        return streams.detect_all(model, images, channel_axis, self.device, self.threads, progress or silent)
 
     def _one_or_all(self, rows: Any) -> Any:
         return rows[0] if len(rows) == 1 else rows
 
-    def _model_for(self, value_range: ValueRange | None, mask: Any, **changes: Any) -> Model:
+    def _model_for(self, value_range: ValueRange | None, mask: Any, bands: Any, **changes: Any) -> Model:
         """The model with one call's settings."""
         settings = updated(self.settings, self.model.classes, **changes)
-        if settings is self.settings and value_range is None and mask is None:
+        if settings is self.settings and value_range is None and mask is None and bands is None:
             return self.model
-        return self.model.adjusted(settings, checked_range(value_range), None if mask is None else _checked_mask(mask))
+        mask = None if mask is None else _checked_mask(mask)
+        return self.model.adjusted(settings, checked_range(value_range), mask, self.model.checked_bands(bands))
 
     def __repr__(self) -> str:
         return f"<Detector of {self.labels}, window {self.hog.window}, device {self.device!r}>"

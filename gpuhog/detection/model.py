@@ -12,11 +12,14 @@ from gpuhog.boxes import Boxes, sides
 from gpuhog.caches import cached_per_owner
 from gpuhog.detection.estimators import Estimator
 from gpuhog.detection.settings import Settings, level_scales, threshold_in_words, threshold_of, updated
+from gpuhog.errors import whole_number
 from gpuhog.features import HOG, preprocessor_of, with_range
 from gpuhog.features.pixels import ValueRange
 from gpuhog.features.preprocessing import Preprocessor
-from gpuhog.geometry import MAX_LEVELS, Mask, Plan, Size, plan_pyramid
+from gpuhog.geometry import MAX_LEVELS, Descriptor, Mask, Plan, Size, plan_pyramid
 from gpuhog.geometry.dlib import SCALE_STEP, Scanner, plan_chain
+from gpuhog.geometry.plan import plan_for_pieces
+from gpuhog.io.rasters import Bands
 
 MARGIN = -1.0
 """Where an SVM puts the background. No lower score is of interest."""
@@ -58,6 +61,7 @@ class Model:
     mask: Mask | None = None  # it belongs to a camera, and is not stored with the model
     scanner: Scanner | None = None  # for one of dlib's detectors
     kept_out: KeptOut | None = None
+    bands: Bands | None = None  # like the mask, they belong to a camera
     min_sizes: tuple[float, ...] | None = None  # for each template, the least height that it was trained for
 
     @classmethod
@@ -82,8 +86,22 @@ class Model:
         return self.scorer
 
     @cached_per_owner(maxsize=32)  # back ends keep their tables for as long as the model is the same object
-    def adjusted(self, settings: Settings, value_range: ValueRange | None, mask: Mask | None) -> "Model":
-        return replace(self, hog=with_range(self.hog, value_range), settings=settings, mask=mask or self.mask)
+    def adjusted(
+        self, settings: Settings, value_range: ValueRange | None, mask: Mask | None, bands: Bands | None
+    ) -> "Model":
+        hog = with_range(self.hog, value_range)
+        return replace(self, hog=hog, settings=settings, mask=mask or self.mask, bands=bands or self.bands)
+
+    def checked_bands(self, bands: Any) -> Bands | None:
+        if bands is None:
+            return None
+        chosen = tuple(whole_number("each of `bands`", band, minimum=0) for band in np.ravel(bands).tolist())
+        needs_colours = self.hog.descriptor.takes_bytes or self.hog.grey
+        if not chosen or (needs_colours and len(chosen) not in (1, 3)):
+            raise ValueError(
+                f"`bands` must name one band for grey, or three for red, green and blue, not {len(chosen)}"
+            )
+        return chosen
 
     def with_settings(self, **changes: Any) -> "Model":
         return replace(self, settings=updated(self.settings, self.classes, **changes))
@@ -164,15 +182,31 @@ class Model:
     @cached_per_owner(maxsize=128)
     def plan(self, size: Size, shrunk: float = 1.0) -> Plan:
         """For an image that is `shrunk` already, the range of sizes still refers to the original."""
-        settings, (widths, heights) = self.settings, sides(self.boxes).T.tolist()
-        if scanner := self._scanner_in_use:
-            max_size = settings.max_size and settings.max_size / shrunk
-            plan = plan_chain(scanner.within(settings.min_size / shrunk, max_size), size)
+        if scanner := self._scanner_for(shrunk):
+            plan = plan_chain(scanner, size)
         else:
-            scales = level_scales(settings, size, self.finest_scale, (min(heights), min(widths)), shrunk)
-            padding = settings.padding or self._edge_padding()
-            plan = plan_pyramid(self.hog.descriptor, size, settings.stride, padding, scales, smooth=settings.smooth)
+            plan = plan_pyramid(*self._pyramid(size, shrunk), smooth=self.settings.smooth)
         return self.mask.cut(plan, self.boxes) if self.mask else plan
+
+    def plan_for_pieces(self, size: Size) -> Plan:
+        """The same windows as `plan` has, for an image of any size. The mask is left to each piece."""
+        if scanner := self._scanner_for(1.0):
+            return plan_chain(scanner, size, for_pieces=True)
+        return plan_for_pieces(*self._pyramid(size, 1.0), smooth=self.settings.smooth)
+
+    @property
+    def takes_pieces(self) -> bool:
+        """A pipeline that takes crops needs the whole image to know its type and range."""
+        return not (isinstance(self.scorer, Estimator) and self.scorer.crops)
+
+    def _scanner_for(self, shrunk: float) -> Scanner | None:
+        scanner, settings = self._scanner_in_use, self.settings
+        return scanner and scanner.within(settings.min_size / shrunk, settings.max_size and settings.max_size / shrunk)
+
+    def _pyramid(self, size: Size, shrunk: float) -> tuple[Descriptor, Size, Size, Size, tuple[float, ...]]:
+        settings, (widths, heights) = self.settings, sides(self.boxes).T.tolist()
+        scales = level_scales(settings, size, self.finest_scale, (min(heights), min(widths)), shrunk)
+        return self.hog.descriptor, size, settings.stride, settings.padding or self._edge_padding(), scales
 
     def beyond_templates(self) -> list[str]:
         """Its parts that no other library's file can hold."""

@@ -32,15 +32,18 @@ class Search:
         copy: bool = False,
         channel_axis: int | None = -1,
         stored_size: Size | None = None,
+        has_bands: bool = False,
     ) -> Job:
         """Check the type and shape of one image, and plan it. For one that is `shrunk`, sizes refer to the original.
 
         With `copy`, the job can wait for its batch, safe from a caller who reuses the buffer. A mask may also have the
-        proportions of `stored_size`, which is the image's size in its file, before its pixels were made square.
+        proportions of `stored_size`, which is the image's size in its file, before its pixels were made square. One
+        that `has_bands` holds just those that the model wants.
         """
         preprocessor, device = self.model.preprocessor, self.backend.device
         with device.serving(image):
-            pixels = with_channels(preprocessor.accept(image, device, channel_axis), preprocessor.channels)
+            bands = None if has_bands else self.model.bands
+            pixels = with_channels(preprocessor.accept(image, device, channel_axis, bands), preprocessor.channels)
             size = pixels.shape[:2]
             if self.model.mask:
                 self.model.mask.check_fits(stored_size or size, size)
@@ -50,6 +53,8 @@ class Search:
 
     def decoded(self, frame: Frame) -> Job:
         """`prepare` for a frame of a file."""
+        if self.model.bands:
+            return self.prepare(frame.bands(self.model.bands), stored_size=frame.size, has_bands=True)
         return self.prepare(self.model.preprocessor.picture(frame.square_pixels()), stored_size=frame.size)
 
     def planned(self, pixels: Array) -> Job:
@@ -66,7 +71,7 @@ class Search:
     def outcomes(self, jobs: Sequence[Job]) -> list[Detections | ValueError]:
         """Each job's objects, or what is wrong with its pixels."""
         return [
-            found if isinstance(found, ValueError) else self._detections(found, job.plan.image_size)
+            found if isinstance(found, ValueError) else self.detections(found, job.plan.image_size)
             for job, found in zip(jobs, self.found(jobs), strict=True)
         ]
 
@@ -75,10 +80,10 @@ class Search:
 
     def scan(self, jobs: Sequence[Job], threshold: float) -> list[Candidates]:
         """Every window that reaches a threshold, with no second stage and no suppression."""
-        hits = self._hits(jobs, threshold)
+        hits = self.hits(jobs, threshold)
         return [steps.place(job.plan, each, self.model.query) for job, each in zip(jobs, hits, strict=True)]
 
-    def _hits(self, jobs: Sequence[Job], threshold: float) -> list[Hits]:
+    def hits(self, jobs: Sequence[Job], threshold: float) -> list[Hits]:
         if isinstance(scorer := self.model.scorer, Estimator):
             return [scorer.scan(job, self.model.hog, self.backend, threshold) for job in jobs]
         if self.model.hog.per_channel:
@@ -97,7 +102,7 @@ class Search:
     def _reach_thresholds(self, found: Candidates | Found) -> np.ndarray:
         return found.scores >= self.model.thresholds[found.templates]
 
-    def _detections(self, found: Found, image: Size) -> Detections:
+    def detections(self, found: Found, image: Size) -> Detections:
         model = self.model
         labels = [model.searched_labels[template] for template in found.templates.tolist()]
         are_probabilities = isinstance(model.scorer, Estimator) and model.scorer.gives_probabilities

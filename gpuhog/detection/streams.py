@@ -3,17 +3,20 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from functools import partial
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
-from gpuhog.backends import Backend, Job
+from gpuhog.backends import Backend, Job, choose
+from gpuhog.detection import pieces
 from gpuhog.detection.model import Model
 from gpuhog.detection.results import Detections
 from gpuhog.detection.search import Result, Search, raising
 from gpuhog.io import video
 from gpuhog.io.addresses import without_secrets
 from gpuhog.io.frames import Frame, open_frames
-from gpuhog.streaming import Hardware, pipeline
+from gpuhog.io.rasters import Raster
+from gpuhog.streaming import Hardware, Progress, pipeline
 
 _PATHS = (str, os.PathLike)
 _COLOUR_CHANNELS = (1, 3, 4)
@@ -40,14 +43,35 @@ class OpenedFile(NamedTuple):
         return self.frame.area
 
     def job(self, search: Search) -> Job:
+        return self._named(search.decoded)
+
+    def detect_in_pieces(self, model: Model, team: pieces.Team) -> Detections:
+        return self._named(partial(pieces.detect_in_frame, model, team=team))
+
+    def _named(self, step: Callable[[Frame], Result]) -> Result:
         try:
-            return search.decoded(self.frame)
+            return step(self.frame)
         except ValueError as error:
             raise ValueError(f"{self.frame.source}: {error}") from error
 
 
+def detect_one(
+    model: Model, image: Any, channel_axis: int | None, device: str, threads: int | None, progress: Progress
+) -> Detections:
+    if isinstance(image, _PATHS):
+        file = OpenedFile.opened(image)
+        if pieces.is_in_pieces(model, file.frame):
+            return file.detect_in_pieces(model, pieces.Team(Hardware.of(device, threads), progress))
+        search = Search(model, choose(device, threads))
+        return search.run([file.job(search)])[0]
+    if raster := pieces.raster_of_array(model, image, channel_axis):
+        return pieces.detect_in_pieces(model, raster, pieces.Team(Hardware.of(device, threads), progress))
+    search = Search(model, choose(device, threads, image))
+    return search.run([search.prepare(image, channel_axis=channel_axis)])[0]
+
+
 def detect_all(
-    model: Model, images: Iterable[Any], channel_axis: int | None, device: str, threads: int | None
+    model: Model, images: Iterable[Any], channel_axis: int | None, device: str, threads: int | None, progress: Progress
 ) -> Iterator[Detections]:
     """What is wrong with `images` as a whole is raised at once, and what is wrong with one of them in its turn."""
     if isinstance(images, _PATHS):
@@ -59,7 +83,36 @@ def detect_all(
     shape = tuple(getattr(images, "shape", ()))
     if len(shape) == 3 and shape[0 if channel_axis in (0, -3) else 2] in _COLOUR_CHANNELS:
         raise ValueError("this is one colour image, not several: use `detect`, or put it in a list")
-    return search_all(model, iter(images), may_reuse_buffer(images), device, threads, Search.outcomes, channel_axis)
+    return _each_in_its_way(model, iter(images), may_reuse_buffer(images), channel_axis, device, threads, progress)
+
+
+def _each_in_its_way(
+    model: Model,
+    images: Iterator[Any],
+    copy: bool,
+    channel_axis: int | None,
+    device: str,
+    threads: int | None,
+    progress: Progress,
+) -> Iterator[Detections]:
+    """Ordinary images share the threads. A large one has them all, in its turn."""
+
+    def opened(image: Any) -> Any:
+        if isinstance(image, _PATHS):
+            return OpenedFile.opened(image)
+        return pieces.raster_of_array(model, image, channel_axis) or image
+
+    def is_large(item: Any) -> bool:
+        return pieces.is_in_pieces(model, item.frame) if isinstance(item, OpenedFile) else isinstance(item, Raster)
+
+    for are_large, some in groupby(map(opened, images), is_large):
+        if not are_large:
+            yield from search_all(model, some, copy, device, threads, Search.outcomes, channel_axis)
+            continue
+        team = pieces.Team(Hardware.of(device, threads), progress)
+        for item in some:
+            is_file = isinstance(item, OpenedFile)
+            yield item.detect_in_pieces(model, team) if is_file else pieces.detect_in_pieces(model, item, team)
 
 
 def may_reuse_buffer(images: Iterable[Any]) -> bool:
@@ -90,8 +143,8 @@ def search_all(
 
     def items(first: Any, search: Search) -> Iterator[Job | OpenedFile]:
         for image in chain([first], images):
-            if isinstance(image, _PATHS):
-                yield OpenedFile.opened(image)
+            if isinstance(image, OpenedFile):
+                yield image
             else:
                 yield search.prepare(image, copy=copy, channel_axis=channel_axis)
 

@@ -111,7 +111,7 @@ def checked_colours(images: Array) -> Array:
     if not 1 <= images.shape[-1] <= 4:
         raise ValueError(
             f"an image shaped {images.shape[-3:]} has {images.shape[-1]} channels on its last axis: "
-            "grey, RGB or RGBA is needed, with the channels last"
+            "grey, RGB or RGBA is needed, with the channels last; to detect in some of them, choose `bands`"
         )
     return images if images.dtype.isnative else images.astype(images.dtype.newbyteorder())
 

@@ -11,6 +11,7 @@ from gpuhog.backends.common.reals import check_values
 from gpuhog.features.channels import with_channels
 from gpuhog.features.pixels import checked_colours, flattened, one_image, to_reals
 from gpuhog.geometry import Descriptor
+from gpuhog.io.rasters import Bands, chosen_bands
 
 
 @dataclass
@@ -21,7 +22,7 @@ class Preprocessor:
     rule: PixelRule
     channels: int | None  # if each is described apart
 
-    def accept(self, image: Any, device: Device, channel_axis: int | None = -1) -> Array:
+    def accept(self, image: Any, device: Device, channel_axis: int | None = -1, bands: Bands | None = None) -> Array:
         """One image as (height, width, channels). Call it while the device serves the image."""
         if channel_axis not in (0, 2, -1, -3, None):
             raise ValueError(f"channel_axis must be -1 for HWC or 0 for CHW, not {channel_axis!r}")
@@ -35,11 +36,11 @@ class Preprocessor:
                 f"an image shaped {array.shape} has {array.shape[2]} channels on its last axis: "
                 "put the channels last, or give channel_axis=0 (channel_axis=1 for a batch)"
             )
-        return self.accept_values(array, device)
+        return self.accept_values(chosen_bands(array, bands) if bands else array, device)
 
-    def prepare(self, image: Any, backend: Backend | None = None) -> np.ndarray:
+    def prepare(self, image: Any, backend: Backend | None = None, bands: Bands | None = None) -> np.ndarray:
         """One picture in main memory, which needs no rule any more. A `backend` gives the same, perhaps sooner."""
-        return self.apply_rule(self.accept(self.picture(image), HOST), backend)
+        return self.apply_rule(self.accept(image if bands else self.picture(image), HOST, bands=bands), backend)
 
     def picture(self, image: Any) -> np.ndarray:
         """For `accept`, an image whose second or fourth channel is alpha, as a file's is."""
@@ -63,8 +64,8 @@ class RealPreprocessor(Preprocessor):
     def apply_rule(self, pixels: np.ndarray, backend: Backend | None = None) -> np.ndarray:
         return pixels
 
-    def prepare(self, image: Any, backend: Backend | None = None) -> np.ndarray:
-        pixels = super().prepare(image)
+    def prepare(self, image: Any, backend: Backend | None = None, bands: Bands | None = None) -> np.ndarray:
+        pixels = super().prepare(image, bands=bands)
         check_values(pixels, self.descriptor.transform_sqrt)
         return pixels
 

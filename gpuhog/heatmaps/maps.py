@@ -194,7 +194,7 @@ def _tile_scores(
 
 def _window_scores(detector: Detector, pixels: np.ndarray, down: Axis, across: Axis) -> np.ndarray:
     search = search_of(detector, pixels=0)
-    job = search.planned(search.model.preprocessor.prepare(pixels))
+    job = search.planned(search.model.preprocessor.prepare(pixels, bands=search.model.bands))
     if not job.plan.window_count:
         raise ValueError(
             f"the image is too small for objects {detector.settings.min_size:g} pixels high: lower min_size"
