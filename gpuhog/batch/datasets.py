@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from gpuhog.bands import Bands
 from gpuhog.batch.pictures import checked_pixels, with_frames
 from gpuhog.features.pixels import ValueRange, displayable
 from gpuhog.io.annotations.writing import Item, is_plain
 from gpuhog.io.frames import Frame
 from gpuhog.io.inputs import Input
-from gpuhog.io.rasters import Bands
 from gpuhog.io.results.records import Record
 
 

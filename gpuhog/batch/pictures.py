@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image
 
+from gpuhog.bands import Bands, chosen_bands
 from gpuhog.detection import Detections, pieces
 from gpuhog.features.pixels import ValueRange, displayable
 from gpuhog.geometry import Size
 from gpuhog.io import images, video
 from gpuhog.io.frames import Frame, open_frames
-from gpuhog.io.rasters import Bands, chosen_bands
 from gpuhog.io.results.picture_folder import PictureFolder
 from gpuhog.io.results.records import Record, starts_a_file
 from gpuhog.streaming import Hardware, ordered_map

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuhog.backends import Query, Templates, fetched
 from gpuhog.backends.refiners import Network, Refiner
+from gpuhog.bands import Bands
 from gpuhog.boxes import Boxes, sides
 from gpuhog.caches import cached_per_owner
 from gpuhog.detection.estimators import Estimator
@@ -19,7 +20,6 @@ from gpuhog.features.preprocessing import Preprocessor
 from gpuhog.geometry import MAX_LEVELS, Descriptor, Mask, Plan, Size, plan_pyramid
 from gpuhog.geometry.dlib import SCALE_STEP, Scanner, plan_chain
 from gpuhog.geometry.plan import plan_for_pieces
-from gpuhog.io.rasters import Bands
 
 MARGIN = -1.0
 """Where an SVM puts the background. No lower score is of interest."""

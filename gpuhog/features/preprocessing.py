@@ -8,10 +8,10 @@ import numpy as np
 from gpuhog.backends import HOST, Array, Backend, Device, PixelRule
 from gpuhog.backends.common.levels import to_bytes
 from gpuhog.backends.common.reals import check_values
+from gpuhog.bands import Bands, chosen_bands
 from gpuhog.features.channels import with_channels
 from gpuhog.features.pixels import checked_colours, flattened, one_image, to_reals
 from gpuhog.geometry import Descriptor
-from gpuhog.io.rasters import Bands, chosen_bands
 
 
 @dataclass

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuhog.bands import Bands, chosen_bands
 from gpuhog.errors import Size, whole_number
 from gpuhog.io import images, video
 from gpuhog.io.addresses import without_secrets
 from gpuhog.io.formats import UnreadableImageError
 from gpuhog.io.images import tiff_parts
 from gpuhog.io.images.plain import PlainFile, Shape
-from gpuhog.io.rasters import Bands, Raster, chosen_bands
+from gpuhog.io.rasters import Raster
 from gpuhog.io.video import gpu_decoding
 from gpuhog.io.video.live import Live
 

@@ -12,9 +12,6 @@ import numpy as np
 
 from gpuhog.errors import Size
 
-Bands = tuple[int, ...]
-"""Channels of an image, counted from 0."""
-
 Block = tuple[np.ndarray, np.ndarray]
 """The numbers of some rows, and of some columns."""
 
@@ -109,17 +106,6 @@ def of_array(array: Any, channels_first: bool = False) -> Raster:
     chunks = getattr(array, "chunksize", None) or getattr(array, "chunks", None)  # Dask's name, and the others'
     has_chunks = isinstance(chunks, tuple) and all(isinstance(side, int) for side in chunks)
     return Raster((height, width), stored, chunks[first : first + 2] if has_chunks else (1, width))  # type: ignore[index, arg-type]
-
-
-def chosen_bands(pixels: Any, bands: Bands) -> Any:
-    """Of (height, width, channels), which may be on a GPU."""
-    check_bands(pixels.shape[2], bands)
-    return np.concatenate([pixels[..., band : band + 1] for band in bands], axis=2)
-
-
-def check_bands(count: int, bands: Bands) -> None:
-    if max(bands) >= count:
-        raise ValueError(f"`bands` needs an image of {max(bands) + 1} bands or more, and this one has {count}")
 
 
 def mapping_of(array: np.ndarray) -> np.memmap | None:

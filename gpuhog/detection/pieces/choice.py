@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuhog.backends.arrays import gpu_of, is_tensor
+from gpuhog.bands import chosen_bands
 from gpuhog.detection.model import Model
 from gpuhog.geometry import plan
 from gpuhog.io import rasters
@@ -27,7 +28,7 @@ def raster_of_array(model: Model, image: Any, channel_axis: int | None) -> Raste
     most = plan.MAX_IMAGE_PIXELS if is_in_memory else rasters.LARGE
     if math.prod(raster.size) <= most and hasattr(image, "__array__"):
         return None
-    return raster.converted(partial(rasters.chosen_bands, bands=model.bands)) if model.bands else raster
+    return raster.converted(partial(chosen_bands, bands=model.bands)) if model.bands else raster
 
 
 def is_in_pieces(model: Model, frame: Frame) -> bool:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from gpuhog.bands import Bands, check_bands, chosen_bands
 from gpuhog.io import formats, rasters
 from gpuhog.io.images import tiff
 from gpuhog.io.images.orientation import Turn
-from gpuhog.io.rasters import Bands, Raster
+from gpuhog.io.rasters import Raster
 
 
 def raster(path: str, number: int, bands: Bands | None) -> Raster:
@@ -22,8 +23,8 @@ def raster(path: str, number: int, bands: Bands | None) -> Raster:
         turn, colours = tiff.turn_of(page), tiff.Colours.of(page)
     if bands is None:
         return _upright(stored.converted(colours.pixels), turn)
-    rasters.check_bands(page.samplesperpixel, bands)
-    return _upright(stored.converted(partial(rasters.chosen_bands, bands=bands)) if page.is_final else stored, turn)
+    check_bands(page.samplesperpixel, bands)
+    return _upright(stored.converted(partial(chosen_bands, bands=bands)) if page.is_final else stored, turn)
 
 
 def whole_page(path: str, number: int) -> np.ndarray:
@@ -73,9 +74,7 @@ class _Segments:
                     continue
                 file.seek(self.offsets[number])
                 part = self.decode(file.read(self.lengths[number]), number)[0][0, own_rows, own_columns]
-                target[target_rows, target_columns] = (
-                    rasters.chosen_bands(part, self.bands) if self.picks_samples else part
-                )
+                target[target_rows, target_columns] = chosen_bands(part, self.bands) if self.picks_samples else part
         return pixels
 
 
