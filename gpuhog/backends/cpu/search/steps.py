@@ -41,7 +41,7 @@ def boxes_of_hits(backend: Backend, pool: Pool, source: Source, plan: Plan, hits
 
 def suppress(boxes: np.ndarray, kinds: np.ndarray, rules: Rules) -> np.ndarray:
     """For boxes that are in order of rank."""
-    return _kernel(suppression.survivors_in_order)(boxes, kinds.astype(np.int64), np.arange(len(boxes)), rules)
+    return kernel(suppression.survivors_in_order)(boxes, kinds.astype(np.int64), np.arange(len(boxes)), rules)
 
 
 def _refine(backend: Backend, pool: Pool, source: Source, plan: Plan, hits: Hits, query: Query) -> Candidates:
