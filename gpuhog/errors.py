@@ -57,6 +57,8 @@ def _scalar(value: Any) -> Any:
 
 
 def whole_number(name: str, value: Any, minimum: int = 1) -> int:
+    if type(value) is int and value >= minimum:  # the checks below take longer than describing a small image
+        return value
     value = _scalar(value)
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < minimum:
         raise ValueError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
@@ -65,6 +67,9 @@ def whole_number(name: str, value: Any, minimum: int = 1) -> int:
 
 def whole_pair(name: str, value: Any, minimum: int = 1) -> Size:
     """Two whole numbers; a single one stands for both."""
+    first, second = value if type(value) is tuple and len(value) == 2 else (value, value)
+    if type(first) is type(second) is int and first >= minimum and second >= minimum:
+        return first, second
     given = plain_numbers(value)
     pair = list(given) if isinstance(given, tuple | list | np.ndarray) and np.ndim(given) == 1 else [given, given]
     try:

@@ -41,6 +41,8 @@ def shareable(array: Any) -> Any:
 
 def host_array(array: Any) -> np.ndarray:
     """A caller's array in main memory as NumPy's, sharing its memory."""
+    if type(array) is np.ndarray:
+        return array
     if (gpu := gpu_of(array)) is not None:
         raise DeviceError(f'the image is on a GPU: use device="cuda:{gpu}", or copy it to main memory first')
     return np.asarray(shareable(array))

@@ -36,7 +36,7 @@ _GPU_LIST = r"cuda:(all|[0-9]+(, ?(cuda:)?[0-9]+)*)"
 
 def check_device(device: str, threads: int | None) -> None:
     """Raise if either is no possible value. Nothing is started."""
-    if not isinstance(device, str) or not (device in ("auto", *DEVICES) or re.fullmatch(_GPU_LIST, device)):
+    if not isinstance(device, str) or not (device == "auto" or device in DEVICES or re.fullmatch(_GPU_LIST, device)):
         raise ValueError(
             'device must be "auto", "numpy", "cpu", "cuda", "numba-cuda", or GPUs such as "cuda:1", "cuda:0,2" or '
             f'"cuda:all", not {device!r}'

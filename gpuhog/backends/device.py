@@ -12,6 +12,8 @@ from gpuhog.backends.arrays import Array, host_array
 if TYPE_CHECKING:
     from gpuhog.backends.cuda.runtime import Runtime
 
+_NO_CONTEXT = nullcontext()
+
 
 class Device(Protocol):
     @property
@@ -73,7 +75,7 @@ class Host:
     runtime = None
 
     def serving(self, array: Any) -> AbstractContextManager[Any]:
-        return nullcontext()
+        return _NO_CONTEXT
 
     def mark(self, array: np.ndarray) -> None:
         return None

@@ -58,7 +58,7 @@ class Scale(NamedTuple):
 
 def is_plain(dtype: np.dtype, channels: int, rule: PixelRule) -> bool:
     """Whether the values are levels already, and none is hidden."""
-    return dtype == np.uint8 and channels % 2 == 1 and rule.value_range is None
+    return dtype.char == "B" and channels % 2 == 1 and rule.value_range is None
 
 
 def to_grey(rgb: np.ndarray) -> np.ndarray:

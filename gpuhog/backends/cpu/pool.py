@@ -16,21 +16,24 @@ class Pool(NamedTuple):
     threads: int
 
     def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
-        """The caller is one of the threads, since waking another can take longer than a small task."""
-
-        def run(task: Task) -> Result:
+        if self.threads > 1 and len(tasks) > 1:
+            return self._share(function, tasks)
+        results = []
+        for task in tasks:
             stopping.check()
-            return function(task)
+            results.append(function(task))
+        return results
 
-        if self.threads == 1 or len(tasks) == 1:
-            return list(map(run, tasks))
+    def _share(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+        """The caller is one of the threads, since waking another can take longer than a small task."""
         results: dict[int, Result] = {}
         waiting, stop = enumerate(tasks), stopping.Request()
         heed_stop = stopping.initializer(stop)
 
         def work() -> None:
             for n, task in waiting:
-                results[n] = run(task)
+                stopping.check()
+                results[n] = function(task)
 
         def help_out() -> None:
             heed_stop()
