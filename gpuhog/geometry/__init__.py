@@ -18,6 +18,7 @@ from gpuhog.geometry.plan import (
     plan_pyramid,
     reduced,
     runs,
+    starts,
     window_grid,
 )
 from gpuhog.geometry.regions import plan_regions

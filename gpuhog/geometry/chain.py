@@ -4,11 +4,15 @@ dlib adds up its coordinates step by step, and takes columns four at a time in f
 columns are a level's body, and the others its tail. docs/dlib.md gives the rule.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
+
+from gpuhog.errors import Size
 
 STEP = np.dtype(
     [
@@ -39,12 +43,12 @@ class Chain:
     edges: NDArray[np.int32]
 
     @classmethod
-    def of(cls, sizes: NDArray[np.int64], edges: NDArray[np.int32]) -> "Chain":
-        heights, widths = map(tuple, sizes.T.tolist())
-        steps, lengths = np.empty(len(sizes) - 1, STEP), sizes[1:].T.ravel()
-        steps["row_positions"], steps["column_positions"] = (np.cumsum(lengths) - lengths).reshape(2, -1)
-        columns, steps["body"] = _columns(widths)
-        return cls(steps, np.concatenate([_rows(heights), columns]), edges)
+    def of(cls, sizes: Sequence[Size], edges: NDArray[np.int32]) -> "Chain":
+        heights, widths = zip(*sizes, strict=True)
+        rows, (columns, bodies) = _rows(heights), _columns(widths)
+        first_rows, first_columns = accumulate(heights[1:], initial=0), accumulate(widths[1:], initial=len(rows))
+        steps = np.array(list(zip(first_rows, first_columns, bodies, strict=False)), STEP)
+        return cls(steps, np.concatenate([rows, columns]), edges)
 
 
 @lru_cache(maxsize=CACHED_SIDES)
@@ -55,7 +59,7 @@ def _rows(heights: tuple[int, ...]) -> np.ndarray:
 
 
 @lru_cache(maxsize=CACHED_SIDES)
-def _columns(widths: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+def _columns(widths: tuple[int, ...]) -> tuple[np.ndarray, list[int]]:
     """The positions of every level's columns in turn, and the length of each level's body."""
     sources, targets, scales = _scales(widths)
     groups, column_scales = targets.max(initial=0) // _GROUP + 1, scales[:, None]
@@ -63,13 +67,13 @@ def _columns(widths: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     terms[:, 0] = -_GROUP * column_scales + np.arange(_GROUP) * column_scales
     terms[:, 1:] = _GROUP * column_scales[:, None]
     body = terms.cumsum(axis=1, dtype=np.float32)[:, 1:]
-    whole_groups = np.count_nonzero(body[:, :, -1] < sources[:, None] - 1, axis=1)
+    whole_groups = (body[:, :, -1] < sources[:, None] - 1).sum(axis=1)
     bodies = _GROUP * np.minimum(whole_groups, targets // _GROUP)
 
     tail = _running(bodies, (-scales + bodies * scales) + scales, scales, targets)
     in_body = np.arange(tail.shape[1]) < bodies[:, None]
     table = np.where(in_body, body.reshape(len(body), groups * _GROUP)[:, : tail.shape[1]], tail)
-    return _joined(table, targets), bodies
+    return _joined(table, targets), bodies.tolist()
 
 
 def _scales(sides: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

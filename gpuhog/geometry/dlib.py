@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,17 @@ from gpuhog.errors import Size, whole_number, whole_pair
 from gpuhog.geometry.chain import CACHED_SIDES, Chain
 from gpuhog.geometry.felzenszwalb import DESCRIBED, LAST_WINS, VOTES, Felzenszwalb
 from gpuhog.geometry.lattice import Lattice
-from gpuhog.geometry.plan import LARGE_SCAN, MAX_SIDE, MAX_WINDOWS, SCAN, Plan, checked_for_pieces, checked_sizes, ranks
+from gpuhog.geometry.plan import (
+    LARGE_SCAN,
+    MAX_SIDE,
+    MAX_WINDOWS,
+    SCAN,
+    Plan,
+    checked_for_pieces,
+    checked_sizes,
+    ranks,
+    starts,
+)
 
 SCALE_STEP = 1.2
 
@@ -24,6 +35,11 @@ _UPSAMPLING_SHIFTS = (0.75, 1.25)
 
 _VECTOR = 8
 """dlib takes gradients so many at a time. Its loop over those left over breaks ties between channels the other way."""
+
+_SLOTS_AT_ONCE = 32
+"""Where windows lie does not depend on the image, so images of about one size share a table of their edges."""
+
+_NO_EDGES = np.empty((0, 4), np.int32)
 
 
 def filter_side(window: int, cell: int, padding: int) -> int:
@@ -98,25 +114,25 @@ class Scanner:
 
 def plan_chain(scanner: Scanner, image: Size, for_pieces: bool = False) -> Plan:
     lattice = Lattice(scanner.descriptor, scanner.descriptor.cell, chained=True)
-    every_size = _level_sizes(scanner, image)
-    sizes = checked_for_pieces(image, every_size, (0, 0)) if for_pieces else _checked(scanner, image, every_size)
-    levels = np.arange(len(sizes))[scanner.upsampling + scanner.skipped_levels :]
-    sizes = sizes if len(levels) else np.array([image], np.int64)
-    down, across = (_axis(scanner, axis, image[axis], tuple(sizes[levels, axis].tolist())) for axis in (0, 1))
-    totals = down.windows * across.windows
-    if totals.sum() > MAX_WINDOWS and not for_pieces:
-        raise ValueError(f"{totals.sum():,} windows in one image are past the limit of {MAX_WINDOWS:,}: cut it up")
+    sizes = _level_sizes(scanner, image)
+    if for_pieces:
+        checked_for_pieces(image, sizes, (0, 0))
+    else:
+        _check_limits(scanner, image, sizes)
+    levels = range(len(sizes))[scanner.upsampling + scanner.skipped_levels :]
+    sizes = sizes if levels else [image]
+    down, across = (_axis(scanner, a, image[a], tuple([sizes[level][a] for level in levels])) for a in (0, 1))
 
-    scans = np.zeros(len(levels), LARGE_SCAN if for_pieces else SCAN)
-    scans["level"], scans["reduction"] = levels, 1
-    scans["y"], scans["x"] = down.first_cell * scanner.cell, across.first_cell * scanner.cell
-    scans["rows"], scans["columns"] = down.windows, across.windows
-    lengths = np.concatenate([down.slots, across.slots]) * scanner.cell
-    scans["row_taps"], scans["column_taps"] = (np.cumsum(lengths) - lengths).reshape(2, -1)
-    scans["first_window"] = np.cumsum(totals) - totals
-    taps = np.concatenate([down.taps, across.taps])
+    # With so few levels, Python's numbers are quicker than NumPy's.
+    scans, count, corner = [], 0, (down.first_cell * scanner.cell, across.first_cell * scanner.cell)
+    for level, (rows, row_taps), (columns, column_taps) in zip(levels, down.runs, across.runs, strict=True):
+        scans.append((level, 1, *corner, rows, columns, row_taps, len(down.taps) + column_taps, 0, count))
+        count += rows * columns
+    if count > MAX_WINDOWS and not for_pieces:
+        raise ValueError(f"{count:,} windows in one image are past the limit of {MAX_WINDOWS:,}: cut it up")
+    taps, table = np.concatenate([down.taps, across.taps]), np.array(scans, LARGE_SCAN if for_pieces else SCAN)
     chain = Chain.of(sizes, np.concatenate([down.edges, across.edges]))
-    return Plan(lattice, image, sizes, taps, scans, bgr=False, resamples=True, chain=chain)
+    return Plan(lattice, image, np.array(sizes, np.int64), taps, table, bgr=False, resamples=True, chain=chain)
 
 
 def _cells(side: Any, cell: int) -> Any:
@@ -141,7 +157,7 @@ def _level_sizes(scanner: Scanner, image: Size) -> list[Size]:
     return sizes
 
 
-def _checked(scanner: Scanner, image: Size, sizes: list[Size]) -> NDArray[np.int64]:
+def _check_limits(scanner: Scanner, image: Size, sizes: list[Size]) -> None:
     checked_sizes(image, [], (0, 0))
     pixels = sum(height * width for height, width in sizes)
     if pixels > MAX_CHAIN_PIXELS or max(map(max, sizes), default=0) > 2 * MAX_SIDE:
@@ -149,7 +165,6 @@ def _checked(scanner: Scanner, image: Size, sizes: list[Size]) -> NDArray[np.int
             f"upsampled {scanner.upsampling} times, the image's pyramid would have {pixels:,} pixels, past the limit "
             f"of {MAX_CHAIN_PIXELS:,} and of {2 * MAX_SIDE:,} a side: upsample less, or use a larger smallest size"
         )
-    return np.array(sizes, np.int64).reshape(-1, 2)
 
 
 class _Axis:
@@ -161,16 +176,18 @@ class _Axis:
         border = scanner.border_filter[axis] if scanner.border_filter else self.filter
         self.cells = _cells(self.sides, scanner.cell)
         self.first_cell = 1 - (border - 1) // 2
-        self.windows = self.cells - 2 + border - self.filter
-        self.slots = self.windows + self.filter - 1 + math.ceil(2 * self.halo / scanner.cell)
+        windows = self.cells - 2 + border - self.filter
+        self.slots = windows + self.filter - 1 + math.ceil(2 * self.halo / scanner.cell)
+        first_taps = starts(self.slots) * scanner.cell
+        self.runs = list(zip(windows.tolist(), first_taps.tolist(), strict=True))  # each level's windows and first tap
         self.taps, self.edges = self._taps(), self._edges(image_side)
 
     def _taps(self) -> NDArray[np.int32]:
         """Each takes one pixel as it is, and holds its marks. Columns alone can be marked LAST_WINS."""
         cell, lengths = self.scanner.cell, self.slots * self.scanner.cell
         last_voter = np.minimum(self.sides, self.cells * cell) - 2
-        limits = np.stack([self.sides, last_voter, last_voter // _VECTOR * _VECTOR, (self.cells - 1) * cell])
-        side, last_voter, last_of_vectors, end_of_features = np.repeat(limits.astype(np.int32), lengths, axis=1)
+        limits = [self.sides, last_voter, last_voter // _VECTOR * _VECTOR, (self.cells - 1) * cell]
+        side, last_voter, last_of_vectors, end_of_features = np.array(limits, np.int32).repeat(lengths, axis=1)
         pixel = ranks(lengths).astype(np.int32) + (self.first_cell * cell - self.halo)
         marks = ((pixel >= 1) & (pixel <= last_voter)) * np.int32(VOTES)
         marks |= ((pixel >= cell) & (pixel < end_of_features)) * np.int32(DESCRIBED)
@@ -178,25 +195,33 @@ class _Axis:
         return np.minimum(np.maximum(pixel, 0), side - 1) << 8 | marks
 
     def _edges(self, image_side: int) -> NDArray[np.int32]:
-        """For the window that starts at each slot, as `Chain` has them. A far edge lies past the box's last pixel."""
-        scanner, cell = self.scanner, self.scanner.box_cell or self.scanner.cell
-        inset = np.array([scanner.padding, self.filter - 1 - scanner.padding])
-        corners = (self.first_cell + np.arange(self.slots.max(initial=0))[:, None] + inset) * cell + 1
-        middles, levels = corners + np.where(corners >= 0, cell // 2, -(cell // 2)), []
-        for _ in range(scanner.skipped_levels + len(self.slots) if len(self.slots) else 0):
-            levels.append(middles)
-            middles = middles * SCALE_STEP + 0.3  # level by level, since the last bit decides many halves
-        own = [level[:count] for level, count in zip(levels[scanner.skipped_levels :], self.slots, strict=True)]
-        competing = _rounded(np.concatenate([np.empty((0, 2)), *own]))
-
-        shrunk = 2.0**-scanner.upsampling
-        reported = _rounded(competing * shrunk - _UPSAMPLING_SHIFTS[self.axis] * 2 * (1 - shrunk))
-        if scanner.clips:
-            reported = reported.clip(0, image_side - 1)
-        return np.hstack([competing, reported]).astype(np.int32) + np.array([0, 1, 0, 1], np.int32)
+        slots = self.slots.tolist()
+        rooms = tuple([count + -count % _SLOTS_AT_ONCE for count in slots])
+        table = _edge_table(self.scanner, self.axis, self.first_cell, rooms)
+        edges = np.concatenate([_NO_EDGES, *(level[:count] for level, count in zip(table, slots, strict=True))])
+        if self.scanner.clips:
+            edges[:, 2:] = edges[:, 2:].clip((0, 1), (image_side - 1, image_side))
+        return edges
 
 
-_axis = lru_cache(maxsize=CACHED_SIDES)(_Axis)
+_axis = lru_cache(maxsize=2 * CACHED_SIDES)(_Axis)
+
+
+@lru_cache(maxsize=32)
+def _edge_table(scanner: Scanner, axis: int, first_cell: int, slots: tuple[int, ...]) -> list[NDArray[np.int32]]:
+    """For each level, those of the window at each slot, as `Chain` has them. A far edge lies past the last pixel."""
+    cell = scanner.box_cell or scanner.cell
+    inset = np.array([scanner.padding, scanner.descriptor.blocks[axis] - 1 - scanner.padding])
+    corners = (first_cell + np.arange(max(slots, default=0))[:, None] + inset) * cell + 1
+    middles, levels = corners + np.where(corners >= 0, cell // 2, -(cell // 2)), []
+    for _ in range(scanner.skipped_levels + len(slots) if slots else 0):
+        levels.append(middles)
+        middles = middles * SCALE_STEP + 0.3  # level by level, since the last bit decides many halves
+    own = [level[:count] for level, count in zip(levels[scanner.skipped_levels :], slots, strict=True)]
+    competing, shrunk = _rounded(np.concatenate([np.empty((0, 2)), *own])), 2.0**-scanner.upsampling
+    reported = _rounded(competing * shrunk - _UPSAMPLING_SHIFTS[axis] * 2 * (1 - shrunk))
+    edges = np.hstack([competing, reported]).astype(np.int32) + np.array([0, 1, 0, 1], np.int32)
+    return [edges[end - count : end] for count, end in zip(slots, accumulate(slots), strict=True)]
 
 
 def _rounded(values: np.ndarray) -> np.ndarray:

@@ -85,7 +85,7 @@ def within(piece: Plan, rows: Lines, columns: Lines) -> Plan:
     size: Size = len(rows), len(columns)
     if piece.chain:
         scans["level"], sizes = 0, np.array([size])
-        piece = replace(piece, level_sizes=sizes, chain=Chain.of(sizes, piece.chain.edges[:1]))
+        piece = replace(piece, level_sizes=sizes, chain=Chain.of(sizes.tolist(), piece.chain.edges[:1]))
     return replace(piece, image_size=size, taps=np.concatenate(taps, dtype=np.int32), scans=scans, resamples=True)
 
 

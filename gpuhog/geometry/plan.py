@@ -79,13 +79,20 @@ class Plan:
         return int(self.lattice.pixels(rows, 0) @ self.lattice.pixels(columns, 1))
 
     @cached_property
+    def is_whole_image(self) -> bool:
+        """Whether its window is the image as it is."""
+        return self.image_size == self.lattice.descriptor.window and self.window_count > 0 and not self.resamples
+
+    @cached_property
     def reductions(self) -> list[int]:
         return sorted(set(self.scans["reduction"].tolist()))
 
     def locate(self, windows: NDArray[np.integer]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         """The level of each numbered window, and its corner (y, x) in that level."""
-        scans = self.only(windows).scans
-        return scans["level"], np.column_stack([scans["y"], scans["x"]]).astype(np.int64)
+        scans = self.scans.take(self.scans["first_window"].searchsorted(windows, side="right") - 1)
+        rows, columns = np.divmod(windows - scans["first_window"], scans["columns"])
+        corners = scans["y"] + rows * self.lattice.stride[0], scans["x"] + columns * self.lattice.stride[1]
+        return scans["level"], np.array(corners, np.int64).T.copy()
 
     def only(self, windows: NDArray[np.integer]) -> "Plan":
         """The plan for just the numbered windows, in the order given."""
@@ -100,7 +107,7 @@ class Plan:
         first_rows, first_columns, rows, columns = rectangles.T
         self._move(scans, first_rows, first_columns)
         counts = rows * columns
-        scans["rows"], scans["columns"], scans["first_window"] = rows, columns, np.cumsum(counts) - counts
+        scans["rows"], scans["columns"], scans["first_window"] = rows, columns, starts(counts)
         return replace(self, scans=scans)
 
     def chunks(self, size: int) -> Iterator[tuple[int, "Plan"]]:
@@ -111,7 +118,7 @@ class Plan:
         parts, first_columns = _cut(parts, "columns", size)  # only a single row can still be too long
         self._move(parts, 0, first_columns)
         counts = parts["rows"].astype(np.int64) * parts["columns"]
-        firsts = np.cumsum(counts) - counts
+        firsts = starts(counts)
         for run in runs(counts, size):
             scans = parts[run]
             scans["first_window"] = firsts[run] - firsts[run.start]
@@ -170,9 +177,15 @@ def window_grid(descriptor: Descriptor, image: Size, stride: Size, padding: Size
     return rows, columns
 
 
+def starts(counts: NDArray[np.integer]) -> NDArray[np.int64]:
+    """Where each of some runs begins, if they lie end to end: [2, 3, 1] gives [0, 2, 5]."""
+    return counts.cumsum() - counts
+
+
 def ranks(counts: NDArray[np.integer]) -> NDArray[np.int64]:
     """0 to count - 1 for each count in turn: [2, 3] gives [0, 1, 0, 1, 2]."""
-    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    firsts = starts(counts).repeat(counts)
+    return np.arange(len(firsts)) - firsts
 
 
 def reduced(side: Any, reduction: Any) -> Any:
@@ -202,7 +215,7 @@ def plan_pyramid(
     """Every window of the image shrunk by each of `scales` and padded on all sides. A level too small has none."""
     sizes = checked_sizes(image, [level_size(image, scale) for scale in scales], padding)
     stride, counts = _windows_of_levels(descriptor, sizes, stride, padding)
-    totals = counts.prod(axis=1)
+    totals = counts[:, 0] * counts[:, 1]
     if totals.sum() > MAX_WINDOWS:
         raise ValueError(
             f"{totals.sum():,} windows in one image are past the limit of {MAX_WINDOWS:,}: "
@@ -216,7 +229,7 @@ def plan_pyramid(
         lattice, levels = Lattice.of_one_window(descriptor), np.repeat(np.arange(len(sizes)), totals)
         corners = np.column_stack(np.divmod(ranks(totals), counts[levels, 1])) * stride
         counts = np.ones_like(corners)
-    reductions = reductions_for(scales if smooth else np.ones(len(scales)))
+    reductions = reductions_for(scales) if smooth else np.ones(len(scales), np.int64)
     return _plan(lattice, image, sizes, reductions, padding, levels, corners - padding, counts, bgr)
 
 
@@ -236,11 +249,18 @@ def _windows_of_levels(
 ) -> tuple[Size, NDArray[np.int64]]:
     """The stride as a plan holds it, and each level's rows and columns of windows."""
     stride = min(stride[0], 4 * MAX_SIDE), min(stride[1], 4 * MAX_SIDE)  # one window either way; this fits an int32
-    return stride, np.maximum((sizes + 2 * np.array(padding) - descriptor.window) // stride + 1, 0) * (sizes > 0)
+    margin = [2 * padding[a] - descriptor.window[a] + stride[a] for a in (0, 1)]
+    return stride, np.maximum((sizes + margin) // stride, 0) * (sizes > 0)
 
 
 def plan_positions(descriptor: Descriptor, image: Size, corners: NDArray[np.int64], padding: Size, bgr: bool) -> Plan:
     """The windows with the given (y, x) corners, in that order. Each must lie inside the padded image."""
+    return _plan_positions(descriptor, image, corners.astype(np.int64).tobytes(), padding, bgr)
+
+
+@lru_cache(maxsize=16)
+def _plan_positions(descriptor: Descriptor, image: Size, corner_bytes: bytes, padding: Size, bgr: bool) -> Plan:
+    corners = np.frombuffer(corner_bytes, np.int64).reshape(-1, 2)
     sizes = checked_sizes(image, [image], padding)
     if not inside(descriptor, image, corners, padding).all():
         stray = corners[~inside(descriptor, image, corners, padding)][0].tolist()
@@ -258,8 +278,8 @@ def reductions_for(scales: Any) -> NDArray[np.int64]:
 
 def inside(descriptor: Descriptor, image: Size, corners: NDArray[np.int64], padding: Size) -> NDArray[np.bool_]:
     """Which of the windows with the given (y, x) corners lie wholly in the padded image."""
-    last = np.add(image, padding) - descriptor.window
-    return np.all((corners >= np.negative(padding)) & (corners <= last), axis=1)
+    first, last = [-side for side in padding], [image[a] + padding[a] - descriptor.window[a] for a in (0, 1)]
+    return np.all((corners >= first) & (corners <= last), axis=1)
 
 
 def checked_sizes(image: Size, sizes: Sequence[Size], padding: Size) -> NDArray[np.int64]:
@@ -305,34 +325,40 @@ def _plan(
     bgr: bool,
     scan_type: np.dtype = SCAN,
 ) -> Plan:
-    border, targets = np.add(padding, lattice.descriptor.halo), np.maximum(sizes, 1)
-    taps = np.concatenate([_taps(image[axis], targets[:, axis], reductions, border[axis]) for axis in (0, 1)])
-    lengths = (targets + 2 * border).T.ravel()  # the rows of every level, and then the columns
-    starts = (np.cumsum(lengths) - lengths).reshape(2, -1).T
+    halo = lattice.descriptor.halo
+    taps, lengths = _taps(image, np.maximum(sizes.T, 1), reductions, (padding[0] + halo[0], padding[1] + halo[1]))
+    first_taps = starts(lengths).reshape(2, -1).T
     padded_widths = sizes[levels, 1] + 2 * padding[1]
-    totals = counts.prod(axis=1)
 
     scans = np.zeros(len(levels), scan_type)
     scans["level"], scans["reduction"] = levels, reductions[levels]
     scans["y"], scans["x"] = corners.T
     scans["rows"], scans["columns"] = counts.T
-    scans["row_taps"], scans["column_taps"] = (starts[levels] + corners + padding).T
+    scans["row_taps"], scans["column_taps"] = (first_taps[levels] + corners + padding).T
     scans["tie_column"] = tie_column(padded_widths) - padding[1] - corners[:, 1]
-    scans["first_window"] = np.cumsum(totals) - totals
+    scans["first_window"] = starts(counts[:, 0] * counts[:, 1])
     resamples = any(padding) or sizes.tolist() != [list(image)] or bool((reductions > 1).any())
     return Plan(lattice, image, sizes, taps, scans, bgr, resamples)
 
 
-def _taps(source: int, targets: NDArray[np.int64], reductions: NDArray[np.int64], border: int) -> NDArray[np.int32]:
-    """For each target length in turn, the taps of OpenCV's INTER_LINEAR_EXACT with a mirrored border: c b | a b c."""
-    lengths = targets + 2 * border
-    steps = 1 / (targets / source) / reductions  # rounded as OpenCV rounds it
-    last_taps = 256 * (reduced(source, reductions) - 1)
-    pixels = mirrored(ranks(lengths) - border, np.repeat(targets - 1, lengths))
-    centres = np.repeat(steps, lengths) * (pixels + 0.5) - 0.5
-    return np.rint(256 * centres).clip(0, np.repeat(last_taps, lengths)).astype(np.int32)
+def _taps(
+    image: Size, targets: NDArray[np.int64], reductions: NDArray[np.int64], border: Size
+) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+    """The taps of OpenCV's INTER_LINEAR_EXACT with a mirrored border, c b | a b c, and how many each target has.
+
+    `targets` is [axis, level], so the rows of every level come first, and then the columns.
+    """
+    sources, borders = np.array([[max(side, 1)] for side in image]), np.array(border)[:, None]
+    lengths = (targets + 2 * borders).ravel()
+    steps = 1 / (targets / sources) / reductions  # rounded as OpenCV rounds it
+    last_taps = 256 * (reduced(sources, reductions) - 1)
+    origins, last_pixels = (starts(lengths).reshape(2, -1) + borders).astype(np.int32), (targets - 1).astype(np.int32)
+    pixels = mirrored(np.arange(lengths.sum(), dtype=np.int32) - origins.repeat(lengths), last_pixels.repeat(lengths))
+    centres = steps.repeat(lengths) * (pixels + 0.5) - 0.5
+    taps = np.maximum(np.rint(256 * centres).astype(np.int32), 0)
+    return np.minimum(taps, last_taps.astype(np.int32).repeat(lengths)), lengths
 
 
-def mirrored(places: NDArray[np.int64], last: Any) -> NDArray[np.int64]:
+def mirrored(places: np.ndarray, last: Any) -> np.ndarray:
     """Places folded into 0..last, as by mirrors at both ends."""
     return np.abs((places + last) % np.maximum(2 * last, 1) - last)

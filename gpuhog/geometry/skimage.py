@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -92,7 +92,7 @@ class Skimage:
         """Values in a block, ordered (cell row, cell column, bin)."""
         return math.prod(self.cells) * self.bins
 
-    @property
+    @cached_property
     def length(self) -> int:
         """Values in a window, ordered (block row, block column, value of the block)."""
         return math.prod(self.blocks) * self.block_length

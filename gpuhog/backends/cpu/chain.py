@@ -50,16 +50,17 @@ LEVELS_TYPE = types.NamedTuple([array_type(np.uint8, 1, False), array_type(np.in
 def make_levels(pool: Pool, image: np.ndarray, plan: Plan) -> Levels:
     """From (height, width, channels) bytes. Threads share the rows of each level that is large enough."""
     assert plan.chain
-    channels, (heights, widths) = image.shape[2], plan.level_sizes.T
-    strides = widths * channels + _SPARE_BYTES
-    ends = np.cumsum(heights * strides)
-    layout = np.column_stack([ends - heights * strides, heights, widths, strides])
-    levels = Levels(np.empty(ends[-1], np.uint8), layout)
-    rows = levels.pixels[: ends[0]].reshape(len(image), -1)
+    channels, layout, sizes = image.shape[2], [], list[int]()
+    for height, width in plan.level_sizes.tolist():
+        stride = width * channels + _SPARE_BYTES
+        layout.append((sum(sizes), height, width, stride))
+        sizes.append(height * stride)
+    levels = Levels(np.empty(sum(sizes), np.uint8), np.array(layout, np.int64))
+    rows = levels.pixels[: sizes[0]].reshape(len(image), -1)
     rows[:, :-_SPARE_BYTES].reshape(image.shape)[:] = image
 
     kernel, source = chain_kernel(), (levels, channels, plan.chain.steps, plan.chain.positions)
-    parts = np.minimum(heights * strides // _TASK_BYTES, pool.threads).tolist()
+    parts = [min(size // _TASK_BYTES, pool.threads) for size in sizes]
     shared = max((level for level, count in enumerate(parts) if count > 1), default=0)
 
     def resize_in_parts(level: int, count: int) -> None:

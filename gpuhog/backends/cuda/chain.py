@@ -9,8 +9,8 @@ from gpuhog.backends.cuda import sources
 from gpuhog.backends.cuda.commands import Buffer, Commands
 from gpuhog.backends.cuda.launch import THREADS, Launcher
 from gpuhog.backends.cuda.runtime import Runtime
-from gpuhog.backends.cuda.tables import Columns, groups, starts
-from gpuhog.geometry import Plan
+from gpuhog.backends.cuda.tables import Columns, groups
+from gpuhog.geometry import Plan, starts
 
 _TILE_ROWS = 8
 

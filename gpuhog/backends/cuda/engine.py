@@ -8,8 +8,8 @@ import numpy as np
 from gpuhog.backends.cuda.commands import Buffer, Commands
 from gpuhog.backends.cuda.images import Images, InPlace, Stack
 from gpuhog.backends.cuda.runtime import Runtime
-from gpuhog.backends.cuda.tables import Columns, starts
-from gpuhog.geometry import Lattice, Plan
+from gpuhog.backends.cuda.tables import Columns
+from gpuhog.geometry import Lattice, Plan, starts
 
 
 class Piece(NamedTuple):

@@ -10,8 +10,8 @@ from gpuhog.backends.cuda.engine import Piece
 from gpuhog.backends.cuda.lattice import LatticeEngine
 from gpuhog.backends.cuda.launch import THREADS
 from gpuhog.backends.cuda.runtime import Runtime
-from gpuhog.backends.cuda.tables import groups, largest_divisor, per_axis, starts
-from gpuhog.geometry import Lattice
+from gpuhog.backends.cuda.tables import groups, largest_divisor, per_axis
+from gpuhog.geometry import Lattice, starts
 from gpuhog.geometry.felzenszwalb import DIRECTIONS
 
 _TILE_ROWS, _MOST_CHUNK = 12, 8

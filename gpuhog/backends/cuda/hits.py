@@ -11,11 +11,11 @@ from gpuhog.backends.cuda.engine import Engine
 from gpuhog.backends.cuda.images import Images
 from gpuhog.backends.cuda.launch import THREADS, Launcher
 from gpuhog.backends.cuda.library import Library
-from gpuhog.backends.cuda.tables import groups, starts
+from gpuhog.backends.cuda.tables import groups
 from gpuhog.backends.layers import Layer
 from gpuhog.backends.protocol import float32_ceiling
 from gpuhog.backends.query import Query
-from gpuhog.geometry import Plan
+from gpuhog.geometry import Plan, starts
 
 _GRADES, _THREAD_SCORES = 512, 16
 _MOST_SCORES = 2**31 - 2**16

@@ -14,9 +14,9 @@ from gpuhog.backends.cuda.chain import Chains, chain_pixels
 from gpuhog.backends.cuda.commands import Buffer, Commands
 from gpuhog.backends.cuda.launch import THREADS, Launcher
 from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
-from gpuhog.backends.cuda.tables import Columns, groups, starts
+from gpuhog.backends.cuda.tables import Columns, groups
 from gpuhog.backends.protocol import PixelRule
-from gpuhog.geometry import REDUCTIONS, Plan, reduced
+from gpuhog.geometry import REDUCTIONS, Plan, reduced, starts
 
 _TILE_SIDE = REDUCTIONS[-1]
 _EXTREMES = 6

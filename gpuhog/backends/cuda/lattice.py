@@ -14,8 +14,8 @@ from gpuhog.backends.cuda.images import Images, InPlace
 from gpuhog.backends.cuda.launch import THREADS, Launcher
 from gpuhog.backends.cuda.runtime import Runtime
 from gpuhog.backends.cuda.scoring import QUAD, Patches, overhang
-from gpuhog.backends.cuda.tables import Columns, check_index, groups, per_axis, row_runs, starts
-from gpuhog.geometry import Grid, Lattice, Plan
+from gpuhog.backends.cuda.tables import Columns, check_index, groups, per_axis, row_runs
+from gpuhog.geometry import Grid, Lattice, Plan, starts
 
 
 class LatticeEngine(ABC):

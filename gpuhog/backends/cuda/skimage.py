@@ -19,8 +19,8 @@ from gpuhog.backends.cuda.images import Images, InPlace, Stack
 from gpuhog.backends.cuda.launch import THREADS, Launcher
 from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
 from gpuhog.backends.cuda.skimage_parts import Parts
-from gpuhog.backends.cuda.tables import Columns, check_index, groups, per_axis, row_runs, starts
-from gpuhog.geometry import Lattice, Plan, Skimage
+from gpuhog.backends.cuda.tables import Columns, check_index, groups, per_axis, row_runs
+from gpuhog.geometry import Lattice, Plan, Skimage, starts
 from gpuhog.geometry.skimage import NORMS, Spans, exact_bins, spans
 
 _WARPS = THREADS // 32

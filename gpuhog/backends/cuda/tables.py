@@ -19,10 +19,6 @@ def largest_divisor(number: int, most: int) -> int:
     return max(n for n in range(1, max(most, 1) + 1) if number % n == 0)
 
 
-def starts(sizes: np.ndarray) -> np.ndarray:
-    return np.cumsum(sizes) - sizes
-
-
 def row_runs(table: Columns, sizes: np.ndarray, limit: int) -> Iterator[Columns]:
     """The table in parts whose rows' sizes add up to `limit` at most."""
     return ({name: column[run] for name, column in table.items()} for run in runs(sizes, limit))
