@@ -37,7 +37,7 @@ class Measure(IntEnum):
 class Rules(NamedTuple):
     """Of one greedy suppression."""
 
-    measure: Measure
+    measure: int  # a Measure's value, since Numba is slow to find the type of an enum
     limit: float
     enclosed_limit: float  # for dlib: of the share of the rectangle round both boxes
     size_prior: float  # each doubling of a box's height counts as this much score
@@ -69,13 +69,13 @@ class Query:
     @cached_property
     def shortlist_rules(self) -> Rules:
         size_prior = self.refiner.proposals.size_prior if self.refiner else 0
-        return Rules(Measure.IOU, DISTINCT, 1.0, float(size_prior), -np.inf)
+        return Rules(Measure.IOU.value, DISTINCT, 1.0, float(size_prior), -np.inf)
 
     @cached_property
     def final_rules(self) -> Rules:
         enclosed_limit, limit = self.dlib_overlaps or (1.0, self.overlap)
         measure = Measure.DLIB if self.dlib_overlaps else Measure.SMALLER
-        return Rules(measure, float(limit), float(enclosed_limit), self.prefer_larger, self.threshold)
+        return Rules(measure.value, float(limit), float(enclosed_limit), self.prefer_larger, self.threshold)
 
     def rank_bonuses(self, plan: Plan) -> np.ndarray:
         """[level, template]: what a hit's size adds to its rank for the shortlist, or -inf if it is not wanted."""

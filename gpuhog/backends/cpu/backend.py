@@ -1,7 +1,6 @@
 """The `cpu` back end: vector kernels compiled by Numba, on a pool of threads."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
@@ -33,7 +32,7 @@ _MANY_VALUES = 1 << 18
 
 
 class CpuBackend(ReferenceBackend):
-    preparer = Preparer(partial(to_bytes, to_grey=to_grey), opencv_resize.resize)
+    preparer = Preparer(lambda images, rule: to_bytes(images, rule, to_grey), opencv_resize.resize)
 
     def __init__(self, threads: int) -> None:
         self.pool, self.device = Pool(threads), Host(threads)
@@ -67,8 +66,7 @@ class CpuBackend(ReferenceBackend):
 
     def _describe(self, images: np.ndarray, plan: Plan) -> np.ndarray:
         descriptor = plan.lattice.descriptor
-        kernel_reads_every_pixel = plan.image_size == descriptor.window and plan.window_count and not plan.resamples
-        if not kernel_reads_every_pixel:  # a batch of crops is not read from main memory twice
+        if not descriptor.takes_bytes and not plan.is_whole_image:  # of a crop, the kernel checks every pixel
             self._screen(images, plan)
         try:
             return implementation(_VARIANTS, descriptor).describe(self.pool, images, plan)

@@ -53,6 +53,15 @@ def compile_kernel(
     return kernel if for_c else partial(_call, kernel)
 
 
+def unchecked(kernel: partial[Any]) -> Callable[..., Any]:
+    """For arguments that are sure to have the compiled types, since Numba takes over a microsecond to find those out.
+
+    The kernel must return no array.
+    """
+    [compiled] = kernel.args[0].overloads.values()
+    return compiled.entry_point
+
+
 def _call(kernel: Callable[..., Any], *arguments: Any) -> Any:
     """Numba runs Python to hand back an array, and reports a signal's exception there as a `SystemError`."""
     try:

@@ -6,6 +6,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
+from numba.core import cgutils
 from numba.core.imputils import impl_ret_borrowed
 from numba.extending import intrinsic
 
@@ -64,10 +65,38 @@ def aligned(count: int) -> np.ndarray:
     return room[skip : skip + count]
 
 
-@outer
-def cleared(count: int) -> np.ndarray:
-    """`aligned` zeros. Spare lanes are computed too, and leftovers that look like denormals would be slow."""
-    values = aligned(count)
-    for i in range(count):
+@inner
+def clear(values: np.ndarray) -> None:
+    """Spare lanes are computed too, and leftovers that look like denormals would be slow."""
+    for i in range(len(values)):
         values[i] = 0
-    return values
+
+
+@outer
+def aligned_together(counts: tuple[int, ...]) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+    """`aligned` room for each count, as the first and the others. Those last only for as long as the first is in use.
+
+    For a small image, allocating each and counting its references would take a quarter of the time.
+    """
+    total = 0
+    for count in counts:
+        total += (groups(count, LANES) + 1) * LANES
+    memory = aligned(total)
+    return memory[: counts[0]], _uncounted_views(memory, counts)[1:]
+
+
+@intrinsic
+def _uncounted_views(_: Any, memory: Any, counts: Any) -> Any:
+    """Of so many values each, with whole vectors and one to spare from the start of one to that of the next."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        start, views = context.make_array(memory)(context, builder, values[0]).data, []
+        for count in cgutils.unpack_tuple(builder, values[1]):
+            view, four = context.make_array(memory)(context, builder), count.type(4)
+            context.populate_array(view, data=start, shape=[count], strides=[four], itemsize=four, meminfo=None)
+            views.append(view._getvalue())  # noqa: SLF001
+            padded = builder.and_(builder.add(count, count.type(2 * LANES - 1)), count.type(-LANES))
+            start = builder.gep(start, [padded])
+        return context.make_tuple(builder, signature.return_type, views)
+
+    return types.UniTuple(memory, len(counts))(memory, types.UniTuple(types.intp, len(counts))), lower

@@ -61,7 +61,7 @@ class ReferenceBackend:
 
     def suppress(self, boxes: Boxes, kinds: np.ndarray, rules: Rules) -> np.ndarray:
         """The indices of the survivors among float64 boxes that are in order of rank."""
-        tests: dict[Measure, Any] = {
+        tests: dict[int, Any] = {
             Measure.IOU: (rules.limit, iou),
             Measure.SMALLER: (rules.limit, overlaps),
             Measure.DLIB: steps.dlib_test(rules.enclosed_limit, rules.limit),

@@ -14,7 +14,7 @@ from numba import types
 
 from gpuhog.backends.cpu.dalal_triggs.constants import PASS_ROWS, TERMS, Constants, support
 from gpuhog.backends.cpu.dalal_triggs.pixels import order_columns, resize_row, vote_row
-from gpuhog.backends.cpu.jit import aligned, array_type, cleared, groups, inlined, viewed
+from gpuhog.backends.cpu.jit import aligned_together, array_type, clear, groups, inlined, viewed
 from gpuhog.backends.cpu.linking import linked
 from gpuhog.backends.cpu.resize import blend_rows, prefetch_rows
 from gpuhog.backends.cpu.simd import HAS_MASKS, LANES, Vector, fma, load, registers, sqrt, store, where, zeros
@@ -222,24 +222,41 @@ def compute_blocks(
     rows = (scan["rows"] - 1) * constants.window_step[0] + (constants.blocks[0] - 1) * constants.block_step[0] + 1
     columns = (scan["columns"] - 1) * constants.window_step[1] + (constants.blocks[1] - 1) * constants.block_step[1] + 1
     vectors, length = groups(columns, LANES), cells_y * cells_x * constants.bins
-    blocks = aligned(rows * vectors * length * LANES).reshape(rows, vectors, length, LANES)
 
     tile_vectors = min(groups(TILE_PIXELS, pitch_x * LANES), vectors)
     extra_lanes = (block_width - 1) // pitch_x + groups(2, pitch_x)
     room = (groups((pitch_x + 2) * (min(tile_vectors * LANES, columns) + extra_lanes), LANES) + 2) * LANES
     slot_count = constants.bins + 1
     plane_count, band_rows = groups(block_height, pitch_y) * cells_y + 1, min(pitch_y, PASS_ROWS)
-    pixels = cleared(3 * channels * room).reshape(3, channels, room)
     spare = SLOTS * room  # summing across reads whole groups of slots
-    sums = cleared(plane_count * slot_count * room + spare)[:-spare].reshape(plane_count, slot_count, room)
-    shares = aligned(band_rows * 2 * room).reshape(band_rows, 2, room)
-    pairs = viewed(aligned(band_rows * 2 * room), np.int32).reshape(band_rows, 2, room)
-    table = viewed(aligned(3 * room), np.int32).reshape(3, room)
-    slots = aligned((slot_count + SLOTS) * LANES).reshape(-1, LANES)
-    blended = viewed(aligned(image.shape[1] // 2 + LANES), np.uint16)
-    offsets, planes = viewed(aligned(block_width), np.int32), viewed(aligned(TERMS), np.int32)
-
-    scratch_arrays = _Scratch(table, offsets, blended, pixels, pairs, shares, sums, planes, slots)
+    counts = (
+        rows * vectors * length * LANES,  # blocks
+        3 * room,  # table
+        block_width,  # offsets
+        image.shape[1] // 2 + LANES,  # blended
+        3 * channels * room,  # pixels
+        band_rows * 2 * room,  # pairs
+        band_rows * 2 * room,  # shares
+        plane_count * slot_count * room + spare,  # sums
+        TERMS,  # planes
+        (slot_count + SLOTS) * LANES,  # slots
+    )
+    memory, parts = aligned_together(counts)
+    table, offsets, blended, pixels, pairs, shares, sums, planes, slots = parts
+    clear(pixels)
+    clear(sums)
+    blocks = memory.reshape(rows, vectors, length, LANES)
+    scratch_arrays = _Scratch(
+        viewed(table, np.int32).reshape(3, room),
+        viewed(offsets, np.int32),
+        viewed(blended, np.uint16),
+        pixels.reshape(3, channels, room),
+        viewed(pairs, np.int32).reshape(band_rows, 2, room),
+        shares.reshape(band_rows, 2, room),
+        sums[:-spare].reshape(plane_count, slot_count, room),
+        viewed(planes, np.int32),
+        slots.reshape(-1, LANES),
+    )
     for first in range(0, vectors, tile_vectors):
         count = min(tile_vectors * LANES, columns - first * LANES)
         _call_fill_tile(image, taps, scan, constants, scratch_arrays, first, count, count + extra_lanes, blocks)

@@ -12,7 +12,7 @@ from numba import types
 from gpuhog.backends.cpu.felzenszwalb.cells import CORNERS, ENERGY, add_votes, close_row, normalise
 from gpuhog.backends.cpu.felzenszwalb.constants import Constants
 from gpuhog.backends.cpu.felzenszwalb.pixels import QUAD, TIE, copy_row, vote_row
-from gpuhog.backends.cpu.jit import aligned, array_type, cleared, groups, inlined, viewed
+from gpuhog.backends.cpu.jit import aligned_together, array_type, clear, groups, inlined, viewed
 from gpuhog.backends.cpu.linking import linked
 from gpuhog.backends.cpu.resize import SOURCE, WEIGHT, blend_rows, prefetch_rows, resize_across, source_range
 from gpuhog.backends.cpu.simd import LANES, load
@@ -155,23 +155,42 @@ def compute_blocks(
     columns = (scan["columns"] - 1) * constants.window_step[1] + (constants.blocks[1] - 1) * step_x + 1
     row_taps = taps[scan["row_taps"] :][: (rows - 1) * pitch_y + cell_y + 2 * constants.halo[0]]
     column_taps = taps[scan["column_taps"] :][: (columns - 1) * pitch_x + cell_x + 2 * constants.halo[1]]
-    length = rows * groups(columns, LANES) * _BLOCK_LENGTH * LANES
-    blocks = (aligned(length) if step_x == 1 else cleared(length)).reshape(rows, -1, _BLOCK_LENGTH, LANES)
 
     cell_room = (groups(min(groups(columns, step_x), TILE_CELLS), LANES) + 1) * LANES
     pixel_room = cell_room * cell_x + 2 * LANES
+    counts = (
+        rows * groups(columns, LANES) * _BLOCK_LENGTH * LANES,  # blocks
+        4 * pixel_room,  # table
+        cell_room,  # gains
+        image.shape[1] // 2 + LANES,  # blended
+        LANES + 3 * channels * pixel_room,  # pixels
+        2 * pixel_room,  # gradients
+        pixel_room,  # places
+        pixel_room,  # magnitudes
+        DIRECTIONS * (CORNERS * cell_room + LANES),  # quads
+        DIRECTIONS * 4 * (cell_room + LANES),  # halves
+        3 * (ENERGY + 1) * cell_room,  # histograms
+        _BLOCK_LENGTH * LANES,  # block
+    )
+    memory, parts = aligned_together(counts)
+    table, gains, blended, pixels, gradients, places, magnitudes, quads, halves, histograms, block = parts
+    for values in (gains, pixels, quads, halves, histograms):
+        clear(values)
+    if step_x > 1:
+        clear(memory)
+    blocks = memory.reshape(rows, -1, _BLOCK_LENGTH, LANES)
     scratch = _Scratch(
-        viewed(aligned(4 * pixel_room), np.int32).reshape(4, -1),
-        cleared(cell_room),
-        viewed(aligned(image.shape[1] // 2 + LANES), np.uint16),
-        cleared(LANES + 3 * channels * pixel_room)[LANES:].reshape(3, channels, -1),
-        aligned(2 * pixel_room).reshape(2, -1),
-        viewed(aligned(pixel_room), np.int32),
-        aligned(pixel_room),
-        cleared(DIRECTIONS * (CORNERS * cell_room + LANES)).reshape(DIRECTIONS, -1),
-        cleared(DIRECTIONS * 4 * (cell_room + LANES)).reshape(DIRECTIONS, 4, -1),
-        cleared(3 * (ENERGY + 1) * cell_room).reshape(3, ENERGY + 1, -1),
-        aligned(_BLOCK_LENGTH * LANES).reshape(-1, LANES),
+        viewed(table, np.int32).reshape(4, -1),
+        gains,
+        viewed(blended, np.uint16),
+        pixels[LANES:].reshape(3, channels, -1),
+        gradients.reshape(2, -1),
+        viewed(places, np.int32),
+        magnitudes,
+        quads.reshape(DIRECTIONS, -1),
+        halves.reshape(DIRECTIONS, 4, -1),
+        histograms.reshape(3, ENERGY + 1, -1),
+        block.reshape(-1, LANES),
     )
     for phase in range(min(step_x, columns)):
         for left in range(phase, columns, TILE_CELLS * step_x):

@@ -9,7 +9,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from gpuhog.backends.cpu.caching import compile_kernel
+from gpuhog.backends.cpu.caching import compile_kernel, unchecked
 from gpuhog.backends.cpu.chain import LEVELS_TYPE, Levels
 from gpuhog.backends.cpu.jit import array_type
 from gpuhog.backends.cpu.lattice import separable
@@ -22,13 +22,21 @@ from gpuhog.geometry import SCAN, Lattice
 
 
 def _describe(
-    images: np.ndarray, channels: int, taps: np.ndarray, scans: np.ndarray, constants: Constants, out: np.ndarray
+    images: np.ndarray,
+    first: int,
+    stop: int,
+    taps: np.ndarray,
+    scans: np.ndarray,
+    constants: Constants,
+    out: np.ndarray,
 ) -> None:
-    for n in range(len(images)):
+    """The images from `first` to before `stop`. Slicing them in Python would take longer."""
+    _, height, width, channels = images.shape
+    for n in range(first, stop):
+        image = images[n].reshape(height, width * channels)
         for scan in scans:
             features = out[n, scan["first_window"] :][: scan["rows"] * scan["columns"]]
-            blocks = compute_blocks(images[n], channels, taps, scan, constants)
-            copy_windows(blocks, scan["columns"], constants, features)
+            copy_windows(compute_blocks(image, channels, taps, scan, constants), scan["columns"], constants, features)
 
 
 def _score(blocks: Any, weights: Any, biases: Any, constants: Any, scan: Any, first: Any, scores: Any) -> None:
@@ -81,22 +89,25 @@ def _scan(
 
 @lru_cache(maxsize=64)
 def describe_kernel(lattice: Lattice) -> Callable[..., None]:
-    return compile_kernel(_describe, (array_type(np.uint8, 3), *_plan_types(lattice), types.float32[:, :, ::1]))
+    images = array_type(np.uint8, 4), types.intp, types.intp
+    return unchecked(compile_kernel(_describe, (*images, *_plan_types(lattice), types.float32[:, :, ::1])))
 
 
 @lru_cache(maxsize=64)
 def scan_kernel(lattice: Lattice, by_terms: bool = False) -> Callable[..., tuple[np.ndarray, np.ndarray]]:
     weights = separable.terms_type(lattice) if by_terms else array_type(np.float32, 5)
     model = weights, array_type(np.float32, 1), types.float32
-    return compile_kernel(_scan, (LEVELS_TYPE if lattice.chained else REDUCTIONS_TYPE, *_plan_types(lattice), *model))
+    pixels = LEVELS_TYPE if lattice.chained else REDUCTIONS_TYPE, types.intp
+    return compile_kernel(_scan, (*pixels, *_plan_types(lattice), *model))
 
 
 @lru_cache(maxsize=64)
 def lone_kernel(lattice: Lattice) -> Callable[..., None]:
     model = array_type(np.float32, 4), array_type(np.float32, 1)
-    return compile_kernel(score_lone_windows, (REDUCTIONS_TYPE, *_plan_types(lattice), *model, types.float32[:, ::1]))
+    pixels = REDUCTIONS_TYPE, types.intp
+    return compile_kernel(score_lone_windows, (*pixels, *_plan_types(lattice), *model, types.float32[:, ::1]))
 
 
 def _plan_types(lattice: Lattice) -> tuple[Any, ...]:
-    """Of the channels, the taps, the scans and the constants."""
-    return types.intp, array_type(np.int32, 1), array_type(SCAN, 1), numba.typeof(constants_of(lattice, False))
+    """Of the taps, the scans and the constants."""
+    return array_type(np.int32, 1), array_type(SCAN, 1), numba.typeof(constants_of(lattice, False))

@@ -1,8 +1,8 @@
 """The work on a lattice as tasks for a pool."""
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from itertools import pairwise
 
 import numpy as np
@@ -23,27 +23,45 @@ _BAND_VALUES = 1 << 22
 _TASK_VALUES = 1 << 17
 """The fewest that are worth handing to another thread: about a millisecond."""
 
+_Task = tuple[int, int, int, np.ndarray]
+"""The first image to describe, the one after the last, their reduction, and a run of scans."""
+
 
 def describe(pool: Pool, images: np.ndarray, plan: Plan) -> np.ndarray:
-    features = np.empty((len(images), plan.window_count, plan.lattice.descriptor.length), np.float32)
-    if not features.size:
-        return features
+    return _describer(pool, plan, images.shape)(images)
+
+
+@lru_cache(maxsize=128)
+def _describer(pool: Pool, plan: Plan, batch_shape: tuple[int, ...]) -> Callable[[np.ndarray], np.ndarray]:
+    """`describe` for batches of one shape. All that does not depend on their pixels is done here, once."""
+    count, _, _, channels = batch_shape
+    shape = count, plan.window_count, plan.lattice.descriptor.length
+    if 0 in shape:
+        return lambda images: np.empty(shape, np.float32)
     kernel, constants = describe_kernel(plan.lattice), constants_of(plan.lattice, plan.bgr)
-    channels, whole = images.shape[3], rows_of(images)
+    sides = [side for side in plan.reductions if side > 1]
+    runs = _runs(plan, pool.threads, math.ceil(pool.threads / count), one_source=True)
+    step = max(_task_values(pool.threads) // (shape[1] * shape[2]), 1)
+    sourced_runs = [(int(scans[0]["reduction"]), scans) for scans in runs]
+    tasks = [(first, min(first + step, count), *run) for first in range(0, count, step) for run in sourced_runs]
 
-    def reduced(side: int) -> np.ndarray:
-        return whole if side == 1 else np.stack([reduce_kernel()(image, channels, side) for image in whole])
+    def reduced(images: np.ndarray, side: int) -> np.ndarray:
+        rows = np.stack([reduce_kernel()(image, channels, side) for image in rows_of(images)])
+        return rows.reshape(*rows.shape[:2], -1, channels)
 
-    sources = dict(zip(plan.reductions, pool.map(reduced, plan.reductions), strict=True))
-    runs = _runs(plan, pool.threads, math.ceil(pool.threads / len(images)), one_source=True)
-    step = max(_task_values(pool.threads) // features[0].size, 1)
+    def describe_batch(images: np.ndarray) -> np.ndarray:
+        features, sources = np.empty(shape, np.float32), {1: np.ascontiguousarray(images, np.uint8)}
+        if sides:
+            sources.update(zip(sides, pool.map(partial(reduced, sources[1]), sides), strict=True))
 
-    def run(task: tuple[slice, np.ndarray]) -> None:
-        some, scans = task
-        kernel(sources[scans[0]["reduction"]][some], channels, plan.taps, scans, constants, features[some])
+        def run(task: _Task) -> None:
+            first, stop, side, scans = task
+            kernel(sources[side], first, stop, plan.taps, scans, constants, features)
 
-    pool.map(run, [(slice(n, n + step), scans) for n in range(0, len(images), step) for scans in runs])
-    return features
+        pool.map(run, tasks)
+        return features
+
+    return describe_batch
 
 
 def scan(
@@ -105,6 +123,9 @@ def _task_values(threads: int) -> int:
 def _runs(plan: Plan, threads: int, parts: int, one_source: bool = False) -> list[np.ndarray]:
     """A plan's scans as tasks: large ones cut to make so many `parts`, and small ones joined."""
     lattice, length = plan.lattice, plan.lattice.descriptor.block_length
+    is_small = plan.pixels * length <= _task_values(threads) * math.prod(lattice.pitch)
+    if is_small and len(plan.reductions) == 1:
+        return [plan.scans]
 
     def values(scans: np.ndarray) -> np.ndarray:
         return lattice.points(scans["rows"].astype(np.int64), 0) * lattice.points(scans["columns"], 1) * length

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuhog.backends.cpu.jit import aligned, inner, outer
 from gpuhog.backends.cpu.lattice.variants import Constants
-from gpuhog.backends.cpu.simd import LANES, fma, load, registers, store
+from gpuhog.backends.cpu.simd import LANES, fma, load, registers, store, transpose
 from gpuhog.backends.layers import Layer
 from gpuhog.geometry import Descriptor
 
@@ -80,12 +80,26 @@ def score_windows(
 
 
 @inner
-def _transpose(blocks: np.ndarray, by_column: np.ndarray) -> None:
+def _transpose(blocks: np.ndarray, columns: int, row_step: int, column_step: int, target: np.ndarray) -> None:
+    """Put the block of the lattice point (y, x) at `target[y * row_step + x * column_step]`."""
+    length = blocks.shape[2]
     for y in range(len(blocks)):
-        for x in range(len(by_column)):
-            source, target = blocks[y, x // LANES, :, x % LANES], by_column[x, y]
-            for value in range(len(target)):
-                target[value] = source[value]
+        for left in range(0, columns, LANES):
+            source, count = blocks[y, left // LANES], min(columns - left, LANES)
+            start = y * row_step + left * column_step
+            if length < LANES:
+                for x in range(count):
+                    for value in range(length):
+                        target[np.uintp(start + x * column_step + value)] = source[value, x]
+                continue
+            for n in range(0, length, LANES):
+                first, square = min(n, length - LANES), registers(LANES)  # the last square overlaps the one before
+                for value in range(LANES):
+                    square[value] = load(source, first + value)
+                transpose(square)
+                for x in range(LANES):
+                    if x < count:
+                        store(target, start + x * column_step + first, square[x])
 
 
 @inner
@@ -108,6 +122,11 @@ def copy_windows(blocks: np.ndarray, columns: int, constants: Constants, feature
     """Fill `features[window, value]`, for a scan with `columns` windows a row."""
     rows, length = len(blocks), blocks.shape[2]
     lattice_columns = (columns - 1) * constants.window_step[1] + (constants.blocks[1] - 1) * constants.block_step[1] + 1
-    by_column = aligned(lattice_columns * rows * length).reshape(lattice_columns, rows, length)
-    _transpose(blocks, by_column)
-    _copy(by_column.reshape(lattice_columns, -1), length, columns, constants, features)
+    windows_are_blocks = constants.blocks == (1, 1) and constants.window_step == (1, 1)
+    lattice_is_window = rows * lattice_columns * length == features.size and len(features) == 1
+    is_final = windows_are_blocks or lattice_is_window
+    target = features.reshape(features.size) if is_final else aligned(lattice_columns * rows * length)
+    row_step, column_step = (columns * length, length) if windows_are_blocks else (length, rows * length)
+    _transpose(blocks, lattice_columns, row_step, column_step, target)
+    if not is_final:
+        _copy(target.reshape(lattice_columns, -1), length, columns, constants, features)

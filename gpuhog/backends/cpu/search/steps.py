@@ -16,7 +16,7 @@ from gpuhog.backends.cpu.search.candidates import CANDIDATES_TYPE
 from gpuhog.backends.cpu.search.second_stage import refine
 from gpuhog.backends.cpu.sources import Source
 from gpuhog.backends.protocol import Backend, Hits
-from gpuhog.backends.query import HITS_PER_CANDIDATE, Candidates, Found, Measure, Query, Rules
+from gpuhog.backends.query import HITS_PER_CANDIDATE, Candidates, Found, Query, Rules
 from gpuhog.caches import cached_per_owner
 from gpuhog.geometry import SCAN, Plan
 
@@ -89,7 +89,7 @@ _rank_bonuses = cached_per_owner(maxsize=128)(Query.rank_bonuses)
 
 _PAIR = types.UniTuple(types.intp, 2)
 _HITS = types.NamedTuple([array_type(dtype, 1, readonly=False) for dtype in (np.int64, np.int64, np.float32)], Hits)
-_RULES = types.NamedTuple([types.IntEnumMember(Measure, types.int64), *[types.float64] * 4], Rules)
+_RULES = types.NamedTuple([types.int64, *[types.float64] * 4], Rules)
 _KINDS = array_type(np.int32, 1)
 _PYRAMID = array_type(SCAN, 1), array_type(np.int64, 2), _PAIR, _PAIR
 _PLACES = array_type(np.float64, 2), array_type(np.float64, 2), array_type(np.float64, 2)

@@ -10,7 +10,7 @@ from gpuhog.backends.query import OBJECT_SCORE, VOTING_IOU, VOTING_SHARPNESS, Ca
 _BOXES_PER_CELL = 64
 """Only the few that are kept are compared with, so a finer grid saves nothing."""
 
-IOU, SMALLER, DLIB = Measure
+IOU, SMALLER, DLIB = map(int, Measure)
 
 
 def survivors(

@@ -8,7 +8,7 @@ import numpy as np
 from numba import types
 
 from gpuhog.backends.common.reals import working_type
-from gpuhog.backends.cpu.caching import compile_kernel
+from gpuhog.backends.cpu.caching import compile_kernel, unchecked
 from gpuhog.backends.cpu.jit import array_type
 from gpuhog.backends.cpu.skimage import blocks, cells, resample, votes
 from gpuhog.geometry import SCAN
@@ -32,7 +32,7 @@ def resample_kernel(dtype: np.dtype) -> Callable[..., None]:
 @cache
 def cells_kernel(dtype: np.dtype) -> Callable[..., int]:
     outputs = _output(np.float32, 4), _output(votes.UNDECIDED, 1)
-    return compile_kernel(cells.fill_cells, (array_type(dtype, 4), _LAYOUT, *outputs))
+    return unchecked(compile_kernel(cells.fill_cells, (array_type(dtype, 4), _LAYOUT, *outputs)))
 
 
 @cache
@@ -44,7 +44,7 @@ def decided_kernel() -> Callable[..., None]:
 @cache
 def describe_kernel() -> Callable[..., None]:
     inputs = array_type(np.float32, 4), _SPANS, _SPANS, _INT, _INT
-    return compile_kernel(blocks.describe, (*inputs, array_type(np.int64, 1), _output(np.float32, 1)))
+    return unchecked(compile_kernel(blocks.describe, (*inputs, array_type(np.int64, 1), _output(np.float32, 1))))
 
 
 @cache
