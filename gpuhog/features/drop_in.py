@@ -1,5 +1,6 @@
 """`gpuhog.hog`: `skimage.feature.hog`, argument for argument."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,10 @@ import numpy as np
 from gpuhog.backends import Array, choose, like, outside_graphs
 from gpuhog.backends.common.reals import working_type
 from gpuhog.backends.protocol import DEFAULT_RULE
-from gpuhog.features.hog import HOG, pixel_count
+from gpuhog.errors import whole_number, whole_pair
+from gpuhog.features.hog import checked_norm, pixel_count
 from gpuhog.features.pixels import to_reals
-from gpuhog.geometry import Size, Skimage, plan_pyramid
+from gpuhog.geometry import Plan, Size, Skimage, plan_pyramid
 
 
 @outside_graphs
@@ -55,19 +57,24 @@ def hog(
     backend = choose(device, threads, image, pixel_count(image))
     with backend.device.serving(image):
         array = _channels_last(backend.device.adopt(image), channel_axis)
-        size = array.shape[:2]
-        whole = HOG.skimage(
-            size, orientations, pixels_per_cell, cells_per_block, block_norm, transform_sqrt=transform_sqrt
-        )
-        pixels, descriptor = to_reals(array[None], DEFAULT_RULE, backend.device), whole.descriptor
-        plan, real = plan_pyramid(descriptor, size, descriptor.cell), working_type(pixels.dtype)
+        size, bins = whole_pair("window", array.shape[:2]), whole_number("orientations", orientations)
+        cell, block = whole_pair("pixels_per_cell", pixels_per_cell), whole_pair("cells_per_block", cells_per_block)
+        plan = _plan(size, bins, cell, block, checked_norm(block_norm), bool(transform_sqrt))
+        pixels = to_reals(array[None], DEFAULT_RULE, backend.device)
+        real = working_type(pixels.dtype)
         features = backend.describe(pixels, plan)[0, 0].astype(real, copy=False)
-        features = like(image, features if feature_vector else descriptor.as_grid(features))
+        features = like(image, features if feature_vector else plan.lattice.descriptor.as_grid(features))
         if not visualize:
             return features
-        plain = Skimage(size, orientations, descriptor.cell, (1, 1), None, transform_sqrt)
-        cells = backend.device.to_host(backend.describe(pixels, plan_pyramid(plain, size, plain.cell)))
-    return features, _picture(cells.reshape(*plain.blocks, -1), plain.cell, size).astype(real, copy=False)
+        cells = backend.describe(pixels, _plan(size, bins, cell, (1, 1), None, bool(transform_sqrt)))
+        cells = backend.device.to_host(cells).reshape(size[0] // cell[0], size[1] // cell[1], bins)
+    return features, _picture(cells, cell, size).astype(real, copy=False)
+
+
+@lru_cache(maxsize=128)
+def _plan(size: Size, bins: int, cell: Size, block: Size, norm: str | None, root: bool) -> Plan:
+    """The arguments must be checked first, since to a cache 1, 1.0 and True are the same."""
+    return plan_pyramid(Skimage(size, bins, cell, block, norm, root), size, cell)
 
 
 def _channels_last(array: Array, channel_axis: int | None) -> Array:
@@ -76,7 +83,9 @@ def _channels_last(array: Array, channel_axis: int | None) -> Array:
             f"only images with two spatial dimensions are supported, and this is shaped {array.shape} with "
             f"channel_axis={channel_axis}: give channel_axis for colour, and use HOG.skimage(...).describe for batches"
         )
-    return array[..., None] if channel_axis is None else np.moveaxis(array, channel_axis, -1)
+    if channel_axis is None:
+        return array[..., None]
+    return array if type(channel_axis) is int and channel_axis == -1 else np.moveaxis(array, channel_axis, -1)
 
 
 def _picture(cells: np.ndarray, cell: Size, size: Size) -> np.ndarray:
@@ -88,10 +97,9 @@ def _picture(cells: np.ndarray, cell: Size, size: Size) -> np.ndarray:
         top, left = (y - down).astype(int), (x + across).astype(int)
         height, width = (y + down).astype(int) - top, (x - across).astype(int) - left
         steps = np.maximum(abs(height), abs(width))
-        for j in range(steps.max() + 1):
-            dy, dx = (
-                np.sign(span) * ((2 * j * abs(span) + steps) // np.maximum(2 * steps, 1)) for span in (height, width)
-            )
-            drawn = (j <= steps) & (top + dy < size[0]) & (left + dx < size[1])  # 1x1 cells reach past the edge
-            np.add.at(picture, ((top + dy)[drawn], (left + dx)[drawn]), cells[..., k][drawn].astype(np.float64))
+        j = np.arange(steps.max() + 1)[:, None, None]  # [point of the line, row, column]
+        dy, dx = (np.sign(span) * ((2 * j * abs(span) + steps) // np.maximum(2 * steps, 1)) for span in (height, width))
+        drawn = (j <= steps) & (top + dy < size[0]) & (left + dx < size[1])  # 1x1 cells reach past the edge
+        values = np.broadcast_to(cells[..., k].astype(np.float64), drawn.shape)
+        np.add.at(picture, ((top + dy)[drawn], (left + dx)[drawn]), values[drawn])
     return picture

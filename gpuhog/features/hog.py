@@ -161,8 +161,7 @@ class HOG:
         """
         if per_channel and grey:
             raise ValueError("a grey image has no channels to describe apart: choose per_channel=True or grey=True")
-        if block_norm not in NORMS[:-1]:
-            raise ValueError(f"block_norm must be one of {', '.join(map(repr, NORMS[:-1]))}, not {block_norm!r}")
+        block_norm = checked_norm(block_norm)
         sizes = {"window": window, "pixels_per_cell": pixels_per_cell, "cells_per_block": cells_per_block}
         window, cell, cells = (whole_pair(name, size) for name, size in sizes.items())
         descriptor = Skimage(window, orientations, cell, cells, block_norm, transform_sqrt)
@@ -368,6 +367,12 @@ def with_range(hog: HOG, value_range: ValueRange | None) -> HOG:
     return hog if value_range is None else replace(hog, value_range=value_range)
 
 
+def checked_norm(block_norm: str) -> str:
+    if block_norm not in NORMS[:-1]:
+        raise ValueError(f"block_norm must be one of {', '.join(map(repr, NORMS[:-1]))}, not {block_norm!r}")
+    return str(block_norm)
+
+
 def pixel_count(image: Any) -> int:
     """Of one image with its channels first or last, before it is checked."""
-    return math.prod(sorted(np.shape(image))[-2:])
+    return math.prod(sorted(image.shape if hasattr(image, "shape") else np.shape(image))[-2:])

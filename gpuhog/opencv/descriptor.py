@@ -3,7 +3,6 @@
 import math
 import os
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,8 @@ import numpy as np
 
 from gpuhog.backends import Job, Templates, check_device, choose, fetched
 from gpuhog.backends.common.votes import pixel_votes
+from gpuhog.backends.protocol import NO_HITS
+from gpuhog.caches import cached_per_owner
 from gpuhog.errors import MissingDependencyError, real_number, whole_pair
 from gpuhog.geometry import MAX_LEVELS, Plan, Size, inside, level_size, plan_positions, plan_pyramid, window_grid
 from gpuhog.io.models import opencv_file
@@ -175,14 +176,14 @@ class HOGDescriptor:
         """
         image = _image(img)
         plan, usable = self._plan(image, winStride, padding, locations)
-        if usable is None:
-            window_grid(self._parameters.descriptor(), image.shape[:2], *self._steps(winStride, padding, self.cellSize))
-        backend = choose(self.device, self.threads, pixels=plan.pixels)
-        features = backend.describe(image[None], plan)[0]
+        if usable is None and not plan.window_count:  # this raises, and names the sizes
+            steps = _steps(self._parameters, _stride(winStride) or self.cellSize, _padding(padding))
+            window_grid(self._parameters.descriptor(), image.shape[:2], *steps)
+        features = choose(self.device, self.threads, None, plan.pixels).describe(image[None], plan)
         if usable is None or usable.all():
             return features.ravel()
-        with_gaps = np.zeros((len(usable), features.shape[1]), np.float32)
-        with_gaps[usable] = features
+        with_gaps = np.zeros((len(usable), features.shape[2]), np.float32)
+        with_gaps[usable] = features[0]
         return with_gaps.ravel()
 
     def computeGradient(
@@ -260,35 +261,30 @@ class HOGDescriptor:
         """
         image, group_threshold = _image(img), real_number("groupThreshold", groupThreshold, above=-math.inf)
         size, scales = image.shape[:2], _scales(self._parameters, image.shape[:2], real_number("scale", scale))
-        stride, pad = self._steps(winStride, padding, self.blockStride)
+        stride, pad = _steps(self._parameters, _stride(winStride) or self.blockStride, _padding(padding))
         plan = plan_pyramid(self._parameters.descriptor(), size, stride, pad, scales, bgr=True)
         levels, corners, scores = self._hits(image, plan, hitThreshold)
+        if not len(scores):
+            return (), ()
         hit_scales = np.array(scales)[levels]
-        windows = np.hstack([corners, np.broadcast_to(self.winSize, corners.shape)])
+        windows = np.empty((len(corners), 4))
+        windows[:, :2], windows[:, 2:] = corners, self.winSize
         boxes = np.rint(windows * hit_scales[:, None]).astype(np.int64)
         if useMeanshiftGrouping:
             boxes, scores = group_by_mean_shift(boxes, scores, hit_scales, self.winSize, group_threshold)
         else:
             boxes, scores = group_similar(boxes, scores, int(group_threshold))
         low, high = np.maximum(boxes[:, :2], 0), np.minimum(boxes[:, :2] + boxes[:, 2:], size[::-1])
-        visible = np.all(high > low, axis=1)
-        return _found(np.hstack([low, high - low])[visible], scores[visible])
-
-    def _steps(self, win_stride: Any, padding: Any, default_stride: Size) -> tuple[Size, Size]:
-        """The stride and the padding that OpenCV would use, as (y, x)."""
-        unset = win_stride is None or np.array_equal(win_stride, (0, 0))
-        stride, wanted = whole_pair("winStride", default_stride if unset else win_stride)[::-1], _padding(padding)
-        pitches = map(math.gcd, stride, self.blockStride[::-1])
-        # OpenCV rounds up with a bit mask, also where the pitch is no power of two. Its features depend on that.
-        y, x = ((side + pitch - 1) & -pitch for side, pitch in zip(wanted, pitches, strict=True))
-        return stride, (y, x)
+        visible = (high > low).all(axis=1)
+        return _found(np.concatenate([low, high - low], axis=1)[visible], scores[visible])
 
     def _plan(self, image: np.ndarray, win_stride: Any, padding: Any, locations: Any) -> tuple[Plan, np.ndarray | None]:
         """One level's plan and, if locations are given, which of them it holds."""
-        descriptor, size = self._parameters.descriptor(), image.shape[:2]
-        stride, pad = self._steps(win_stride, padding, self.cellSize)
+        parameters, size = self._parameters, image.shape[:2]
+        wanted = _stride(win_stride) or parameters.cellSize, _padding(padding)
         if locations is None or not len(locations):
-            return plan_pyramid(descriptor, size, stride, pad, bgr=True), None
+            return _plan_of_all_windows(parameters, size, wanted), None
+        descriptor, (_, pad) = parameters.descriptor(), _steps(parameters, *wanted)
         points = fetched(locations)
         if points.dtype.kind not in "iu" or points.shape[-1] != 2:
             raise ValueError("locations must be (x, y) pairs of whole numbers")
@@ -299,15 +295,31 @@ class HOGDescriptor:
     def _hits(self, image: np.ndarray, plan: Plan, threshold: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Levels, (x, y) corners and scores."""
         threshold, job = real_number("hitThreshold", threshold), Job(image, plan)
-        if not len(self._parameters.svm_detector):
+        hits = NO_HITS
+        if len(self._parameters.svm_detector):
+            backend = choose(self.device, self.threads, pixels=plan.pixels)
+            [hits] = backend.scan([job], _template(self._parameters), threshold)
+        if not len(hits.scores):
             return np.empty(0, int), np.empty((0, 2), int), np.empty(0)
-        backend = choose(self.device, self.threads, pixels=plan.pixels)
-        windows, _, scores = backend.scan([job], _template(self._parameters), threshold)[0]
-        levels, corners = plan.locate(windows)
-        return levels, corners[:, ::-1], scores.astype(np.float64)
+        levels, corners = plan.locate(hits.windows)
+        return levels, corners[:, ::-1], hits.scores.astype(np.float64)
 
 
-@lru_cache(maxsize=64)
+@cached_per_owner(maxsize=64)
+def _plan_of_all_windows(parameters: Parameters, size: Size, wanted: tuple[Size, Size]) -> Plan:
+    return plan_pyramid(parameters.descriptor(), size, *_steps(parameters, *wanted), bgr=True)
+
+
+def _steps(parameters: Parameters, win_stride: Size, padding: Size) -> tuple[Size, Size]:
+    """The stride and the padding that OpenCV would use, as (y, x). They come from `_stride` and `_padding`."""
+    stride = win_stride[::-1]
+    pitches = map(math.gcd, stride, parameters.blockStride[::-1])
+    # OpenCV rounds up with a bit mask, also where the pitch is no power of two. Its features depend on that.
+    y, x = ((side + pitch - 1) & -pitch for side, pitch in zip(padding, pitches, strict=True))
+    return stride, (y, x)
+
+
+@cached_per_owner(maxsize=64)
 def _scales(parameters: Parameters, size: Size, step: float) -> tuple[float, ...]:
     scales, (width, height) = [1.0], parameters.winSize
     while step > 1 and len(scales) < parameters.nlevels:
@@ -320,7 +332,7 @@ def _scales(parameters: Parameters, size: Size, step: float) -> tuple[float, ...
     return tuple(scales)
 
 
-@lru_cache(maxsize=16)
+@cached_per_owner(maxsize=1)
 def _template(parameters: Parameters) -> Templates:
     """The same object for every call, so that a back end arranges or uploads it only once."""
     return Templates.checked(*parameters.weights_and_bias(), parameters.descriptor().length)
@@ -330,17 +342,29 @@ def _image(img: Any) -> np.ndarray:
     if img is None:
         raise ValueError("the image is None, which cv2.imread gives for a file that it cannot read")
     image = fetched(img)
-    if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,)) or not image.size:
+    if image.dtype.char != "B" or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,)) or not image.size:
         raise ValueError(
             f"the image must be uint8, grey or BGR, and not empty; this is {image.dtype} shaped {image.shape}. "
             "Convert it, or use gpuhog.HOG or gpuhog.Detector, which take other types"
         )
-    return np.atleast_3d(image)
+    return image if image.ndim == 3 else image[:, :, None]
+
+
+def _stride(win_stride: Any) -> Size | None:
+    """As (x, y). None for the default, which (0, 0) asks for too."""
+    try:
+        return None if win_stride is None else whole_pair("winStride", win_stride)
+    except ValueError:
+        if np.array_equal(win_stride, (0, 0)):
+            return None
+        raise
 
 
 def _padding(padding: Any) -> Size:
     """(x, y) as (y, x). A negative padding is none."""
-    x, y = whole_pair("padding", 0 if padding is None else padding, minimum=-(2**31))
+    if padding is None:
+        return 0, 0
+    x, y = whole_pair("padding", padding, minimum=-(2**31))
     return max(y, 0), max(x, 0)
 
 

@@ -10,22 +10,25 @@ _CHUNK = 1024
 
 def group_similar(boxes: np.ndarray, scores: np.ndarray, threshold: int) -> tuple[np.ndarray, np.ndarray]:
     """The mean box and best score of each cluster of more than `threshold` hits that lies in no stronger cluster."""
-    if threshold <= 0 or not len(boxes):
+    if threshold <= 0:
         return boxes, scores
+    if len(boxes) <= threshold:
+        return boxes[:0], scores[:0]
     cluster = _clusters(boxes)
     counts = np.bincount(cluster)
-    sums = np.column_stack([np.bincount(cluster, column) for column in boxes.T])
+    sums = np.array([np.bincount(cluster, column) for column in boxes.T]).T
     means, best = np.rint(sums * (1 / counts)[:, None]).astype(np.int64), np.full(len(counts), -np.inf)
     np.maximum.at(best, cluster, scores)
-    means, best, counts = means[counts > threshold], best[counts > threshold], counts[counts > threshold]
+    supported = counts > threshold
+    means, best, counts = means[supported], best[supported], counts[supported]
 
     low, high, slack = means[:, :2], means[:, :2] + means[:, 2:], np.rint(_EPS * means[:, 2:])
     kept = np.ones(len(means), bool)
     for start in range(0, len(means), _CHUNK):
         inner = np.arange(start, min(start + _CHUNK, len(means)))[:, None]
-        around = np.all((low[inner] >= low - slack) & (high[inner] <= high + slack), axis=2)
+        around = ((low[inner] >= low - slack) & (high[inner] <= high + slack)).all(axis=2)
         stronger = (counts[inner] < 3) | (counts > np.maximum(3, counts[inner]))
-        kept[inner[:, 0]] = ~np.any(around & stronger & (inner != np.arange(len(means))), axis=1)
+        kept[inner[:, 0]] = ~(around & stronger & (inner != np.arange(len(means)))).any(axis=1)
     return means[kept], best[kept]
 
 
@@ -35,29 +38,30 @@ def _clusters(boxes: np.ndarray) -> np.ndarray:
     earliest = np.arange(len(boxes))
     while len(first):  # each round hangs the later of two linked groups on the earlier, and then follows the chains
         np.minimum.at(earliest, np.maximum(first, second), np.minimum(first, second))
-        while not np.array_equal(earliest, further := earliest[earliest]):
+        while ((further := earliest[earliest]) != earliest).any():
             earliest = further
         first, second = earliest[first], earliest[second]
-        first, second = first[first != second], second[first != second]
-    return (np.cumsum(earliest == np.arange(len(boxes))) - 1)[earliest]
+        apart = first != second
+        first, second = first[apart], second[apart]
+    return ((earliest == np.arange(len(boxes))).cumsum() - 1)[earliest]
 
 
 def _close_pairs(boxes: np.ndarray) -> np.ndarray:
     """Two rows of indices."""
-    from scipy.spatial import KDTree
+    from scipy.spatial import cKDTree
 
-    edges, (widths, heights) = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]), boxes[:, 2:].T
-    tree, pairs = KDTree(edges), []
+    edges, (widths, heights) = np.concatenate([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]], axis=1), boxes[:, 2:].T
+    tree, pairs = cKDTree(edges), []
     for start in range(0, len(boxes), _CHUNK):  # hits come level by level, so one radius suits a chunk
         chunk = slice(start, start + _CHUNK)
         radius = _EPS * (widths[chunk] + heights[chunk]).max() * 0.5
-        own = tree if len(boxes) <= _CHUNK else KDTree(edges[chunk])
+        own = tree if len(boxes) <= _CHUNK else cKDTree(edges[chunk])
         near = own.sparse_distance_matrix(tree, radius, p=np.inf, output_type="ndarray")
         i, j = near["i"] + start, near["j"]
         reach = _EPS * (np.minimum(widths[i], widths[j]) + np.minimum(heights[i], heights[j])) * 0.5
         linked = (i < j) & (near["v"] <= reach)
         pairs.append(np.array([i[linked], j[linked]], np.int32))
-    return np.hstack(pairs)
+    return np.concatenate(pairs, axis=1)
 
 
 def group_by_mean_shift(

@@ -6,13 +6,13 @@ import reprlib
 import textwrap
 import zlib
 from dataclasses import dataclass, field, fields
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from gpuhog.caches import cached_per_owner
 from gpuhog.errors import whole_number, whole_pair
 from gpuhog.geometry import DalalTriggs, Size
 from gpuhog.io import atomic, documents
@@ -68,7 +68,7 @@ class Parameters:
             svm_detector=svm_detector,
         )
 
-    @lru_cache(maxsize=16)  # noqa: B019 (checking it again would cost a small image's search a per cent)
+    @cached_per_owner(maxsize=1)
     def descriptor(self) -> DalalTriggs:
         return DalalTriggs(
             self.winSize[::-1],
