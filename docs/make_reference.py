@@ -26,7 +26,7 @@ DOCS = Path(__file__).parent
 
 TOPICS: dict[str, list[str | type]] = {
     "Detection": ["Detector", "Detections", Detection, Settings, "iou"],
-    "Features": ["HOG", "hog", "sample_patches", "sklearn.HOGTransformer"],
+    "Features": ["HOG", "hog", "fhog", "sample_patches", "sklearn.HOGTransformer"],
     "Files and video": ["detect_files", "iter_records", "convert", Summary, "read_frames", "Camera", "Stream"],
     "Training": ["train", KeptOut, "read_annotations", "Example", "BoxRegressor"],
     "Measuring a detector": ["evaluate", Evaluation, Figures, FalseBoxes],

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gpuhog.errors import DeviceError, MissingDependencyError
     from gpuhog.evaluation import evaluate
     from gpuhog.features import HOG
+    from gpuhog.features.cells import fhog
     from gpuhog.features.drop_in import hog
     from gpuhog.features.patches import sample_patches
     from gpuhog.heatmaps import Heatmap, heatmap
@@ -46,6 +47,7 @@ __all__ = [
     "convert",
     "detect_files",
     "evaluate",
+    "fhog",
     "find_duplicates",
     "heatmap",
     "hog",
@@ -75,6 +77,7 @@ _HOMES = {
     "convert": "batch",
     "detect_files": "batch",
     "evaluate": "evaluation",
+    "fhog": "features.cells",
     "find_duplicates": "retrieval",
     "heatmap": "heatmaps",
     "hog": "features.drop_in",

@@ -96,6 +96,11 @@ def test_the_short_examples(tmp_path, monkeypatch):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["heat.png", "similar.png"]
 
 
+def test_the_tracker_follows_a_face_that_moves_and_grows():
+    tracked, true = example("tracker.py")()
+    assert gpuhog.iou(tracked, true).diagonal().min() > 0.8
+
+
 def test_the_vehicle_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     found, cars = example("vehicles.py")()
