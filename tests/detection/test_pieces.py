@@ -9,7 +9,10 @@ from hypothesis import strategies as st
 from sklearn.svm import SVC
 
 from gpuhog import HOG, Detector
+from gpuhog.backends import choose
 from gpuhog.backends.common.levels import sample_places
+from gpuhog.backends.query import DISTINCT, Measure, Rules
+from gpuhog.boxes import around
 from gpuhog.detection import detector_of
 from gpuhog.detection.pieces import contest, search
 from gpuhog.geometry import pieces
@@ -242,3 +245,13 @@ def test_the_limit_is_stated():
 
 def test_an_image_smaller_than_the_window_has_no_objects():
     assert not len(refined_detector(SMALL, "numpy").detect(Sliced(scene(9, 300))))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_kernel_for_a_long_shortlist_keeps_the_same_boxes(seed):
+    random, rules = np.random.default_rng(seed), Rules(Measure.IOU, DISTINCT, 1.0, 0.0, -np.inf)
+    boxes = around(random.uniform(-60, 200, (3000, 2)), 2 ** random.uniform(3, 8, (3000, 2)))
+    kinds = random.integers(0, 2, 3000)
+    tuned, plain = (choose(device, 1).suppress(boxes, kinds, rules) for device in ("cpu", "numpy"))
+    assert 300 < len(plain) < 2900
+    assert np.array_equal(tuned, plain)

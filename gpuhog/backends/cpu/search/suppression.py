@@ -49,7 +49,45 @@ def survivors(
 
 
 def survivors_in_order(boxes: np.ndarray, kinds: np.ndarray, order: np.ndarray, rules: Rules) -> np.ndarray:
-    return suppress(boxes, kinds, order, rules, len(order))
+    """For the millions of hits of a large image, where a cell of one grid would list boxes of every size.
+
+    An IoU past the limit needs a like height and a near centre. So each octave of heights has its own grid, in which a
+    kept box is listed once, by its centre. All cells share one hash table, and `earlier[n]` is the entry before box n.
+    """
+    if rules.measure != IOU:
+        return suppress(boxes, kinds, order, rules, len(order))
+    heads, earlier = np.empty(2 * len(order) + 1, np.int64), np.empty(len(order), np.int64)
+    for slot in range(len(heads)):
+        heads[slot] = -1
+    kept, count, reach = np.empty(len(order), np.int64), 0, (1 - rules.limit) / (2 * rules.limit)
+    for n in order:
+        width, height = boxes[n, 2] - boxes[n, 0], boxes[n, 3] - boxes[n, 1]
+        x, y, dropped = boxes[n, 0] + width / 2, boxes[n, 1] + height / 2, False
+        for octave in range(_octave(height * rules.limit), _octave(height / rules.limit) + 1):
+            side = 2.0**octave
+            for row in range(int((y - reach * height) / side), int((y + reach * height) / side) + 1):
+                for column in range(int((x - reach * width) / side), int((x + reach * width) / side) + 1):
+                    other = -1 if dropped else heads[_slot(octave, row, column, len(heads))]
+                    while other >= 0 and not dropped:
+                        dropped = _clash(boxes, other, n, rules) and kinds[other] == kinds[n]
+                        other = earlier[other]
+        if not dropped:
+            octave = _octave(height)
+            slot = _slot(octave, int(y / 2.0**octave), int(x / 2.0**octave), len(heads))
+            earlier[n], heads[slot], kept[count] = heads[slot], n, n
+            count += 1
+    return kept[:count]
+
+
+@inlined
+def _octave(height: float) -> int:
+    return math.floor(math.log2(height))
+
+
+@inlined
+def _slot(octave: int, row: int, column: int, slots: int) -> int:
+    """The factors are primes, which scatter the rows of the grids over the table."""
+    return (octave * 15_485_863 + row * 104_729 + column) % slots
 
 
 @inner
