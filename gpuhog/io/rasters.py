@@ -105,7 +105,7 @@ def of_array(array: Any, channels_first: bool = False) -> Raster:
         return Raster((height, width), stored, segment, is_mapped=True, release=_releaser(array))
     chunks = getattr(array, "chunksize", None) or getattr(array, "chunks", None)  # Dask's name, and the others'
     has_chunks = isinstance(chunks, tuple) and all(isinstance(side, int) for side in chunks)
-    return Raster((height, width), stored, chunks[first : first + 2] if has_chunks else (1, width))  # type: ignore[index, arg-type]
+    return Raster((height, width), stored, chunks[first : first + 2] if has_chunks else (1, width))  # type: ignore[index]
 
 
 def mapping_of(array: np.ndarray) -> np.memmap | None:

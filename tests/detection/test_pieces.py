@@ -249,7 +249,7 @@ def test_an_image_smaller_than_the_window_has_no_objects():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_kernel_for_a_long_shortlist_keeps_the_same_boxes(seed):
-    random, rules = np.random.default_rng(seed), Rules(Measure.IOU, DISTINCT, 1.0, 0.0, -np.inf)
+    random, rules = np.random.default_rng(seed), Rules(Measure.IOU.value, DISTINCT, 1.0, 0.0, -np.inf)
     boxes = around(random.uniform(-60, 200, (3000, 2)), 2 ** random.uniform(3, 8, (3000, 2)))
     kinds = random.integers(0, 2, 3000)
     tuned, plain = (choose(device, 1).suppress(boxes, kinds, rules) for device in ("cpu", "numpy"))

@@ -40,7 +40,8 @@ class Contest:
         ranks = hits.scores + self._bonuses[levels, hits.templates]
         hits, ranks = hits.take(ranks > -np.inf), ranks[ranks > -np.inf].astype(np.float32)
         if not self._query.refiner and self._rules.size_prior:  # these are ranked as they compete
-            boxes = self._rivals(hits).astype(np.float64 if self._query.dlib_overlaps else np.float32)
+            boxes = self._rivals(hits)
+            boxes = boxes if self._plan.chain else boxes.astype(np.float32)
             has_area = np.all(boxes[:, 2:] > boxes[:, :2], axis=1)
             hits = hits.take(has_area)
             ranks = steps.ranks(boxes[has_area], hits.scores, self._rules.size_prior)

@@ -47,9 +47,8 @@ class Overview:
 
         def fill(rows: np.ndarray, columns: np.ndarray) -> None:
             pixels = self.levels.take(rows, columns)
-            part = np.atleast_3d(
-                Image.fromarray(np.squeeze(pixels, 2) if pixels.shape[2] == 1 else pixels).reduce(side)
-            )
+            means = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).reduce(side)
+            part = np.atleast_3d(np.asarray(means))
             picture[rows[0] // side :, columns[0] // side :][: len(part), : part.shape[1]] = part
 
         self.team.run("drawing", fill, self.levels.blocks())

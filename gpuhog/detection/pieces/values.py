@@ -1,6 +1,5 @@
 """One scale of pixel values for all the pieces of an image."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -61,7 +60,7 @@ def as_levels(raster: Raster, rule: PixelRule, team: Team) -> Raster:
         return raster
     raster, rule = raster.converted(checked_colours), rule._replace(grey=False)
     if rule.value_range is not None and first.shape[2] % 2:
-        return raster.converted(partial(team.host.preparer.to_bytes, rule=rule))
+        return raster.converted(lambda pixels: team.host.preparer.to_bytes(pixels, rule))
     return by_conversion(raster, Survey.of(raster, team).conversion(rule))
 
 
@@ -73,8 +72,8 @@ def prepared(raster: Raster, preprocessor: Preprocessor, is_picture: bool, team:
     """With the pixels that the descriptor takes. A picture's second or fourth channel is alpha."""
     rule, channels = preprocessor.rule, raster.first_pixel.shape[2]
     if preprocessor.descriptor.takes_bytes:
-        levels = as_levels(raster, rule, team)
-        return levels.converted(partial(team.host.preparer.to_bytes, rule=PixelRule(True))) if rule.grey else levels
+        levels, to_bytes = as_levels(raster, rule, team), team.host.preparer.to_bytes
+        return levels.converted(lambda pixels: to_bytes(pixels, PixelRule(grey=True))) if rule.grey else levels
     if channels in (2, 4) and (rule.grey or (is_picture and channels != preprocessor.channels)):
         raster = _flattened(raster, rule, team)
 
