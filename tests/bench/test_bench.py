@@ -61,7 +61,7 @@ def test_the_users_images_and_no_peers(tmp_path, monkeypatch):
 def test_a_gpu_is_timed_with_and_without_copies(emulator):
     report = json.loads(run_cli("bench", "--quick", "--json", "--device", "cuda").stdout)
     assert {"gpuhog cuda, with copies", "gpuhog cuda, on the device", "gpuhog cuda, 2 on the device"} <= names(report)
-    assert list(report["stage_seconds"]["cuda"])[:4] == ["pack_pixels", "fused_blocks", "score_windows", "list_hits"]
+    assert list(report["stage_seconds"]["cuda"])[:4] == ["pack_pixels", "fused_blocks", "score_windows", "clear_grades"]
     assert list(report["stage_seconds"]["cuda"])[-1] == "gather_boxes"
     assert list(report["gpu_overtakes_at_batch"]) == ["cuda"]
 

@@ -15,7 +15,7 @@ from gpuhog.geometry import Grid, Sweep, plan_regions
 from gpuhog.training.sampling.augmentation import augment_photo
 from gpuhog.training.sampling.tables import collected
 from gpuhog.training.second_stage import adamw, network, rescoring
-from gpuhog.training.second_stage.encoding import COLOUR, EXTRAS, SHAPE, Encoding, encode_extras
+from gpuhog.training.second_stage.encoding import COLOUR, EXTRAS, PLACE, SHAPE, Encoding, encode_extras
 from gpuhog.training.second_stage.network import ConvNet, Linear, Minibatch
 from gpuhog.training.spec import choose_spec
 from tests.support import assert_close, photo
@@ -100,7 +100,8 @@ def test_fitting_gives_the_same_on_a_gpu(cupy, monkeypatch):
 
 
 @pytest.mark.parametrize("shapes", [[], rescoring._CONVOLUTIONS], ids=["plain", "convolutions"])
-def test_a_refiner_computes_what_its_network_does(shapes):
+@pytest.mark.parametrize("place", [PLACE, [SHAPE]], ids=["place", "shape alone"])
+def test_a_refiner_computes_what_its_network_does(shapes, place):
     random, backend, image = np.random.default_rng(0), choose("numpy", 1), photo(size=(120, 150))
     descriptor = HOG.dalal_triggs((44, 36), cell=4, bins=12, signed=True).descriptor
     corners = random.uniform(0, 60, (9, 2))
@@ -113,11 +114,10 @@ def test_a_refiner_computes_what_its_network_does(shapes):
     encoding = Encoding.fitted(features, Grid.of(descriptor))
     sampler = SimpleNamespace(context=SimpleNamespace(spec=spec), proposals=proposals, encoding=encoding)
     model = ConvNet.random(encoding.grid, Sweep.chain(encoding.grid, shapes), EXTRAS, 20, 2, random)
-    refiner = rescoring.as_refiner(sampler, model, np.append(SHAPE, COLOUR))
+    refiner = rescoring.as_refiner(sampler, model, np.append(place, COLOUR))
 
-    # The network is given no size and no gaps, so the two agree only if the refiner pays those no heed.
-    extras = np.delete(steps.extra_inputs(image, found, refiner), [0, 2, 3, 4, 5], axis=1)
-    inputs = encoding.decode(encoding.encode(features)), encode_extras(extras)
+    inputs = encoding.decode(encoding.encode(features)), encode_extras(steps.extra_inputs(image, found, refiner))
+    inputs[1][:, np.setdiff1d(PLACE, place)] = 0  # so the two agree only if the refiner pays those no heed
     outputs = model.forward(Minibatch(*inputs, *[None] * 4)).outputs[np.arange(9), [1, 0, 1] * 3]
     finished = steps.rescore(backend, image, found, refiner)
     assert np.abs(outputs[:, :4]).max() > 0.2

@@ -39,6 +39,8 @@ class JitteredBoxes(NamedTuple):
     boxes: Boxes
     flips: np.ndarray  # which of them are to be seen in a mirror
     pose: int
+    photo_boxes: Boxes  # the same boxes in the whole photo, mirrored or not
+    photo_size: tuple[int, int]
 
     def flipped(self, regions: Boxes) -> Boxes:
         """A region whose left and right edges are swapped is described as its mirror image."""
@@ -79,7 +81,7 @@ def sample_positives(
 
     def of_example(number: int, random: np.random.Generator) -> Positives:
         photo, parts = context.pixels(number), []
-        width = photo.shape[1]
+        height, width = photo.shape[:2]
         for pose, pixels, objects, originals in _patches(spec, photo, wanted[number], jitter.per_patch, random):
             boxes = _jittered(spec, objects, pose, jitter, random)
             flipped = spec.poses[pose].flipped
@@ -89,7 +91,7 @@ def sample_positives(
             photo_boxes, originals = (
                 np.where(flips[:, None], mirrored_boxes(each, width), each) for each in (photo_boxes, originals)
             )
-            jittered = JitteredBoxes(pixels, boxes, flips, pose)
+            jittered = JitteredBoxes(pixels, boxes, flips, pose, photo_boxes, (height, width))
             poses, numbers = np.full(len(boxes), pose), np.full(len(boxes), number)
             parts.append(Positives(describe(jittered), poses, numbers, photo_boxes, originals))
         return joined(parts)

@@ -1,4 +1,4 @@
-"""Compressing and standardising the second stage's inputs: a box's HOG blocks, and its "extras" of shape and colour.
+"""Compressing and standardising the second stage's inputs: a box's HOG blocks, and its "extras" of place and colour.
 
 Samples are stored and learned from in this form. The encoding is linear, so it is folded into the first layer's weights
 after training, and detection works on raw inputs.
@@ -18,20 +18,22 @@ _COMPONENTS = 24
 COLOUR_GRID = (4, 4)
 _CELLS = COLOUR_GRID[0] * COLOUR_GRID[1]
 
-# Each extra input is standardised by its usual mean and spread in everyday photos. A box's shape is log2 of its width
-# over its height. Its size and place in the photo are left out: a network that learns them fails in larger frames.
-_SHAPE_MEAN, _SHAPE_SCALE = -0.75, 4.0
+# Each extra input is standardised by its usual mean and spread in everyday photos. A box's place is log2 of its share
+# of the photo's height, log2 of its aspect ratio, and its gaps to the photo's four edges.
+_PLACE_MEANS = (-1.2, -0.75, 0.1, 0.1, 0.1, 0.1)
+_PLACE_SCALES = (3, 4, 20, 20, 20, 20)
 _OPPONENT_COLOURS = np.array([[1, 12, 0], [1, -12, 12], [1, 0, -12]])
 """From red, green and blue to brightness, red less green, and green less blue."""
 
-_EXTRA_MEANS = np.append(_SHAPE_MEAN, np.full(3 * _CELLS, 0.45))
-_EXTRA_AXES = np.pad(np.kron(np.eye(_CELLS), _OPPONENT_COLOURS), (1, 0))
-_EXTRA_AXES[0, 0] = _SHAPE_SCALE
+_EXTRA_MEANS = np.concatenate([_PLACE_MEANS, np.full(3 * _CELLS, 0.45)])
+_EXTRA_AXES = np.pad(np.diag(_PLACE_SCALES), (0, 3 * _CELLS)).astype(np.float64)
+_EXTRA_AXES[-3 * _CELLS :, -3 * _CELLS :] = np.kron(np.eye(_CELLS), _OPPONENT_COLOURS)
 
 EXTRAS = len(_EXTRA_MEANS)
-SHAPE, COLOUR = np.split(np.arange(EXTRAS), [1])
+PLACE, COLOUR = np.split(np.arange(EXTRAS), [len(_PLACE_MEANS)])
 """Columns of the extra inputs."""
 
+SIZE, SHAPE, GAPS = PLACE[0], PLACE[1], PLACE[2:]
 HUE = COLOUR.reshape(_CELLS, 3)[:, 1:].ravel()
 
 
@@ -78,11 +80,9 @@ def encode_extras(extras: np.ndarray) -> np.ndarray:
 
 def with_extras(linear: Linear, extra_weights: np.ndarray, used: np.ndarray) -> Linear:
     """Append the `used` raw extras to a layer's inputs. `extra_weights` has a row for each of the encoded extras."""
-    weights = _rounded((_EXTRA_AXES @ extra_weights)[used])
-    biases = linear.biases - _EXTRA_MEANS[used] @ weights
-    if SHAPE[0] in used:  # detection gives it after the box's size and before its four gaps, which get no weight
-        weights = np.insert(weights, [0, 1, 1, 1, 1], 0, axis=0)
-    return Linear(np.vstack([linear.weights, weights]), biases)
+    given = np.union1d(used, PLACE) if SHAPE in used else used  # detection gives a box's place whole, or not at all
+    weights = _rounded((_EXTRA_AXES @ extra_weights)[given] * np.isin(given, used)[:, None])
+    return Linear(np.vstack([linear.weights, weights]), linear.biases - _EXTRA_MEANS[given] @ weights)
 
 
 def _rounded(weights: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Training the network that rescores candidates: choosing its extra inputs, fitting it, and making it a `Network`."""
 
 import logging
+import math
 from functools import partial
 from statistics import fmean
 from typing import NamedTuple
@@ -8,9 +9,20 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuhog.backends.refiners import OUTPUTS, Convolution, Network
+from gpuhog.boxes import sides
 from gpuhog.geometry import Grid, Sweep
+from gpuhog.training.context import TrainingContext
 from gpuhog.training.second_stage import adamw
-from gpuhog.training.second_stage.encoding import COLOUR, COLOUR_GRID, EXTRAS, SHAPE, Encoding, as_layer, with_extras
+from gpuhog.training.second_stage.encoding import (
+    COLOUR,
+    COLOUR_GRID,
+    EXTRAS,
+    PLACE,
+    SHAPE,
+    Encoding,
+    as_layer,
+    with_extras,
+)
 from gpuhog.training.second_stage.network import OFFSET_SCALE, ConvNet, Linear
 from gpuhog.training.second_stage.rare_colour import recolour_some
 from gpuhog.training.second_stage.samples import Sampler
@@ -31,7 +43,10 @@ _ODDS_PER_SCORE = 3.5
 
 _ABLATION_STEPS, _ABLATION_UNITS, _ABLATION_TESTS = 250, 32, 4000
 _USEFUL_LOSS_RATIO = 0.99
-"""Colour is used if it brings the loss on unseen photos down to this share."""
+"""An extra input is used if it brings the loss on unseen photos down to this share."""
+
+_CLOSE_UP_SHARE, _MEASURED_PHOTOS = 1 / 3, 40
+"""Of a photo's area. The raccoons cover half of theirs, and lose 0.15 of AP50 without their place."""
 
 
 class FittedNetwork(NamedTuple):
@@ -80,10 +95,24 @@ def train_network(sampler: Sampler, earlier: FittedNetwork | None) -> FittedNetw
 
 def _chosen_extras(data: TrainingSet) -> np.ndarray:
     """A label's templates share the network's outputs, so only a box's shape tells it how to fit that box."""
-    spec = data.sampler.context.spec
-    sees_shape = len({(pose.label, pose.aspect) for pose in spec.poses}) > len(spec.labels)
-    sees_colour = data.sampler.proposals.descriptor.takes_bytes and (spec.rare_colour or _colour_helps(data))
-    return np.concatenate([SHAPE[: len(SHAPE) * sees_shape], COLOUR[: len(COLOUR) * sees_colour]])
+    context, spec = data.sampler.context, data.sampler.context.spec
+    options = {"colour": COLOUR} if data.sampler.proposals.descriptor.takes_bytes else {}
+    if _has_close_ups(context):
+        options["place"] = PLACE
+    chosen = [COLOUR] if spec.rare_colour and "colour" in options else _helpful_extras(data, options)
+    if len({(pose.label, pose.aspect) for pose in spec.poses}) > len(spec.labels):
+        chosen.append(np.array([SHAPE]))
+    return np.unique(np.concatenate([np.empty(0, int), *chosen]))
+
+
+def _has_close_ups(context: TrainingContext) -> bool:
+    """A network that learns a box's size and place fails in larger frames. Only close-ups gain enough from them."""
+    photos = [(n, each) for n, each in context.training_examples if not each.crop and not each.ignored.all()]
+    shares = [
+        sides(each.boxes[~each.ignored]).prod(axis=1) / math.prod(context.pixels(n).shape[:2])
+        for n, each in photos[:: len(photos) // _MEASURED_PHOTOS + 1]
+    ]
+    return bool(shares) and np.median(np.concatenate(shares)) > _CLOSE_UP_SHARE
 
 
 def as_refiner(sampler: Sampler, network: ConvNet, extras: np.ndarray) -> Network:
@@ -102,24 +131,24 @@ def as_refiner(sampler: Sampler, network: ConvNet, extras: np.ndarray) -> Networ
         hidden=as_layer(with_extras(hidden_without_extras, hidden.weights[-EXTRAS:], extras)),
         output=as_layer(Linear(*(array[..., columns.ravel()] / scales for array in output))),
         scan_weight=_SCAN_WEIGHT,
-        sees_place=SHAPE[0] in extras,
+        sees_place=SHAPE in extras,
         colour_grid=COLOUR_GRID if COLOUR[0] in extras else (0, 0),
     )
 
 
-def _colour_helps(data: TrainingSet) -> bool:
-    """Small networks with and without it are tested on every fourth image."""
+def _helpful_extras(data: TrainingSet, options: dict[str, np.ndarray]) -> list[np.ndarray]:
+    """The groups of extra inputs that help, by small networks that are tested on every fourth image."""
     context, samples = data.sampler.context, data.samples
     step, unseen = "choosing the second stage's inputs", np.isin(samples.examples, np.unique(samples.examples)[::4])
     tested = unseen.copy()
     if samples.on_object[: data.candidates].any():
         tested[data.candidates :] = False  # real candidates are a fairer test than jittered positives
-    if unseen.all() or not samples.on_object[tested].any():
-        return False
+    if not options or unseen.all() or not samples.on_object[tested].any():
+        return []
     test = context.random(step).permutation(np.flatnonzero(tested))[:_ABLATION_TESTS]
     tests, losses = np.array_split(test, len(test) // adamw.BATCH_SIZE + 1), []
-    for done, extras in enumerate([np.empty(0, int), COLOUR]):
-        context.progress(step, done, 2)
+    for done, extras in enumerate([np.empty(0, int), *options.values()]):
+        context.progress(step, done, len(options) + 1)
         random = context.random(step)  # the same draws each time, so that only the inputs differ
         small = ConvNet.random(
             data.sampler.encoding.grid, [], EXTRAS, _ABLATION_UNITS, len(context.spec.labels), random
@@ -127,7 +156,7 @@ def _colour_helps(data: TrainingSet) -> bool:
         draw = partial(data.random_batch, np.flatnonzero(~unseen), extras, random)
         small = adamw.fit(small, draw, _ABLATION_STEPS, context.backend.device, context.threads)
         losses.append(fmean(small.cross_entropy(data.batch(part, extras)) for part in tests))
-    context.progress(step, 2, 2)
-    log.debug("The trial losses are %.4f, and %.4f with colour.", *losses)
-    plain, with_colour = losses
-    return with_colour < _USEFUL_LOSS_RATIO * plain
+    context.progress(step, len(losses), len(losses))
+    plain, *with_each = losses
+    log.debug("The trial loss is %.4f, and with extra inputs %s.", plain, dict(zip(options, with_each, strict=True)))
+    return [group for group, loss in zip(options.values(), with_each, strict=True) if loss < _USEFUL_LOSS_RATIO * plain]

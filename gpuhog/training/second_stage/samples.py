@@ -16,7 +16,7 @@ from gpuhog.training.context import TrainingContext
 from gpuhog.training.sampling.matching import SAME_OBJECT, match
 from gpuhog.training.sampling.positives import Jitter, JitteredBoxes, sample_positives
 from gpuhog.training.sampling.scanning import photo_numbers, scan_photo
-from gpuhog.training.second_stage.encoding import COLOUR, COLOUR_GRID, EXTRAS, SHAPE, Encoding, encode_extras
+from gpuhog.training.second_stage.encoding import COLOUR, COLOUR_GRID, EXTRAS, PLACE, Encoding, encode_extras
 
 _BOXES_AT_ONCE = 512
 _LEAST_PER_PHOTO = 20
@@ -61,7 +61,7 @@ class Sampler:
     def positives(self, step: str, count: int, jitter: Jitter, only_crops: bool = False) -> Samples:
         def describe(jittered: JitteredBoxes) -> np.ndarray:
             regions = jittered.flipped(self.proposals.regions(jittered.boxes))
-            return self._inputs(jittered.pixels, regions, jittered.boxes)
+            return self._inputs(jittered.pixels, regions, steps.placement(jittered.photo_boxes, jittered.photo_size))
 
         drawn = sample_positives(self.context, step, count, jitter, describe, only_crops)
         ious = paired_iou(drawn.boxes, drawn.objects)
@@ -85,7 +85,7 @@ class Sampler:
             found, objects = found.take(chosen), objects[chosen]
             boxes = _some_moved_closer(found.boxes, objects, ious[chosen], random)
             objects, ious, _ = self._matched(found._replace(boxes=boxes), example, pixels)
-            inputs = self._inputs(pixels, proposals.regions(boxes), boxes)
+            inputs = self._inputs(pixels, proposals.regions(boxes), steps.placement(boxes, pixels.shape[:2]))
             return self._samples(inputs, found.templates, boxes, objects, ious, np.full(len(boxes), number))
 
         return context.map_examples(step, numbers, of_photo)
@@ -101,14 +101,14 @@ class Sampler:
             usable[own] = ~in_ignored | (ious[own] > 0.5)
         return objects, ious, usable
 
-    def _inputs(self, pixels: np.ndarray, regions: Boxes, boxes: Boxes) -> np.ndarray:
+    def _inputs(self, pixels: np.ndarray, regions: Boxes, places: np.ndarray) -> np.ndarray:
         """A record for each region, with its "blocks" and its "extras"."""
         inputs = np.empty(len(regions), [("blocks", np.int8, self.encoding.grid), ("extras", np.float16, EXTRAS)])
         for first in range(0, len(regions), _BOXES_AT_ONCE):
             part = slice(first, first + _BOXES_AT_ONCE)
             features = self.context.describe(self.proposals.descriptor, pixels, regions[part])
             extras = np.zeros((len(features), EXTRAS))
-            extras[:, SHAPE[0]] = np.log2(np.divide(*sides(boxes[part]).T))
+            extras[:, PLACE] = places[part]
             if self.proposals.descriptor.takes_bytes:
                 extras[:, COLOUR] = steps.cell_colours(pixels, regions[part], self.proposals.descriptor, COLOUR_GRID)
             inputs["blocks"][part], inputs["extras"][part] = self.encoding.encode(features), encode_extras(extras)

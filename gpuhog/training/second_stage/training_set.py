@@ -11,7 +11,7 @@ from gpuhog.training.context import TrainingContext
 from gpuhog.training.sampling.positives import Jitter
 from gpuhog.training.sampling.scanning import photo_numbers
 from gpuhog.training.sampling.tables import collected, rows
-from gpuhog.training.second_stage.encoding import EXTRAS, HUE
+from gpuhog.training.second_stage.encoding import EXTRAS, GAPS, HUE, PLACE, SIZE
 from gpuhog.training.second_stage.network import Minibatch
 from gpuhog.training.second_stage.samples import Sampler, Samples
 
@@ -31,7 +31,7 @@ GOING_ON_EFFORT = 1 / 3
 
 _SEARCH = "second stage, search"
 _SCAN_JITTER = Jitter(shift=1.0, scale=0.16, per_patch=4, as_scanned=True)
-_GREY_SHARE = 0.12
+_GREY_SHARE = _DISTANT_SHARE = 0.12
 
 
 class TrainingSet(NamedTuple):
@@ -52,11 +52,15 @@ class TrainingSet(NamedTuple):
         )
 
     def random_batch(self, among: np.ndarray, extras: np.ndarray, random: np.random.Generator, size: int) -> Minibatch:
-        """Some boxes are shown in grey, so that the model tolerates grey photos."""
+        """Some boxes are shown in grey, and some as if far inside a larger photo, so that the model tolerates both."""
         batch = self.batch(random.choice(among, size), extras)
         grey = np.flatnonzero(random.random(size) < _GREY_SHARE)
         if not self.sampler.context.spec.rare_colour:
             batch.extras[np.ix_(grey, HUE)] = 0
+        if SIZE in extras:
+            distant = np.flatnonzero(random.random(size) < _DISTANT_SHARE)
+            batch.extras[distant, SIZE] -= random.uniform(0, 15, len(distant))  # up to five halvings, as encoded
+            batch.extras[np.ix_(distant, GAPS)] = 2  # the widest gap, as encoded
         return batch
 
 
@@ -96,7 +100,7 @@ def gather(sampler: Sampler, learned: frozenset[int]) -> TrainingSet:
 
 
 def impute_for_crops(context: TrainingContext, samples: Samples) -> None:
-    """Fill in the hue that grey crops lack.
+    """Fill in what crops lack: the object's place in its photo and, for a grey crop, its hue.
 
     The values come from random objects in photos. Without any, they come from the background, and so carry no signal.
     """
@@ -104,5 +108,6 @@ def impute_for_crops(context: TrainingContext, samples: Samples) -> None:
     crops, in_photos = np.flatnonzero(is_crop), np.flatnonzero(~is_crop)
     objects = in_photos[samples.ious[in_photos] > 0.5]
     grey_crops = crops[np.abs(samples.extras[np.ix_(crops, HUE)]).max(axis=1) < 0.01]
-    donors = context.random("lenders").choice(objects if len(objects) else in_photos, len(grey_crops))
-    samples.extras[np.ix_(grey_crops, HUE)] = samples.extras[np.ix_(donors, HUE)]
+    for recipients, columns in ((crops, PLACE), (grey_crops, HUE)):
+        donors = context.random("lenders").choice(objects if len(objects) else in_photos, len(recipients))
+        samples.extras[np.ix_(recipients, columns)] = samples.extras[np.ix_(donors, columns)]
