@@ -83,7 +83,7 @@ class Backend(Protocol):
 
     @property
     def preparer(self) -> Preparer:
-        """The quickest that it has at hand."""
+        """Its quickest ways to bring pixels in main memory to bytes, and to resize them."""
 
     def describe(self, images: Array, plan: Plan, rule: PixelRule = DEFAULT_RULE) -> Array:
         """(image, height, width, channels) to (image, window, value) float32, where the images live."""

@@ -83,11 +83,11 @@ def _jpeg_reduction(model: Model) -> int:
 
 
 def _with_jpegs_decoded(batch: list[Frame], backend: Backend) -> list[Frame]:
-    """By nvImageCodec. The new frames keep their pixels alive until the batch has been searched."""
+    """nvImageCodec decodes them. The new frames keep their pixels alive until the batch has been searched."""
     contents = [b""] * len(batch)
     for n, frame in enumerate(batch):
         if frame.plain and frame.plain.is_jpeg:
-            with suppress(OSError):  # which the CPU's turn will name
+            with suppress(OSError):  # the CPU then tries the file, and reports the error
                 contents[n] = frame.plain.content()
     return list(map(_holding, batch, jpeg.decode(contents, backend)))
 

@@ -58,7 +58,7 @@ class Search:
         return self.prepare(self.model.preprocessor.picture(frame.square_pixels()), stored_size=frame.size)
 
     def planned(self, pixels: Array) -> Job:
-        """For a result of `Preprocessor.prepare`, whose values are converted already."""
+        """`prepare` for a result of `Preprocessor.prepare`, whose values are converted already."""
         return Job(pixels, self.model.plan(pixels.shape[:2]))
 
     def found(self, jobs: Sequence[Job]) -> list[Found | ValueError]:

@@ -33,7 +33,7 @@ class Frame(NamedTuple):
     jpeg: str = ""  # the file's path, if other decoders could read it
     plain: PlainFile | None = None  # if it is an ordinary JPEG or PNG that is still to be decoded
     raster: Callable[[Bands | None], Raster] | None = None  # if it can be read in parts
-    is_large: bool = False  # whether it should be
+    is_large: bool = False  # whether it is so large that it should be read in parts
 
     @property
     def area(self) -> int:
@@ -50,7 +50,7 @@ class Frame(NamedTuple):
         return chosen_bands(np.atleast_3d(self.square_pixels()), bands)
 
     def place(self) -> dict[str, Any]:
-        """How its record begins."""
+        """The first fields of its record, which say where it comes from."""
         fields = {"source": self.source, "frame": self.number, "time": self.time}
         return {name: value for name, value in fields.items() if value is not None}
 

@@ -276,7 +276,7 @@ def _with_labels(examples: list[Example], wanted: list[str]) -> list[Example]:
 
 
 def _relabelled(examples: list[Example], ours: list[str]) -> list[Example]:
-    """With only the boxes of our labels, spelt as ours are. Where each side has one label, its name does not matter."""
+    """With only the boxes of the labels `ours`, in that spelling. A lone label on each side pairs whatever its name."""
     names = pair_labels(labels_of(examples), ours)
     chosen = _with_labels(examples, list(names)) if names else []
     return [replace(each, labels=[names.get(label, label) for label in each.labels.tolist()]) for each in chosen]

@@ -35,10 +35,10 @@ from gpuhog.backends.refiners import Refiner
 from gpuhog.geometry import Lattice
 
 _SCORES_PER_HIT = 64
-"""The first guess at the room for all of an image's hits."""
+"""The first guess at the room for all of an image's hits: one for so many scores."""
 
 _PIXELS_PER_CANDIDATE = 1000
-"""And at that for the second stage. It is what `face` takes."""
+"""The first guess at the second stage's slots: one for so many pixels, which is what `face` takes."""
 
 _MOST_HITS = 1 << 30
 

@@ -27,7 +27,7 @@ class Slots(NamedTuple):
     plan: Plan
     taps: Buffer
     origins: Buffer
-    in_use: Buffer  # how many slots are
+    in_use: Buffer  # how many of the slots hold a region
 
 
 class Whole(NamedTuple):

@@ -56,7 +56,7 @@ class ReferenceBackend:
         return implementation(_VARIANTS, descriptor).reduce(image, side)
 
     def last_level(self, image: np.ndarray, plan: Plan) -> np.ndarray:
-        """Of a plan with a chain."""
+        """The pixels of the last level, for a plan with a chain."""
         return chain.levels(image, plan)[-1]
 
     def suppress(self, boxes: Boxes, kinds: np.ndarray, rules: Rules) -> np.ndarray:

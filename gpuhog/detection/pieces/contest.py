@@ -78,7 +78,7 @@ class Contest:
         return boxes
 
     def _next_best(self, count: int) -> Hits:
-        """Of the hits that still wait."""
+        """The best `count` of the hits that still wait, in order of rank."""
         best = np.empty(0, _ENTRY)
         self._file.seek(0)
         while content := self._file.read(_LARGEST_BATCH * _ENTRY.itemsize):

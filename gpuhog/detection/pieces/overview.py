@@ -15,7 +15,7 @@ from gpuhog.geometry import REDUCTIONS, reduced
 from gpuhog.io.rasters import Raster
 
 MOST_PIXELS = 1 << 24
-"""Of a reduced picture, or of a crop."""
+"""The limit for a reduced picture, and for a crop at full resolution."""
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ _EXTRA_AXES[-3 * _CELLS :, -3 * _CELLS :] = np.kron(np.eye(_CELLS), _OPPONENT_CO
 
 EXTRAS = len(_EXTRA_MEANS)
 PLACE, COLOUR = np.split(np.arange(EXTRAS), [len(_PLACE_MEANS)])
-"""Columns of the extra inputs."""
+"""Columns of the extra inputs. A box's shape counts as part of its place."""
 
 SIZE, SHAPE, GAPS = PLACE[0], PLACE[1], PLACE[2:]
 HUE = COLOUR.reshape(_CELLS, 3)[:, 1:].ravel()

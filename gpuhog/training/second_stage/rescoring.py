@@ -46,11 +46,14 @@ _USEFUL_LOSS_RATIO = 0.99
 """An extra input is used if it brings the loss on unseen photos down to this share."""
 
 _CLOSE_UP_SHARE, _MEASURED_PHOTOS = 1 / 3, 40
-"""Of a photo's area. The raccoons cover half of theirs, and lose 0.15 of AP50 without their place."""
+"""In close-ups, the median object covers more than this share of its photo. About so many photos are looked at.
+
+The raccoons of docs/training.md cover half of theirs, and lose 0.15 of AP50 if the network cannot see their place.
+"""
 
 
 class FittedNetwork(NamedTuple):
-    """As training has it."""
+    """A network in the form that training can go on from. `as_refiner` converts it for detection."""
 
     network: ConvNet
     encoding: Encoding

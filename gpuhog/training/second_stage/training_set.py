@@ -27,7 +27,10 @@ _SAMPLES_OF_AN_OBJECT = 500
 _PASSES = (2, 12)  # the least and the most scans of each photo
 _PASSES_TO_GO_ON, _TURNS = 2 / 3, 3
 GOING_ON_EFFORT = 1 / 3
-"""The share of a new network's samples and steps that those two give, if a quarter of the images are new."""
+"""Going on from a trial takes this share of a new network's samples and steps, if a quarter of the images are new.
+
+That follows from `_PASSES_TO_GO_ON`, a share of the passes, and `_TURNS`: a learned photo is in one pass of so many.
+"""
 
 _SEARCH = "second stage, search"
 _SCAN_JITTER = Jitter(shift=1.0, scale=0.16, per_patch=4, as_scanned=True)
