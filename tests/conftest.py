@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import re
+import signal
 import sys
 from functools import cache
 from pathlib import Path
@@ -20,6 +21,8 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job begins by ignoring it
 
 EMULATOR_BUILD = os.environ.get("GPUHOG_EMULATOR", "fused")
 ON_SOFTWARE_GPU = "tests.softgpu.install" in sys.modules
