@@ -11,7 +11,9 @@ from tests.support import shapes_scene
 
 
 def blas_threads():
-    return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+    """Those of NumPy and SciPy. OpenCV's wheel, which the measures may import, has a BLAS that training never calls."""
+    libraries = [each for each in threadpool_info() if each["user_api"] == "blas" and "opencv" not in each["filepath"]]
+    return {library["num_threads"] for library in libraries}
 
 
 @pytest.fixture

@@ -164,16 +164,16 @@ def train(
         raise ValueError(f"{memory:g} GB hold too few windows of {spec.hog.length:,} values: allow more memory")
     kept = frozenset(range(len(examples), len(examples) + len(tests)))
     context = TrainingContext(examples + tests, spec, backend, workers, room, seed, progress or silent, kept)
-    context = with_outlines(with_scenes(context))
-    context = context if hog else with_polarity(context)
-    if regression and second_stage is not False:
-        context = with_rare_colour(context)
-    network = second_stage
-    if network is None:
-        network = objects >= _OBJECTS_FOR_A_NETWORK or context.spec.rare_colour
     import scipy.linalg  # noqa: F401 (it brings a BLAS of its own, which can be limited only once it is loaded)
 
     with blas.limited(threads), backend.device.serving(None):
+        context = with_outlines(with_scenes(context))
+        context = context if hog else with_polarity(context)
+        if regression and second_stage is not False:
+            context = with_rare_colour(context)
+        network = second_stage
+        if network is None:
+            network = objects >= _OBJECTS_FOR_A_NETWORK or context.spec.rare_colour
         model, first = _train_and_validate(context, _Options(c, regression, regression and network, checkpoint))
     if hardest is not None:
         _draw_hardest(context, first, Path(hardest))
