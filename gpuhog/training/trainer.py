@@ -247,7 +247,8 @@ def _with_second_stage(
 ) -> tuple[Model, FittedNetwork | None]:
     model = first.model
     if options.regression:
-        model, network = train_refiner(context, first, options.network, network)
+        with blas.limited(1):  # or the last bits of the model would follow the number of threads
+            model, network = train_refiner(context, first, options.network, network)
     model = model.with_settings(
         overlap=0.65,
         # Templates also fire on the parts of an object. A network has learned to tell those from the whole.

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuhog import blas
 from gpuhog.backends import Device
 from gpuhog.backends.refiners import BoxRegression
 from gpuhog.detection.model import MARGIN
@@ -47,10 +46,9 @@ def _ridge(inputs: np.ndarray, targets: np.ndarray, device: Device) -> Linear:
     on_device = device.to_device(inputs)  # the Gram matrix is nearly all of the work
     gram = device.to_host(on_device @ on_device.T if count < length else on_device.T @ on_device)
     gram[np.diag_indices_from(gram)] += _PENALTY * length
-    with blas.limited(1):  # the last bits would follow the number of threads
-        factor = scipy.linalg.cho_factor(gram, overwrite_a=True)
-        if count < length:
-            weights = inputs.T @ scipy.linalg.cho_solve(factor, targets)
-        else:
-            weights = scipy.linalg.cho_solve(factor, inputs.T @ targets)
-        return Linear(weights, target_mean - input_mean @ weights)
+    factor = scipy.linalg.cho_factor(gram, overwrite_a=True)
+    if count < length:
+        weights = inputs.T @ scipy.linalg.cho_solve(factor, targets)
+    else:
+        weights = scipy.linalg.cho_solve(factor, inputs.T @ targets)
+    return Linear(weights, target_mean - input_mean @ weights)
