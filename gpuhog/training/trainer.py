@@ -166,7 +166,8 @@ def train(
     context = TrainingContext(examples + tests, spec, backend, workers, room, seed, progress or silent, kept)
     import scipy.linalg  # noqa: F401 (it brings a BLAS of its own, which can be limited only once it is loaded)
 
-    with blas.limited(threads), backend.device.serving(None):
+    # On more threads, the last bits of BLAS's products would follow their number, and so would the model.
+    with blas.limited(1), backend.device.serving(None):
         context = with_outlines(with_scenes(context))
         context = context if hog else with_polarity(context)
         if regression and second_stage is not False:
@@ -247,8 +248,7 @@ def _with_second_stage(
 ) -> tuple[Model, FittedNetwork | None]:
     model = first.model
     if options.regression:
-        with blas.limited(1):  # or the last bits of the model would follow the number of threads
-            model, network = train_refiner(context, first, options.network, network)
+        model, network = train_refiner(context, first, options.network, network)
     model = model.with_settings(
         overlap=0.65,
         # Templates also fire on the parts of an object. A network has learned to tell those from the whole.
