@@ -98,7 +98,7 @@ def held() -> Iterator[None]:
         yield
     finally:
         _thread.holds -= 1
-    if not is_cleaning_up:
+    if not is_cleaning_up and not _thread.holds:  # an outer block must finish too
         check()
 
 

@@ -312,3 +312,12 @@ def test_a_command_ends_by_its_signal_and_the_next_run_leaves_nothing_hidden(num
     assert bool(list(Path("out").rglob(".*"))) == (number == "SIGKILL")
     run_cli(*job)
     assert not list(Path("out").rglob(".*"))
+
+
+def test_a_hold_inside_another_lets_the_outer_one_finish():
+    steps = []
+    with pytest.raises(KeyboardInterrupt), stopping.on_signals(), stopping.held():
+        with stopping.held():
+            signal.raise_signal(signal.SIGINT)
+        steps.append("finished")
+    assert steps == ["finished"]
