@@ -16,12 +16,12 @@ import numpy as np
 from gpuhog.backends.arrays import Array
 from gpuhog.backends.cuda import sources
 from gpuhog.backends.cuda.commands import Buffer, Commands, Program
-from gpuhog.backends.cuda.contest import WIDE_WARPS, Contest, Shortlist
+from gpuhog.backends.cuda.contest import Contest, Shortlist
 from gpuhog.backends.cuda.device import Lane
 from gpuhog.backends.cuda.hits import List, Placer, Scores
 from gpuhog.backends.cuda.images import Images, Stack
 from gpuhog.backends.cuda.kinds import Kind
-from gpuhog.backends.cuda.launch import THREADS
+from gpuhog.backends.cuda.launch import THREADS, WIDE_WARPS
 from gpuhog.backends.cuda.library import Library
 from gpuhog.backends.cuda.pinned import home_of
 from gpuhog.backends.cuda.runtime import DeviceArray

@@ -8,14 +8,12 @@ from gpuhog.backends.cuda import sources
 from gpuhog.backends.cuda.commands import Buffer, Commands
 from gpuhog.backends.cuda.hits import List
 from gpuhog.backends.cuda.images import Images
-from gpuhog.backends.cuda.launch import THREADS, WARP
+from gpuhog.backends.cuda.launch import THREADS, WARP, WIDE_WARPS
 from gpuhog.backends.cuda.library import Library
 from gpuhog.backends.cuda.tables import groups
 from gpuhog.backends.protocol import float32_ceiling
 from gpuhog.backends.query import Rules
 from gpuhog.geometry import Plan
-
-WIDE_WARPS = sources.BLOCK_SIZES["WIDE"] // WARP
 
 _WAYS = 32
 """The runs that one launch merges. Three launches sort 32,768 keys."""

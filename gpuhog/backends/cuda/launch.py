@@ -11,6 +11,8 @@ from gpuhog.backends.cuda.commands import Buffer, Commands
 from gpuhog.backends.cuda.runtime import Function, Runtime
 
 THREADS, WARP = sources.BLOCK_SIZES["THREADS"], 32
+WARPS, WIDE_WARPS = THREADS // WARP, sources.BLOCK_SIZES["WIDE"] // WARP
+"""In a thread block of each size."""
 
 _FLOAT_GROUPS = {"Vote": 2, "Gradient": 4, "float4": 4}
 """Structs that Python sees as the last axis of an array of floats."""

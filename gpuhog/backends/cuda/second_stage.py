@@ -9,7 +9,7 @@ from gpuhog.backends.cuda.commands import Buffer, Commands
 from gpuhog.backends.cuda.contest import Shortlist
 from gpuhog.backends.cuda.engine import Engine, Slots
 from gpuhog.backends.cuda.images import Images
-from gpuhog.backends.cuda.launch import THREADS, WARP, Launcher
+from gpuhog.backends.cuda.launch import THREADS, WARP, WARPS, Launcher
 from gpuhog.backends.cuda.library import LAYER_SIDE, Library
 from gpuhog.backends.cuda.tables import groups
 from gpuhog.backends.layers import Layer
@@ -17,7 +17,6 @@ from gpuhog.backends.refiners import Move, Network, Refiner
 from gpuhog.geometry import Sweep
 from gpuhog.geometry.regions import blank_regions
 
-_WARPS = THREADS // WARP
 _POSITIONS = 4
 """Of a convolution's filters, in each thread."""
 
@@ -65,7 +64,7 @@ class SecondStage:
     def _place(self, shortlist: Shortlist, run: _Run, slots: Slots) -> None:
         count, places = len(slots.plan.scans), {"taps": slots.taps, "origins": slots.origins, **self.window}
         room = {"slots": count, "slots_needed": shortlist.slots_needed, "slot_capacity": shortlist.slot_places.shape[0]}
-        self.kernels.launch(self.commands, "place_regions", groups(count, _WARPS), **places, **room, **run)
+        self.kernels.launch(self.commands, "place_regions", groups(count, WARPS), **places, **room, **run)
 
     def _apply(self, layer: Layer, slots: Slots) -> Buffer:
         """[slot, row of the layer], for the regions as they now stand."""
@@ -77,7 +76,7 @@ class SecondStage:
             features = target
 
         outputs = commands.scratch("slot outputs", (count, len(layer)), np.float32)
-        tiles = groups(count, LAYER_SIDE) * groups(len(layer), LAYER_SIDE * _WARPS)
+        tiles = groups(count, LAYER_SIDE) * groups(len(layer), LAYER_SIDE * WARPS)
         matrix = self.library.slot_layer(self.engine, layer, convolutions[-1].sweep.target if convolutions else None)
         self.library.kernels(LENGTH=layer.weights.shape[1]).launch(
             commands,
@@ -112,7 +111,7 @@ class SecondStage:
         warps = groups(target.shape[0] * points * sweep.pooling**2, _POSITIONS * WARP) * (sweep.channels // group)
         grids = {"target": target, "source": source, "count": slots.in_use}
         weights = self.library.filters(filters, sweep.side, group)
-        kernels.launch(self.commands, "convolve", groups(warps, _WARPS), **grids, **weights)
+        kernels.launch(self.commands, "convolve", groups(warps, WARPS), **grids, **weights)
 
     def _align(self, run: _Run, slots: Slots, move: Move) -> None:
         outputs = self._apply(move.layer, slots)
@@ -128,7 +127,7 @@ class SecondStage:
         self.kernels.launch(
             commands,
             "finish_candidates",
-            groups(count, _WARPS),
+            groups(count, WARPS),
             outputs=outputs,
             units=units,
             extra_weights=commands.table(network.extra_weights),

@@ -16,14 +16,13 @@ from gpuhog.backends.cuda.bin_edges import bin_edges_macro
 from gpuhog.backends.cuda.commands import Buffer, Commands
 from gpuhog.backends.cuda.engine import Piece, Slots, Whole, joined_taps
 from gpuhog.backends.cuda.images import Images, InPlace, Stack
-from gpuhog.backends.cuda.launch import THREADS, Launcher
+from gpuhog.backends.cuda.launch import THREADS, WARPS, Launcher
 from gpuhog.backends.cuda.runtime import DeviceArray, Runtime
 from gpuhog.backends.cuda.skimage_parts import Parts
 from gpuhog.backends.cuda.tables import Columns, check_index, groups, per_axis, row_runs
 from gpuhog.geometry import Lattice, Plan, Skimage, starts
 from gpuhog.geometry.skimage import NORMS, Spans, exact_bins, spans
 
-_WARPS = THREADS // 32
 _COPY_TILE = 16 * THREADS
 _GRADIENT_BYTES = 16
 _MOST_COMPARED_BINS = 24
@@ -136,7 +135,7 @@ class SkimageEngine:
         return weights
 
     def score(self, commands: Commands, piece: Piece, **arguments: Any) -> None:
-        tiles = groups(piece.table["windows"], _WARPS) * arguments["templates"]
+        tiles = groups(piece.table["windows"], WARPS) * arguments["templates"]
         self.of_given.launch_tiles(
             commands, "score_blocks", tiles, origins=piece.origins, **piece.arguments, **arguments
         )
@@ -254,7 +253,7 @@ class SkimageEngine:
             launch("store_gradients", groups(table["pixel_count"], THREADS), gradients=gradients, **source)
             launch("histograms_from_gradients", groups(table["cell_count"], THREADS), gradients=gradients, **sums)
         members = {"cells": cells, "row_cells": down.blocks, "column_cells": across.blocks}
-        launch("normalise_cells", groups(table["block_count"], _WARPS), blocks=piece.arguments["blocks"], **members)
+        launch("normalise_cells", groups(table["block_count"], WARPS), blocks=piece.arguments["blocks"], **members)
 
 
 @lru_cache(maxsize=16)
