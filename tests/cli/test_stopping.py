@@ -60,9 +60,6 @@ def inputs(tmp_path_factory):
 def folder(inputs, tmp_path, monkeypatch):
     shutil.copytree(inputs, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job begins by ignoring it
-    yield
-    signal.signal(signal.SIGINT, previous)
 
 
 @contextmanager
