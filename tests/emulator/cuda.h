@@ -53,7 +53,6 @@ template <class T> T max(T a, T b) { return a > b ? a : b; }
 inline float __fmul_rn(float a, float b) { volatile float product = a * b; return product; }
 inline double __dmul_rn(double a, double b) { volatile double product = a * b; return product; }
 inline float __fadd_rn(float a, float b) { volatile float sum = a + b; return sum; }
-inline float __fdiv_rn(float a, float b) { return a / b; }
 inline float __fsqrt_rn(float x) { return sqrtf(x); }
 inline float __saturatef(float x) { return x > 0 ? min(x, 1.f) : 0; }
 
