@@ -11,15 +11,17 @@ import pytest
 from PIL import Image
 
 import gpuhog
-from docs import make_picture
+from docs import make_pictures
 from docs.make_reference import anchor
 from tests.paths import ROOT
 from tests.support import assert_close, run_cli, shapes_scene, street, write_video
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DEVELOPERS_PAGES = sorted((ROOT / "docs/development").glob("*.md"))
+OTHER_PAGES = [*DEVELOPERS_PAGES, ROOT / "docs/pictures/README.md", ROOT / "CHANGELOG.md"]
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *OTHER_PAGES], ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links(page):
     for path, fragment in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose_of(page)):
         target = page.parent / path if path else page
@@ -31,8 +33,25 @@ def test_the_readme_lists_every_page():
     assert not [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in prose_of(ROOT / "README.md")]
 
 
+def test_the_developers_first_page_lists_their_others():
+    first_page = prose_of(ROOT / "docs/development.md")
+    assert not [page.name for page in DEVELOPERS_PAGES if f"(development/{page.name})" not in first_page]
+
+
+def test_every_picture_is_made_by_the_script_and_shown():
+    manual = "".join(map(prose_of, PAGES))
+    assert {path.stem for path in make_pictures.FOLDER.glob("*.jpg")} == set(make_pictures.PICTURES)
+    assert not [name for name in make_pictures.PICTURES if f"pictures/{name}.jpg)" not in manual]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", make_pictures.PICTURES)
+def test_the_picture_can_be_drawn(name):
+    assert np.asarray(make_pictures.PICTURES[name]()).std() > 20, "it is nearly blank"
+
+
 def test_the_readmes_picture_shows_a_box():
-    pixels = np.asarray(make_picture.picture()).astype(int)
+    pixels = np.asarray(make_pictures.detection()).astype(int)
     is_green = pixels[..., 1] - pixels[..., 0] > 150
     assert is_green.sum() > 500
 
