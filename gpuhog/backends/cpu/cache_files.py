@@ -102,7 +102,11 @@ def _sources_hash(descriptors: tuple[str, ...]) -> str:
 
 
 def _instruction_set() -> tuple[Any, ...]:
-    """An x86 processor's own list of features is complete, and its name only tunes the code. Otherwise it adds some."""
+    """An x86 processor's own list of features is complete, and its name only tunes the code.
+
+    On ARM the name must count. LLVM lists only a few features there, and infers others from the name, such as dot
+    products and half floats. Code with those would crash an older processor that has the same list.
+    """
     triple, processor, features = cpu_target.target_context.codegen().magic_tuple()
     if not triple.startswith("x86_64") or not features or features != codegen.get_host_cpu_features():
         return triple, processor, features

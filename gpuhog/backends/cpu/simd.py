@@ -20,7 +20,9 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 Vector = Any
 
-_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+_TRIPLE, _, _FEATURE_LIST = cpu_target.target_context.codegen().magic_tuple()
+_FEATURES = _FEATURE_LIST.split(",")
+_HAS_NEON = _TRIPLE.startswith(("aarch64", "arm64"))  # macOS lists no features, but every 64-bit ARM has it
 HAS_MASKS = "+avx512f" in _FEATURES
 """Whether any instruction can skip lanes. If not, `where` is slow unless one of its values is 0."""
 
@@ -280,6 +282,32 @@ def _permute(builder: Any, words: Any, numbers: Any) -> Any:
     return permuted
 
 
+def _pick_from_words(builder: Any, words: Any, offsets: Any) -> Any:
+    """Each lane takes the word that holds its byte, and shifts that byte down."""
+    vector = words.type
+    picked = _permute(builder, words, builder.lshr(offsets, vector([2] * LANES)))
+    shifts = builder.shl(builder.and_(offsets, vector([3] * LANES)), vector([3] * LANES))
+    return builder.and_(builder.lshr(picked, shifts), vector([255] * LANES))
+
+
+def pick_from_table(builder: Any, words: Any, offsets: Any) -> Any:
+    """With NEON's `tbl`, which looks up 16 bytes in a table of 32, and gives 0 for a place beyond the table.
+
+    Only the lowest byte of each lane names a place within it, so the bytes come out as whole words.
+    """
+    register, both = ir.VectorType(ir.IntType(8), 16), ir.VectorType(ir.IntType(8), 32)
+
+    def halves(vector: Any) -> list[Any]:
+        content = builder.bitcast(vector, both)
+        return [_shuffle(builder, content, content, range(first, first + 16)) for first in (0, 16)]
+
+    kind = ir.FunctionType(register, [register] * 3)
+    look_up = cgutils.get_or_insert_function(builder.module, kind, "llvm.aarch64.neon.tbl2.v16i8")
+    table, places = halves(words), builder.or_(offsets, offsets.type([~0xFF] * offsets.type.count))
+    low, high = (builder.call(look_up, [*table, half]) for half in halves(places))
+    return builder.bitcast(_shuffle(builder, low, high, range(32)), words.type)
+
+
 @intrinsic
 def pick_bytes(_: Any, array: Any, index: Any, offsets: Any) -> Any:
     """The bytes that lie `offsets` after `array[index]`, as int32. All 4 * LANES from there on are read."""
@@ -287,9 +315,7 @@ def pick_bytes(_: Any, array: Any, index: Any, offsets: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = context.get_value_type(INTS)
         words = builder.load(_address(context, builder, signature, values, vector), align=1)
-        picked = _permute(builder, words, builder.lshr(values[2], vector([2] * LANES)))
-        shifts = builder.shl(builder.and_(values[2], vector([3] * LANES)), vector([3] * LANES))
-        return builder.and_(builder.lshr(picked, shifts), vector([255] * LANES))
+        return (pick_from_table if _HAS_NEON else _pick_from_words)(builder, words, values[2])
 
     return INTS(array, index, INTS), lower
 
