@@ -123,7 +123,7 @@ def gpu(request):
 def cupy():
     """CuPy with a real or software GPU. A test that takes this needs the `gpu` mark."""
     if not has_gpu():
-        pytest.skip("needs a GPU: see `python -m tests.softgpu` in docs/development.md")
+        pytest.skip("needs a GPU: see `python -m tests.softgpu` in docs/development/cuda.md")
     return importlib.import_module("cupy")
 
 

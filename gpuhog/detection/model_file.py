@@ -1,4 +1,4 @@
-"""How a model is stored. docs/detection.md describes the format."""
+"""How a model is stored. docs/development/formats.md describes the format."""
 
 import hashlib
 import json

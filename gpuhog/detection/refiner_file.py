@@ -1,4 +1,4 @@
-"""How a second stage is stored. docs/detection.md describes the fields."""
+"""How a second stage is stored. docs/development/formats.md describes the fields."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,7 +1,7 @@
 """A pyramid in which each level is resized from the one before, with dlib's coordinates to the last bit.
 
 dlib adds up its coordinates step by step, and takes columns four at a time in float32 for as long as it can. Those
-columns are a level's body, and the others its tail. docs/dlib.md gives the rule.
+columns are a level's body, and the others its tail. docs/development/definitions.md gives the rule.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The parameters of the Dalal-Triggs descriptor and what follows from them. docs/descriptor.md defines it."""
+"""The Dalal-Triggs descriptor's parameters and what follows from them. See docs/development/definitions.md."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Which levels and windows dlib searches, and the rectangle that each window stands for. docs/dlib.md has the rules."""
+"""Which levels and windows dlib searches, and each window's rectangle. See docs/development/definitions.md."""
 
 import math
 from dataclasses import dataclass, replace

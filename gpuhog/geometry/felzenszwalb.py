@@ -1,4 +1,4 @@
-"""The parameters of Felzenszwalb's descriptor and what follows from them. docs/felzenszwalb.md defines it."""
+"""The parameters of Felzenszwalb's descriptor and what follows from them. See docs/development/definitions.md."""
 
 import math
 from dataclasses import dataclass

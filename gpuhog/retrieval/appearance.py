@@ -7,7 +7,7 @@ import numpy as np
 
 _BANDS, _TONES, _HUES = 5, 12, 7
 _EDGE_WEIGHT, _TONE_WEIGHT, _CONTRAST_WEIGHT, _COLOUR_WEIGHT = 1.3, 0.4, 0.7, 1.5
-"""Beside HOG features of weight 1. docs/retrieval.md says what they were chosen on."""
+"""Beside HOG features of weight 1. docs/development/retrieval.md says what they were chosen on."""
 
 _DARK = 30
 """Added to the sum of a pixel's channels before dividing by it, so that the noise of dark pixels has little colour."""

@@ -1,1 +1,1 @@
-"""Runs the real .cu files, driven by the real host code, on the CPU. docs/development.md says what it can show."""
+"""Runs the real .cu files, driven by the real host code, on the CPU. docs/development/cuda.md says what it can show."""

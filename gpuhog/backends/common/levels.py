@@ -1,4 +1,7 @@
-"""The one rule that brings pixels of any type to 8 bits. docs/descriptor.md states it; kernels/levels.cu repeats it."""
+"""The one rule that brings pixels of any type to 8 bits.
+
+docs/development/definitions.md states it, and kernels/levels.cu repeats it.
+"""
 
 import math
 from collections.abc import Callable

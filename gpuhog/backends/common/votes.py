@@ -1,4 +1,4 @@
-"""From pixels to the votes of the Dalal-Triggs descriptor, as docs/descriptor.md has them."""
+"""From pixels to the votes of the Dalal-Triggs descriptor, as docs/development/definitions.md has them."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""The Dalal-Triggs descriptor in three kernels. docs/descriptor.md has the formulas.
+"""The Dalal-Triggs descriptor in three kernels. docs/development/definitions.md has the formulas.
 
 Each kernel takes the first `count[0]` images. In a second stage, only the device knows how many there are.
 """

@@ -1,6 +1,6 @@
 """Felzenszwalb's descriptor in three kernels, and one that gives them their marks.
 
-docs/felzenszwalb.md has the formulas.
+docs/development/definitions.md has the formulas.
 Each kernel takes the first `count[0]` images. In a second stage, only the device knows how many there are.
 """
 

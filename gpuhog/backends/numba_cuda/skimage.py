@@ -1,6 +1,7 @@
-"""scikit-image's descriptor in three kernels. docs/skimage.md has the formulas, and `Spans` explains the tables.
+"""scikit-image's descriptor in three kernels. docs/development/definitions.md has the formulas.
 
-Each kernel takes the first `count[0]` images. In a second stage, only the device knows how many there are.
+Each kernel takes the first `count[0]` images. In a second stage, only the device knows how many there are. `Spans`
+explains the tables.
 """
 
 import math

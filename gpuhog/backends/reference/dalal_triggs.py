@@ -1,4 +1,4 @@
-"""The Dalal-Triggs descriptor: steps 2 to 6 of docs/descriptor.md. lattice.py has the resizing and the order."""
+"""The Dalal-Triggs descriptor: its steps 2 to 6 in docs/development/definitions.md. lattice.py has the rest."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view

@@ -1,4 +1,4 @@
-"""Felzenszwalb's descriptor: the steps of docs/felzenszwalb.md, one function each."""
+"""Felzenszwalb's descriptor: the steps of docs/development/definitions.md, one function each."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""scikit-image's descriptor: the steps of docs/skimage.md, one function each. Every window is computed as a crop."""
+"""scikit-image's descriptor: the steps of docs/development/definitions.md, with each window taken as a crop."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""dlib's .svm files, and the frontal face detector of an installed dlib. docs/dlib.md describes the format."""
+"""dlib's .svm files, and the frontal face detector of an installed dlib. See docs/development/formats.md."""
 
 import math
 import os
