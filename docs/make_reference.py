@@ -65,15 +65,22 @@ and need not import. [Commands](commands.md) is the reference for the command li
 Sizes are (height, width), colour is RGB and boxes are (x1, y1, x2, y2), except in the stand-ins for OpenCV and dlib.
 [Conventions](descriptor.md#conventions) says which pixels are accepted, and [Devices](devices.md) explains `device` and
 `threads`. Besides the errors that are listed, a bad value raises a `ValueError`, a file that cannot be read or written
-may raise an `OSError`, and a device that cannot be used raises a [`DeviceError`](#class-gpuhogdeviceerror)."""
+may raise an `OSError`, and a device that cannot be used raises a [`DeviceError`](#class-gpuhogdeviceerror). In the
+examples, names such as `photo.jpg` and `train.json` stand for files of your own."""
 
 COMMANDS_INTRODUCTION = """\
 This page has the help of every command, which `gpuhog COMMAND --help` also prints. Results go to standard output or to
 the files that you name, and messages go to standard error. The exit status is 0 on success, 1 on failure, 2 for wrong
-usage, and 3 if the job finished but some inputs could not be read. [The Python reference](reference.md) covers the
-library."""
+usage, and 3 if the job finished but some inputs could not be read. Ctrl-C gives 130, and SIGTERM 143. An option that
+takes one value is refused if it is given two. [The Python reference](reference.md) covers the library."""
 
-_SECTION_TITLES = {"Args": "Arguments", "Attributes": "Attributes", "Returns": "Returns", "Raises": "Raises"}
+_SECTION_TITLES = {
+    "Args": "Arguments",
+    "Attributes": "Attributes",
+    "Returns": "Returns",
+    "Raises": "Raises",
+    "Example": "Example",
+}
 _WIDTH = 100
 
 
@@ -191,6 +198,9 @@ def _described(name: str, thing: Any) -> Iterator[str]:
             items |= {key: _summary(member) for key, member in members(thing).items() if isinstance(member, property)}
         if section == "Returns" and section in docstring.sections:
             yield f"**{title}:** {_one_line(docstring.sections[section])}"
+        elif section == "Example" and section in docstring.sections:
+            yield f"**{title}:**"
+            yield _code(docstring.sections[section], "pycon")
         elif items:
             yield f"**{title}:**"
             yield "\n".join(f"- `{key}`: {meaning}" for key, meaning in items.items())
@@ -223,8 +233,8 @@ def _link(text: str, heading: str) -> str:
     return f"[{text}](#{anchor(heading)})"
 
 
-def _code(text: str) -> str:
-    return f"```text\n{text}\n```"
+def _code(text: str, language: str = "text") -> str:
+    return f"```{language}\n{text}\n```"
 
 
 def _one_line(text: str) -> str:

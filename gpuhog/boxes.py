@@ -35,6 +35,11 @@ def iou(first: Any, second: Any) -> NDArray[np.floating]:
 
     Returns:
         An array shaped (N, M), in which [i, j] belongs to `first[i]` and `second[j]`.
+
+    Example:
+        >>> import gpuhog
+        >>> gpuhog.iou([0, 0, 10, 10], [[0, 0, 10, 5], [20, 20, 30, 30]]).tolist()
+        [[0.5, 0.0]]
     """
     shared, a, b = _areas(np.reshape(first, (-1, 4)), np.reshape(second, (-1, 4)))
     return shared / np.maximum(a + b - shared, 1e-30)

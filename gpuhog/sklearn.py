@@ -53,6 +53,12 @@ class HOGTransformer(TransformerMixin, BaseEstimator):
         hog_: The descriptor, after `fit`.
         sample_shape_: The shape of each image that `fit` saw.
         sample_white_: 255 if those images were bytes, 1 if they were floats in 0..1, and otherwise None.
+
+    Example:
+        >>> from gpuhog.sklearn import HOGTransformer
+        >>> from sklearn.datasets import load_digits
+        >>> HOGTransformer(pixels_per_cell=4, cells_per_block=2).fit_transform(load_digits().images).shape
+        (1797, 36)
     """
 
     def __init__(

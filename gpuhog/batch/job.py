@@ -54,6 +54,10 @@ def iter_records(
 
     Raises:
         ValueError: The inputs hold no image or video, the model cannot be loaded, or an option is out of its range.
+
+    Example:
+        >>> import gpuhog
+        >>> counts = {each["source"]: len(each["boxes"]) for each in gpuhog.iter_records("photos") if "boxes" in each}
     """
     reading = Reading(**_pop_fields(options, Reading))
     if isinstance(inputs, Live):
@@ -106,6 +110,12 @@ def detect_files(
     Raises:
         ValueError: The inputs hold no image or video, or the job to resume had another model or other settings.
         OSError: An output exists already, or another job is writing it.
+
+    Example:
+        >>> import gpuhog
+        >>> summary = gpuhog.detect_files("photos", "people.csv", model="person", draw="drawn")
+        >>> summary.failures
+        0
     """
     outputs = _pop_fields(options, Outputs)
     detector, reading = _detector(model).replace(**options), Reading(frame_step, fast_decode, gpu_decode)
@@ -172,6 +182,11 @@ def convert(
         ValueError: The file has a damaged line, the threshold is below the job's own, or an image that is needed has
             been replaced.
         OSError: The file is missing, or an output exists already.
+
+    Example:
+        >>> import gpuhog
+        >>> summary = gpuhog.detect_files("photos", "people.jsonl")
+        >>> summary = gpuhog.convert("people.jsonl", "sure.csv", threshold=0.5, crops="sure")
     """
     path, where = Path(source), Outputs(None if output is None else Path(output), **outputs)
     note = records.read_note(path)

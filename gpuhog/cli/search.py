@@ -29,8 +29,12 @@ from gpuhog.retrieval.matches import Matches, contact_sheet, name_of
 @click.option(
     "--rerank", is_flag=True, help="Favour matches that are linked to the query through their own neighbours."
 )
-@click.option("--sheet", type=options.PICTURE, help="Save a picture of each query and its matches.")
-@click.option("--distances", type=options.FILE, help="Save every image's distance from one query, as text.")
+@click.option("--sheet", type=options.PICTURE, help="Save a picture of each query and its matches, 600 at most.")
+@click.option(
+    "--distances",
+    type=options.FILE,
+    help="Save each image's distance from one query and its name, nearest first, separated by a tab.",
+)
 @click.option("--evaluate", is_flag=True, help="Measure an index with a folder for each class, instead of searching.")
 @options.range_option
 @options.json_option

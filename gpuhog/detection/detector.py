@@ -35,6 +35,13 @@ class Detector:
     Wherever `**settings` appears, it takes `threshold`, `labels`, `min_size`, `max_size`, `scale_step`, `stride`,
     `overlap`, `prefer_larger`, `padding`, `smooth` and `refine`. One that is left out, or None, keeps the model's
     default.
+
+    Example:
+        >>> import gpuhog, skimage.data
+        >>> detector = gpuhog.Detector.load("face", min_size=60)
+        >>> found = detector.detect(skimage.data.astronaut())
+        >>> found.labels, found.xyxy.shape
+        (['face'], (1, 4))
     """
 
     def __init__(
@@ -53,7 +60,9 @@ class Detector:
 
         Args:
             hog: The descriptor that the weights were trained on.
-            weights: `hog.length` numbers, or an array shaped (templates, hog.length) for several templates.
+            weights: `hog.length` numbers, or an array shaped (templates, hog.length) for several templates. Templates
+                may stand for several classes, or for several views of one. All share one pyramid, and a box suppresses
+                only boxes with the same label.
             bias: One number, or one for each template.
             box: Where the object lies in the window, as (x1, y1, x2, y2), or a box for each template. By default it
                 fills the window.
@@ -102,12 +111,18 @@ class Detector:
         Args:
             estimator: The fitted classifier, `Pipeline` or `GridSearchCV`. The object is the class that `label` names,
                 or else the one whose name does not stand for background, as "notcar" does, or else the larger.
-            hog: The descriptor, if the estimator was fitted on `hog.describe(crops)`.
+            hog: The descriptor, if the estimator was fitted on `hog.describe(crops)`. With `HOG.skimage` and no `box`,
+                the image is not padded, and each window at its own scale gets exactly the score of its crop.
             window: The crops' (height, width) or (height, width, channels), if the estimator was fitted on the crops
-                themselves and makes its own features. It then gets batches shaped (N, height, width[, channels]) in
-                the type of the searched image, or flattened if it was fitted on flattened crops. A pipeline that holds
-                a `HOGTransformer` needs neither `hog` nor `window`.
-            fused: Turn a linear model of HOG features into plain weights, which are faster and can be saved.
+                themselves and makes its own features. It then gets batches shaped (N, height, width[, channels]) in the
+                type of the searched image, or flattened if it was fitted on flattened crops. A pipeline that holds a
+                `HOGTransformer` needs neither `hog` nor `window`. If that takes the pipeline's own input, images are
+                converted between bytes and floats in 0..1 to match what it was fitted on. Otherwise give
+                `value_range=(0, 255)` to get floats from bytes. With three channels, a grey image is given as three
+                equal ones.
+            fused: Turn a linear model of HOG features into plain weights, which are faster and can be saved. A
+                `StandardScaler` may stand before it. Other classifiers are called on the features a chunk at a time,
+                and for cuML's those stay on the GPU.
             **options: `box`, `label`, `device`, `threads` and default settings, as for the constructor.
 
         Returns:
@@ -116,6 +131,15 @@ class Detector:
         Raises:
             ValueError: The estimator is not fitted, has more than two classes, or does not fit the descriptor.
             TypeError: Nothing tells what the estimator takes: give `hog` or `window`.
+
+        Example:
+            >>> import gpuhog, skimage.data
+            >>> from sklearn.svm import LinearSVC
+            >>> hog = gpuhog.HOG.skimage(window=32)
+            >>> bricks = gpuhog.sample_patches([skimage.data.brick()], 32, count=50)
+            >>> grass = gpuhog.sample_patches([skimage.data.grass()], 32, count=50)
+            >>> svm = LinearSVC().fit(hog.describe([*bricks, *grass]), ["brick"] * 50 + ["other"] * 50)
+            >>> gpuhog.Detector.from_estimator(svm, hog, label="brick").save("bricks.safetensors")
         """
         scorer, hog = Estimator.unwrapped(estimator, hog, window, options.get("label"))
         if fused and (template := scorer.template(hog.length)):
@@ -302,10 +326,14 @@ class Detector:
             labels: The labels to search for. The others take no time.
             channel_axis: 0 for an array shaped (channels, height, width). It does not concern files.
             mask: The region to search. Only objects whose box has its centre there are reported, and the rest of the
-                image is not scanned. Give an array shaped (height, width) that is true, or not zero, in the region,
-                or the path of a picture that is white there and black elsewhere. It is stretched to the image's size.
+                image is not scanned. Give an array shaped (height, width) that is true, or not zero, in the region, or
+                the path of a picture that is white there and black elsewhere. It is stretched to the image's size. A
+                picture's transparent parts are never searched, and a shape of one colour or a photo on a transparent
+                ground marks its opaque part. For a polygon, `supervision.polygon_to_mask` makes the array.
             value_range: The pixel values of black and white, such as (0, 4095).
-            bands: The channels to search, counted from 0: one for grey, or three for red, green and blue.
+            bands: The channels to search, counted from 0: one for grey, or three for red, green and blue. `HOG.skimage`
+                takes any number, unless it is `grey`. In a TIFF of one page, or a large one, every stored sample is a
+                band, even one that is marked as alpha.
             progress: For an image that is searched piece by piece, a function that is told the name of a step, how many
                 of its pieces are done, and how many it has.
             **settings: Any of the other settings, for this call alone.
@@ -317,6 +345,11 @@ class Detector:
             ValueError: The file cannot be read, the array is no image or holds NaN, the mask has other proportions
                 than the image, a setting is out of its range, or the model has no such label.
             DeviceError: The chosen device cannot be used, or is not the one that holds the image.
+
+        Example:
+            >>> import gpuhog
+            >>> found = gpuhog.Detector.load("person").detect("photo.jpg", threshold=0, min_size=120)
+            >>> found.draw("photo.jpg").save("people.png")
         """
         model = self._model_for(
             value_range, mask, bands, threshold=threshold, min_size=min_size, labels=labels, **settings
@@ -360,6 +393,11 @@ class Detector:
         Raises:
             ValueError: As for `detect`. An image's error comes in its turn and ends the iteration. To go on past
                 files that cannot be read, use `gpuhog.iter_records`.
+
+        Example:
+            >>> import gpuhog
+            >>> frames = gpuhog.read_frames("clip.mp4")
+            >>> counts = [len(found) for found in gpuhog.Detector.load("pedestrian").detect_many(frames)]
         """
         model = self._model_for(
             value_range, mask, bands, threshold=threshold, min_size=min_size, labels=labels, **settings

@@ -47,6 +47,13 @@ class Detections:
         classes: All the classes that the detector knows, which `class_id` numbers. If it is left empty, they are the
             distinct `labels` in alphabetical order.
         scores_are_probabilities: True if the scores come from a classifier's `predict_proba`, and are no margins.
+
+    Example:
+        >>> import gpuhog, skimage.data
+        >>> found = gpuhog.Detector.load("face").detect(skimage.data.astronaut())
+        >>> for (x1, y1, x2, y2), score, label in found[found.scores > 0]:
+        ...     print(label, y2 - y1 > 100)
+        face True
     """
 
     xyxy: Boxes

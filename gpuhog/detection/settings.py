@@ -16,18 +16,30 @@ Threshold = float | Mapping[str, float]
 class Settings:
     """The settings of a search. A model stores its defaults, which `Detector.settings` shows.
 
+    A built-in or trained model brings its own defaults. Those that are given here hold for a detector that you make
+    from weights or from a classifier.
+
     Attributes:
-        threshold: The lowest score to report. If it differs between labels, this is a dictionary with each one's.
-        min_size: The height in pixels of the smallest object to look for.
-        max_size: The height of the largest, or None for no limit.
-        scale_step: The ratio between the sizes of neighbouring pyramid levels.
-        stride: The step between windows on each level, as (y, x) in pixels.
-        overlap: Of two boxes, the worse is dropped if they share more than this part of the smaller one's area.
-        prefer_larger: When two boxes overlap, each doubling of a box's height counts as this much score.
-        padding: The mirrored pixels round each level as (y, x), or None for just more than the window's margin.
-        smooth: Whether pixels are averaged before an image is shrunk by 2 or more.
-        refine: Whether the model's box regression and second stage are applied.
-        labels: The labels to search for, or None for all.
+        threshold: The lowest score to report. If it differs between labels, this is a dictionary with each one's. The
+            default is 0, or 0.5 for probabilities.
+        min_size: The height in pixels of the smallest object to look for. The image is enlarged if need be, and a
+            second stage can still fit a box to a smaller object. The default is the object's height in the window.
+        max_size: The height of the largest, or None for no limit. Sizes outside the range cost nothing, and a value
+            equal to `min_size` scans a single scale.
+        scale_step: The ratio between the sizes of neighbouring pyramid levels. The default is 1.05.
+        stride: The step between windows on each level, as (y, x) in pixels. The default is the descriptor's block
+            stride.
+        overlap: Of two boxes, the worse is dropped if they share more than this part of the smaller one's area. So a
+            box inside another counts as the same object. The default is 0.5, and 1 keeps every hit.
+        prefer_larger: When two boxes overlap, each doubling of a box's height counts as this much score. This keeps a
+            box on a leg from beating the box on the whole person. Reported scores do not change. The default is 0.
+        padding: The mirrored pixels round each level as (y, x), or None for just more than the window's margin. They
+            let objects at the image's edge be found.
+        smooth: Whether pixels are averaged before an image is shrunk by 2 or more. Without that, noise and fine texture
+            hide large objects. It is on by default, except for OpenCV's files, since False gives OpenCV's pyramid.
+        refine: Whether the model's box regression and second stage are applied. They are by default.
+        labels: The labels to search for, or None for all. `class_id` does not change with them. In a crowded image, a
+            second stage may find a few more objects of the wanted labels, and move boxes slightly.
     """
 
     threshold: Threshold = field(hash=False)

@@ -26,6 +26,12 @@ def get_frontal_face_detector(device: str = "auto", threads: int | None = None) 
 
     Raises:
         MissingDependencyError: dlib is not installed, and GPUHOG_DLIB_FRONTAL is not set.
+
+    Example:
+        >>> import gpuhog.dlib, skimage.data
+        >>> detector = gpuhog.dlib.get_frontal_face_detector()
+        >>> [(face.left(), face.top()) for face in detector(skimage.data.astronaut())]
+        [(179, 83)]
     """
     return from_stored(fhog_object_detector, dlib_file.frontal(), device, threads)
 
@@ -49,6 +55,11 @@ def face_locations(
 
     Returns:
         (top, right, bottom, left) for each face, best first, cut off at the image's edge.
+
+    Example:
+        >>> import gpuhog.dlib, skimage.data
+        >>> gpuhog.dlib.face_locations(skimage.data.astronaut(), number_of_times_to_upsample=0)
+        [(83, 266, 170, 179)]
     """
     if model != "hog":
         raise ValueError(f'gpuhog has only model="hog", not {model!r}: use face_recognition itself for its network')

@@ -34,7 +34,8 @@ class FalseBoxes:
     Attributes:
         megapixels: The total area of the photos.
         per_megapixel: The number of false boxes for each megapixel, at the detector's threshold.
-        suggested_threshold: The threshold that should give 0.1 false boxes for each megapixel.
+        suggested_threshold: The threshold that should give 0.1 false boxes for each megapixel. With less than 200
+            megapixels of photos, it is an extrapolation.
     """
 
     megapixels: float

@@ -139,6 +139,13 @@ def evaluate(
     Raises:
         FileNotFoundError: The annotations do not exist.
         ValueError: The annotations have a fault, an image cannot be read, or no label pairs with one of the model's.
+
+    Example:
+        >>> import gpuhog
+        >>> labelled = [gpuhog.Example("photo.jpg", boxes=[(92, 40, 148, 210)], labels=["person"])]
+        >>> result = gpuhog.evaluate(labelled, "person")
+        >>> print(f"AP50 {result.ap50:.2f}, recall {result.recall:.2f}")
+        AP50 1.00, recall 1.00
     """
     detector = model if isinstance(model, Detector) else Detector.load(model)
     detector = detector.replace(value_range=value_range, device=device, threads=threads, **settings)

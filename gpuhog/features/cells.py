@@ -39,6 +39,11 @@ def fhog(
     Raises:
         ValueError: The image holds NaN or values that are out of range, or `cell` is out of its range.
         DeviceError: The chosen device cannot be used, or is not the one that holds the pixels.
+
+    Example:
+        >>> import gpuhog, skimage.data
+        >>> gpuhog.fhog(skimage.data.camera()[:24, :20], cell=4).shape
+        (6, 5, 31)
     """
     cell = whole_pair("cell", cell)
     preprocessor = _preprocessor(cell, checked_range(value_range))

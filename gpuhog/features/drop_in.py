@@ -53,6 +53,11 @@ def hog(
         ValueError: The image is smaller than a block or holds NaN, its shape does not fit `channel_axis`, or it has
             negative pixels with `transform_sqrt`.
         DeviceError: The chosen device cannot be used, or is not the one that holds the pixels.
+
+    Example:
+        >>> import gpuhog, skimage.data
+        >>> gpuhog.hog(skimage.data.astronaut(), cells_per_block=(2, 2), feature_vector=False, channel_axis=-1).shape
+        (63, 63, 2, 2, 9)
     """
     backend = choose(device, threads, image, pixel_count(image))
     with backend.device.serving(image):

@@ -65,7 +65,8 @@ class HOG:
             window: The window's (height, width) in pixels. It must be one block plus a whole number of block strides.
                 Here and below, one number stands for a square.
             cell: The (height, width) of the area of one histogram.
-            block: The (height, width) in pixels of the area that is normalised together. By default it is 2x2 cells.
+            block: The (height, width) in pixels of the area that is normalised together. By default it is 2x2 cells. It
+                must hold whole cells.
             block_stride: The step in pixels between the blocks of a window. By default it is one cell.
             bins: The number of orientation bins.
             signed: Spread the bins over 360 degrees instead of 180.
@@ -110,7 +111,7 @@ class HOG:
 
         Args:
             window: The window's (height, width) in pixels, or one number for a square. It must hold whole cells.
-            cell: The (height, width) of a cell in pixels, or one number for a square.
+            cell: The (height, width) of a cell in pixels, or one number for a square. A side may be up to 64.
             grey: Turn colour images grey first.
             value_range: As for `dalal_triggs`.
 
@@ -149,7 +150,8 @@ class HOG:
             per_channel: Describe each channel as a grey image, and give their features one after the other. Otherwise
                 each pixel votes with its strongest channel, as in scikit-image.
             channels: With `per_channel`, how many channels `length` counts, and a detector or an index expects.
-                `describe` and `windows` give features for as many channels as their images have.
+                `describe` and `windows` give features for as many channels as their images have. A detector or an index
+                treats a grey image as that many equal channels.
             grey: Apply `skimage.color.rgb2gray` first.
             value_range: The pixel values to map to 0 and 1. By default pixels are taken as they are.
 
@@ -212,6 +214,12 @@ class HOG:
         Raises:
             ValueError: An image has another size than the window, or holds NaN or values that are out of range.
             DeviceError: The chosen device cannot be used, or is not the one that holds the pixels.
+
+        Example:
+            >>> import gpuhog, skimage.data
+            >>> image = skimage.data.astronaut()
+            >>> gpuhog.HOG.dalal_triggs(window=(128, 64)).describe([image[:128, :64], image[-128:, -64:]]).shape
+            (2, 3780)
         """
         if channel_axis not in (1, 3, -1, -3, None):
             raise ValueError(f"channel_axis must be -1 for NHWC or 1 for NCHW, not {channel_axis!r}")
@@ -264,6 +272,14 @@ class HOG:
         Raises:
             ValueError: The image is smaller than the window or holds NaN, or a position lies outside the padded image.
             DeviceError: The chosen device cannot be used, or is not the one that holds the pixels.
+
+        Example:
+            >>> import gpuhog, skimage.data
+            >>> hog = gpuhog.HOG.dalal_triggs(window=(128, 64))
+            >>> hog.windows(skimage.data.astronaut(), stride=16).shape
+            (25, 29, 3780)
+            >>> hog.windows(skimage.data.astronaut(), positions=[(0, 0), (40, 190)]).shape
+            (2, 3780)
         """
         preprocessor = preprocessor_of(with_range(self, value_range))
         backend = choose(device, threads, image, pixel_count(image))

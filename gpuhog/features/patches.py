@@ -50,6 +50,11 @@ def sample_patches(
 
     Raises:
         ValueError: No image is large enough, or the images differ in their type or channels and `grey` is not set.
+
+    Example:
+        >>> import gpuhog, skimage.data
+        >>> gpuhog.sample_patches([skimage.data.coffee()], (62, 47), count=100, scales=(1, 2)).shape
+        (100, 62, 47, 3)
     """
     size, count = whole_pair("size", size), whole_number("count", count, minimum=0)
     arrays = [one_image(image) for image in images]

@@ -119,13 +119,15 @@ def heatmap(
     """Cut an image into tiles and score each, to show where an object is.
 
     Args:
-        image: An array shaped (height, width[, channels]), or the path of an image file. One on a GPU is copied to
-            main memory.
+        image: An array shaped (height, width[, channels]), or the path of an image file. One on a GPU is copied to main
+            memory. Of a file with several frames, only the first is used, with a warning.
         scorer: A `Detector`, or a name or a file for `Detector.load`, which gives each tile the best score of the
             windows that are centred in it. Or an `ImageNetScorer`. Or a function that takes tiles shaped (N, height,
-            width[, channels]) and returns N scores.
+            width[, channels]) and returns N scores. A detector's scores include its second stage, unless it has
+            `refine=False`. A function gets a file's pixels without their alpha.
         grid: The number of tiles as (rows, columns), or one number for both, in place of `tile` and `overlap`.
         tile: A tile's (height, width) in pixels, or one number for a square. By default it follows the image's size.
+            There may be up to 4 million tiles.
         overlap: The share of a side that neighbouring tiles have in common. By default it is 0.5.
         threshold: The score that a tile must reach to be listed. By default it is the detector's, or else 0.5.
         value_range: The pixel values of black and white, for a detector, a network and the picture.
@@ -138,6 +140,13 @@ def heatmap(
     Raises:
         ValueError: The image cannot be read or is too small for the detector, `grid` is given together with `tile` or
             `overlap`, or the function does not return one finite number for each tile.
+
+    Example:
+        >>> import gpuhog, skimage.data
+        >>> heat = gpuhog.heatmap(skimage.data.astronaut(), "face", grid=8)
+        >>> heat.tile_scores.shape
+        (8, 8)
+        >>> heat.draw().save("heat.png")
     """
     is_file = isinstance(image, str | os.PathLike)
     pixels = images.read(image) if is_file else one_image(image)

@@ -22,7 +22,7 @@ class ImageNetScorer:
     Args:
         network: The network's name on Hugging Face, or its folder. It must have safetensors weights.
         classes: The classes whose probabilities are added up, as a list or separated by commas. Each is a number, a
-            range such as "281-293", one of the network's names, "cats" or "dogs".
+            range such as "281-293", one of the network's names, "cats" (281 to 293) or "dogs" (151 to 268).
         device: PyTorch's name of a device. By default it is a GPU if PyTorch has one.
         threads: The number of CPU threads. By default PyTorch chooses.
 

@@ -107,6 +107,11 @@ def read_frames(source: str | os.PathLike[str] | Live, frame_step: int = 1) -> I
         ValueError: The source cannot be opened, or turns out to be damaged or to break off. The frames before that
             are given first.
         MissingDependencyError: PyAV is not installed.
+
+    Example:
+        >>> import gpuhog
+        >>> next(gpuhog.read_frames("clip.mp4", frame_step=2)).shape
+        (240, 320, 3)
     """
     step = whole_number("frame_step", frame_step)
     if isinstance(source, Live):

@@ -44,6 +44,15 @@ class HOGDescriptor:
 
     Raises:
         ValueError: Only some of the first five parameters are given, or they do not fit together.
+
+    Example:
+        >>> import cv2
+        >>> from gpuhog.opencv import HOGDescriptor
+        >>> hog = HOGDescriptor()
+        >>> hog.setSVMDetector(HOGDescriptor.getDefaultPeopleDetector())
+        >>> boxes, weights = hog.detectMultiScale(cv2.imread("photo.jpg"), winStride=(8, 8))
+        >>> boxes.shape
+        (1, 4)
     """
 
     L2Hys = 0

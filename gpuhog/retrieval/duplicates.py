@@ -41,6 +41,8 @@ class Duplicates:
     Iterating gives each group of whole files or arrays as a list of sources, and `len` counts those. The first source
     is the one to keep. Frames of videos, animations and stacks are only in `groups`.
 
+    Two files with several frames are copies as wholes only if their bytes are equal.
+
     Attributes:
         groups: For each group, a dictionary for each of its images. It has the image's "source", "width" and "height",
             its "distance" from the group's first image, and for a frame also its "frame". Whole images come before
@@ -100,7 +102,8 @@ def find_duplicates(
             channels]).
         max_distance: How much two copies may differ, from 0 for equal images to 1 for unrelated ones. Above the
             default, images that differ in a word or a detail begin to count as copies.
-        turned: Also find copies that are mirrored, or turned by quarter turns.
+        turned: Also find copies that are mirrored, or turned by quarter turns. A photo's EXIF orientation is followed
+            in any case.
         frame_step: Take every Nth frame of videos and stacks.
         value_range: The pixel values of black and white, such as (0, 4095).
         device: The back end that computes the HOG features.
@@ -115,6 +118,12 @@ def find_duplicates(
     Raises:
         ValueError: There is no image file, an argument is out of its range, or an image cannot be read and there is
             no `on_record`.
+
+    Example:
+        >>> import gpuhog, skimage.data
+        >>> cat, coffee = skimage.data.chelsea(), skimage.data.coffee()
+        >>> list(gpuhog.find_duplicates([cat[5:-5, 5:-5], coffee, cat]))
+        [['2', '0']]
     """
     if not 0 <= real_number("max_distance", max_distance) <= 1:
         raise ValueError(f"`max_distance` must lie in 0..1, not {max_distance:g}")

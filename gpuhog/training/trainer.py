@@ -87,19 +87,22 @@ def train(
         margin: The share of a crop on each side of its object, as one number or as (vertical, horizontal).
         hog: The descriptor. By default it is chosen from the boxes.
         value_range: The pixel values of black and white, which the model keeps.
-        min_size: The height in pixels of the smallest object to train for. By default it comes from the boxes.
+        min_size: The height in pixels of the smallest object to train for. By default it comes from the boxes. It is
+            also the model's default.
         shapes: The number of templates for each label, which share out its boxes by their aspect ratio. By default it
-            comes from the boxes.
-        tilts: The angles in degrees, anticlockwise, that each get a template.
-        rotate: Find objects at any angle, as from above or under a microscope. Boxes stay upright. `min_size`
-            is then the height of an object that lies flat.
+            comes from the boxes. It is then 1 to 3. A model has 256 templates at most.
+        tilts: The angles in degrees, anticlockwise, that each get a template. Boxes keep their upright shape, so this
+            suits roundish objects that lean a little.
+        rotate: Find objects at any angle, as from above or under a microscope. Boxes stay upright. `min_size` is then
+            the height of an object that lies flat. This takes the place of `shapes` and `tilts`.
         mirror: Learn mirror images too. False suits text, and "separate" gives them a template of their own.
             By default they are learned unless a label is the mirror image of another, as left and right arrows are.
         C: The SVM's C. By default it is chosen by cross-validation.
         regression: Learn to fit the boxes to the objects. False leaves out the second stage too.
-        second_stage: Learn a small network that scores the best windows again. By default this is done if there are
-            enough objects, or if crops share a rare colour.
-        memory: The memory budget in GB.
+        second_stage: Learn a small network that scores the best windows again. By default this is done from 40 objects
+            on, or if crops share a rare colour.
+        memory: The memory budget in GB. With thousands of objects, a larger one gives a better second stage. It assumes
+            photos of up to about 12 megapixels, and does not count arrays that you pass in.
         seed: The same seed, data and machine give the same model.
         hardest: A picture to write of the negatives that were hardest to learn. It shows objects that lack a label.
         checkpoint: A file to which the first usable model is saved, and then each later one. It survives a stop.
@@ -113,6 +116,11 @@ def train(
     Raises:
         ValueError: There is no object or no background to learn from, the annotations have a fault, an image cannot be
             read, or an argument is out of its range.
+
+    Example:
+        >>> import gpuhog
+        >>> detector = gpuhog.train("train.json", backgrounds="empty")
+        >>> detector.save("mine.safetensors")
     """
     if hog and hog.per_channel:
         raise ValueError("`train` takes no per-channel descriptor: fit a classifier, and use Detector.from_estimator")

@@ -1,20 +1,18 @@
 """The examples in the docs run, and their links lead somewhere."""
 
-import json
 import re
 import runpy
 import shlex
-from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import gpuhog
 from docs import make_pictures
 from docs.make_reference import anchor
+from tests.docs.sample_files import make_the_readers_files
 from tests.paths import ROOT
-from tests.support import assert_close, run_cli, shapes_scene, street, write_video
+from tests.support import assert_close, run_cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 DEVELOPERS_PAGES = sorted((ROOT / "docs/development").glob("*.md"))
@@ -84,24 +82,6 @@ def test_page(page, tmp_path, monkeypatch):
         run_cli(*shlex.split(command, comments=True), *["--quick"] * command.startswith("bench"))
     if page.name == "counting.md":
         assert (variables["people"].tracker_id >= 0).any(), "the tracker followed nobody"
-
-
-def make_the_readers_files():
-    for folder in ("photos", "crops", "empty"):
-        Path(folder).mkdir()
-    for name in ("photo.jpg", "photos/a.jpg"):
-        Image.fromarray(street()).save(name)
-    write_video("clip.mp4", [street()] * 3)
-    for name, seeds in {"train": range(4), "test": range(4, 6)}.items():
-        data = {"images": [{"id": n, "file_name": f"{n}.png"} for n in seeds], "annotations": []}
-        for n in seeds:
-            scene = shapes_scene(n, count=1)
-            [(x1, y1, x2, y2)], picture = scene.boxes.tolist(), Image.fromarray(scene.image)
-            data["annotations"].append({"image_id": n, "bbox": [x1, y1, x2 - x1, y2 - y1]})
-            picture.save(f"{n}.png")
-            picture.crop((x1, y1, x2, y2)).save(f"crops/{n}.png")
-            Image.fromarray(shapes_scene(n, count=0).image).save(f"empty/{n}.png")
-        Path(f"{name}.json").write_text(json.dumps(data))
 
 
 def example(name):

@@ -1,6 +1,7 @@
-"""The generated reference is fresh, has every public name, and explains each."""
+"""The generated reference is fresh, has every public name, explains each, and its examples run."""
 
 import ast
+import doctest
 import inspect
 import re
 import typing
@@ -13,6 +14,7 @@ import gpuhog
 from docs import make_reference
 from docs.make_reference import INTERNAL, TOPICS, Docstring, is_called_by_users, members, parameters, public
 from gpuhog.cli import main
+from tests.docs.sample_files import make_the_readers_files
 
 LISTED = dict(public(entry) for entries in TOPICS.values() for entry in entries)
 WITH_MEMBERS = LISTED | {
@@ -54,6 +56,19 @@ def test_the_class_of_its_result_is_listed(name):
     for kind in [result, *typing.get_args(result)]:
         if inspect.isclass(kind) and kind.__module__.startswith("gpuhog"):
             assert kind in LISTED.values()
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, thing in WITH_MEMBERS.items() if "Example" in Docstring.of(thing).sections]
+)
+def test_its_example(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    make_the_readers_files()
+    text, report = Docstring.of(WITH_MEMBERS[name]).sections["Example"], []
+    example = doctest.DocTestParser().get_doctest(text, {}, name, None, None)
+    results = doctest.DocTestRunner(verbose=False).run(example, out=report.append)
+    assert results.attempted, "it has no line of code"
+    assert not results.failed, "".join(report)
 
 
 def test_every_option_has_help():

@@ -36,6 +36,12 @@ def read_annotations(path: PathLike, images: PathLike | None = None, split: str 
     Raises:
         FileNotFoundError: The path does not exist.
         ValueError: An entry has a fault, or an image or a subset is missing. The message names the file and the entry.
+
+    Example:
+        >>> import gpuhog
+        >>> examples = gpuhog.read_annotations("train.json")
+        >>> len(examples), examples[0].boxes.shape
+        (4, (1, 4))
     """
     return _reported(read_dataset(path, images, split))
 

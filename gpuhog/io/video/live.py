@@ -102,11 +102,16 @@ class Stream(Live):
     Records and messages name it by its scheme and host. Of its path they show only usual steps, such as "/main" or
     "/Streaming/Channels/101", since any other may be a secret.
 
+    Frames that arrive damaged are skipped without an error, since a stream is often joined between two keyframes.
+
     Args:
         source: An address such as "rtsp://host/path" or "http://host/video.mjpg", the path of a named pipe, or an open
-            binary file such as another program's output.
+            binary file such as another program's output. An address may begin with rtsp, rtsps, http, https, rtmp,
+            rtmps, rtp, srt, tcp or udp. An HLS playlist's segments are looked for beside it, so give the final address
+            of one that redirects to another path.
         timeout: How many seconds to wait for a server to answer, and for each later frame.
-        insecure: Do not check the server's certificate and name. Anyone on the way can then read the login.
+        insecure: Do not check the server's certificate and name. Anyone on the way can then read the login. Otherwise
+            they are checked before anything is sent, also for a playlist's segments.
         **options: FFmpeg's options for the protocol, such as `rtsp_transport="tcp"`, or `ca_file="camera.pem"` to
             trust a camera's own certificate.
 
