@@ -98,7 +98,7 @@ class HOGDescriptor:
             3,780 weights and a bias, for `setSVMDetector`.
 
         Raises:
-            MissingDependencyError: No installed OpenCV has them.
+            MissingDependencyError: No installed OpenCV has them. OpenCV 5 has them only in its contrib wheel.
         """
         return _opencv_weights("getDefaultPeopleDetector")
 
@@ -110,7 +110,7 @@ class HOGDescriptor:
             1,980 weights and a bias, for `setSVMDetector`.
 
         Raises:
-            MissingDependencyError: No installed OpenCV has them.
+            MissingDependencyError: No installed OpenCV has them. OpenCV 5 has them only in its contrib wheel.
         """
         return _opencv_weights("getDaimlerPeopleDetector")
 
@@ -389,6 +389,7 @@ def _opencv_weights(method: str) -> np.ndarray:
     except (ImportError, AttributeError) as error:
         raise MissingDependencyError(
             f"{method}() gives OpenCV's trained weights, which gpuhog does not copy, and no installed OpenCV has them. "
-            'Use gpuhog\'s own model, gpuhog.Detector.load("person"), or run '
-            '`pip install "opencv-python-headless<5"`'
+            "OpenCV 5 has them only in its contrib wheel, which replaces the main one: run "
+            "`pip uninstall opencv-python` and then `pip install opencv-contrib-python`, adding -headless to both "
+            'names if you use that kind. Or use gpuhog\'s own model, gpuhog.Detector.load("pedestrian")'
         ) from error

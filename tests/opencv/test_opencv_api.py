@@ -115,7 +115,7 @@ def test_opencvs_weights_come_from_opencv(monkeypatch):
     assert len(HOGDescriptor().getDaimlerPeopleDetector()) == 1981
     for absent in (None, SimpleNamespace()):
         monkeypatch.setitem(sys.modules, "cv2", absent)
-        with pytest.raises(MissingDependencyError, match=r'Detector\.load\("person"\)'):
+        with pytest.raises(MissingDependencyError, match=r'opencv-contrib-python.*Detector\.load\("pedestrian"\)'):
             HOGDescriptor.getDefaultPeopleDetector()
 
 
