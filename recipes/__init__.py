@@ -1,1 +1,1 @@
-"""How the built-in models are made. docs/models.md describes the data."""
+"""How the built-in models are made. docs/development/models.md describes the data."""

@@ -73,7 +73,7 @@ def backgrounds(data: Path, left_out: Sequence[str] = ()) -> Split:
 
 
 class ModelFile(NamedTuple):
-    """What a saved model holds, to be changed in place. docs/detection.md describes it."""
+    """What a saved model holds, to be changed in place. docs/development/formats.md describes it."""
 
     description: dict[str, Any]
     arrays: dict[str, np.ndarray]

@@ -110,7 +110,8 @@ class Detector:
 
         Args:
             estimator: The fitted classifier, `Pipeline` or `GridSearchCV`. The object is the class that `label` names,
-                or else the one whose name does not stand for background, as "notcar" does, or else the larger.
+                or else the one whose name does not stand for background, as "notcar" and "other" do. Failing that, it
+                is the larger number, or the later name in the alphabet.
             hog: The descriptor, if the estimator was fitted on `hog.describe(crops)`. With `HOG.skimage` and no `box`,
                 the image is not padded, and each window at its own scale gets exactly the score of its crop.
             window: The crops' (height, width) or (height, width, channels), if the estimator was fitted on the crops

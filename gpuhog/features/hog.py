@@ -69,7 +69,8 @@ class HOG:
                 must hold whole cells.
             block_stride: The step in pixels between the blocks of a window. By default it is one cell.
             bins: The number of orientation bins.
-            signed: Spread the bins over 360 degrees instead of 180.
+            signed: Spread the bins over 360 degrees instead of 180, so that dark-to-light and light-to-dark edges
+                differ.
             gamma: Take the square root of each pixel first.
             sigma: The width in pixels of the Gaussian weight over a block. By default it is an eighth of the block's
                 height plus its width.

@@ -1,3 +1,3 @@
-"""From labelled images to a detector. Start at `trainer.py`; docs/development.md has a map of this folder."""
+"""From labelled images to a detector. Start at `trainer.py`; docs/development/training.md has a map."""
 
 from gpuhog.training.trainer import train

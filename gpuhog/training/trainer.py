@@ -1,4 +1,4 @@
-"""`train`: checks the arguments, runs the two stages, and validates the model. docs/training.md describes the steps."""
+"""`train`: checks the arguments, runs the two stages, and validates the model. See docs/development/training.md."""
 
 import logging
 import os
