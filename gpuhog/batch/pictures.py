@@ -106,15 +106,18 @@ def _picture(pixels: np.ndarray) -> Image.Image:
 
 def with_frames(records: Iterable[Record]) -> Iterator[tuple[Record, Frame | None]]:
     previous, frames = None, iter(list[Frame]())
-    for record in records:
-        if starts_a_file(record, previous):
-            frames = open_frames(record["source"])
-        previous, frame = record, None
-        if "error" not in record:
-            frame = next((each for each in frames if each.number in (None, record.get("frame"))), None)
-            if frame is None:
-                raise ValueError(f"{record['source']} has fewer frames than it had: detect again")
-        yield record, frame
+    try:
+        for record in records:
+            if starts_a_file(record, previous):
+                frames = open_frames(record["source"])
+            previous, frame = record, None
+            if "error" not in record:
+                frame = next((each for each in frames if each.number in (None, record.get("frame"))), None)
+                if frame is None:
+                    raise ValueError(f"{record['source']} has fewer frames than it had: detect again")
+            yield record, frame
+    finally:
+        frames = iter([])  # or the traceback of any damaged file would keep the last video open, with its threads
 
 
 def checked_pixels(record: Record, frame: Frame, value_range: ValueRange | None, bands: Bands | None) -> np.ndarray:

@@ -11,10 +11,12 @@ from pathlib import Path
 
 import av
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
 
 import gpuhog
+from gpuhog.backends.garbage import uncollected
 from gpuhog.io.inputs import parse_list
 from tests.support import iou, json_lines, run_cli, street, write_video
 
@@ -149,6 +151,12 @@ def test_resuming_from_any_byte(extra):
         if extra:
             with av.open("out/clip.mp4.mp4") as drawn:
                 assert drawn.streams[0].frames == 6
+
+
+def test_a_job_that_draws_leaves_no_video_open():
+    with uncollected():
+        gpuhog.detect_files(["a", "b", "clip.mp4"], draw="out")
+        assert [each.path for each in psutil.Process().open_files() if Path.cwd() in Path(each.path).parents] == []
 
 
 def test_resuming_takes_new_files_and_refuses_other_changes():
