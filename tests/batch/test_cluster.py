@@ -28,8 +28,13 @@ pytestmark = pytest.mark.timeout(300, method="thread")
 def client():
     local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
     local |= {"worker_dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    settings = {
+        "distributed.deploy.lost-worker-timeout": "1h",  # a busy machine restarts a worker slowly
+        "distributed.worker.profile.enabled": False,  # it walks the stacks of running threads, which is not always safe
+    }
+    gc.collect()  # so that Dask's one event loop does not have to close what earlier tests left
     with (
-        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),  # a busy machine restarts a worker slowly
+        dask.config.set(settings),
         LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **local) as running,
         Client(running) as client,
     ):
