@@ -12,6 +12,7 @@
 #define PLACE_INPUTS 1
 #define LEAST_GAP 0.
 #define WIDEST_GAP 0.
+#define SHARE_OF_A_FRAME 1.
 #define OBJECT_SCORE 0.
 #endif
 
@@ -76,11 +77,16 @@ align_candidates(Candidate* __restrict__ shortlist, const int* __restrict__ slot
 }
 
 // Input k of a box's place: its size, its shape, and its gaps to the left, top, right and bottom edge.
-__device__ __forceinline__ float place_input(const double* box, const Image& image, int k) {
+__device__ __forceinline__ float place_input(const double* box, const Image& image, int usual_height, int usual_width,
+                                             int k) {
   const float width = side(box, 0), height = side(box, 1);
-  if (k < 2) return log2f(k == 0 ? height / image.height : width / height);
-  const float share = (float)box[k - 2] / (k % 2 ? image.height : image.width);
-  return fminf(fmaxf(k < 4 ? share : 1 - share, LEAST_GAP), WIDEST_GAP);
+  const bool down = k == 0 || k % 2;
+  const float image_side = down ? image.height : image.width;
+  const float least_frame = (down ? height : width) * (float)(1 / SHARE_OF_A_FRAME);
+  const float frame = fminf(fmaxf(least_frame, down ? usual_height : usual_width), image_side);
+  if (k < 2) return log2f(k == 0 ? height / frame : width / height);
+  const float gap = k < 4 ? box[k - 2] : image_side - box[k - 2];
+  return fminf(fmaxf(gap / frame, LEAST_GAP), WIDEST_GAP);
 }
 
 // The mean red, green and blue of one cell of a grid. The taps start at the window, past the halo.
@@ -107,9 +113,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4)
 finish_candidates(Candidate* shortlist, const int* __restrict__ slot_places, int first_slot,
                   const float* __restrict__ outputs, int units, const float* __restrict__ extra_weights,
                   const float* __restrict__ output_weights, const float* __restrict__ output_biases, float scan_weight,
-                  int sees_place, int colour_rows, int colour_columns, const Pixel* __restrict__ pixels,
-                  const int* __restrict__ taps, const Origin* __restrict__ origins, const Image* __restrict__ images,
-                  int height, int width, int halo_y, int halo_x, const int* __restrict__ count) {
+                  int sees_place, int usual_height, int usual_width, int colour_rows, int colour_columns,
+                  const Pixel* __restrict__ pixels, const int* __restrict__ taps, const Origin* __restrict__ origins,
+                  const Image* __restrict__ images, int height, int width, int halo_y, int halo_x,
+                  const int* __restrict__ count) {
   __shared__ float all_extras[WARPS][PLACE_INPUTS + 3 * MAX_COLOUR_CELLS];
   float* const extras = all_extras[threadIdx.x / WARP];
   const int slot = slot_of_warp(), lane = threadIdx.x % WARP;
@@ -117,7 +124,7 @@ finish_candidates(Candidate* shortlist, const int* __restrict__ slot_places, int
   const bool in_use = slot < *count;
   Candidate& candidate = shortlist[in_use ? slot_places[first_slot + slot] : 0];
   if (in_use) {
-    if (lane < places) extras[lane] = place_input(candidate.box, images[candidate.image], lane);
+    if (lane < places) extras[lane] = place_input(candidate.box, images[candidate.image], usual_height, usual_width, lane);
     const int* const row_taps = taps + (long long)slot * (height + width + 2 * (halo_y + halo_x)) + halo_y;
     for (int cell = lane; cell < cells; cell += WARP)
       cell_colour(extras + places + 3 * cell, pixels + origins[slot].pixels, origins[slot].width, row_taps,

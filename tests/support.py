@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw
 
 from gpuhog import HOG, Detector, Example
 from gpuhog.backends import Layer
-from gpuhog.backends.refiners import PLACE_INPUTS, BoxRegression, Convolution, Network, Proposals
+from gpuhog.backends.refiners import ANY_FRAME, PLACE_INPUTS, BoxRegression, Convolution, Network, Proposals
 from gpuhog.cli import main
 from gpuhog.detection import detector_of
 from gpuhog.geometry import Grid, Sweep
@@ -79,6 +79,7 @@ def refined_detector(hog, device, templates=1, units=5, scale_step=1.3, convolut
     """
     random, descriptor = np.random.default_rng(1), fields.pop("descriptor", hog.descriptor)
     scan_weight, sees_place = fields.pop("scan_weight", 0.5), fields.pop("sees_place", False)
+    frame = fields.pop("usual_frame", ANY_FRAME)
     grid = fields.pop("colour_grid", (0, 0))
     proposals = replace(Proposals(descriptor, -0.3, (1.0, 1.0), 0.0, 512, 128, follows_box=not format_1), **fields)
 
@@ -95,7 +96,7 @@ def refined_detector(hog, device, templates=1, units=5, scale_step=1.3, convolut
         output = layer(5 * templates, units)
         output = Layer(output.weights * np.float32([0.1, 0.1, 0.1, 0.1, 1] * templates)[:, None], output.biases)
         moves = refiner.moves[:1] if format_1 else ()
-        refiner = Network(proposals, filters, hidden, output, scan_weight, sees_place, grid, moves)
+        refiner = Network(proposals, filters, hidden, output, scan_weight, sees_place, grid, moves, frame)
     height, width = hog.window
     boxes = [(0, n * height / 8, width, height) for n in range(templates)]
     options = {"box": boxes, "label": list("aab")[:templates], "scale_step": scale_step, "prefer_larger": 0.2}

@@ -20,6 +20,12 @@ PLACE_INPUTS = 6
 GAP_RANGE = (-0.1, 0.2)
 """A box's gap to an edge of the image, as a share of the image's side, is clipped to this: far is far enough."""
 
+SHARE_OF_A_FRAME = 1 - 2 * GAP_RANGE[1]
+"""A box that takes this much of a frame's side leaves room for the widest gap at both ends."""
+
+ANY_FRAME = 1 << 30, 1 << 30
+"""With this as its usual frame, a network measures a place in the whole image."""
+
 FILTER_GROUP = 32
 """The kernels take a convolution's filters in whole groups of this many."""
 
@@ -96,6 +102,9 @@ class Network:
 
     A region's features are its descriptor, after any `convolutions`. The inputs of `hidden` are those, then the box's
     place if it `sees_place`, then the red, green and blue of each cell of `colour_grid`, row by row.
+
+    A place is measured in a frame no larger than `usual_frame`, unless the box needs more. So in a larger image, a box
+    scores as it would in a photo of that size, away from the edges.
     """
 
     proposals: Proposals
@@ -106,6 +115,7 @@ class Network:
     sees_place: bool
     colour_grid: Size
     moves: tuple[Move, ...] = ()  # only in format 1, whose box regression first brings the region onto its object
+    usual_frame: Size = ANY_FRAME
 
     def __post_init__(self) -> None:
         descriptor, cells = self.proposals.descriptor, self.colour_grid[0] * self.colour_grid[1]
@@ -118,6 +128,8 @@ class Network:
         for filters, sweep in self.convolutions:
             if min(sweep.target) < 1 or filters.weights.shape[1] != sweep.patch_length or len(filters) % FILTER_GROUP:
                 raise ValueError(f"a convolution must fit its {sweep.source}, with filters in groups of {FILTER_GROUP}")
+        if max(self.usual_frame) > max(ANY_FRAME):
+            raise ValueError(f"a usual frame of {self.usual_frame} is past the limit of {ANY_FRAME}")
         if len(self.extra_weights) != PLACE_INPUTS * self.sees_place + 3 * cells:
             raise ValueError("the hidden units must have a weight for each feature and for each extra input")
 

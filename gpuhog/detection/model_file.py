@@ -23,7 +23,7 @@ from gpuhog.features.stored import completed_hog, hog_data, hog_from_data
 from gpuhog.geometry import DalalTriggs
 from gpuhog.io.models import dlib_file, opencv_file, tensor_file
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def save(model: Model, path: Path) -> None:

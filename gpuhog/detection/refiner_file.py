@@ -47,8 +47,9 @@ _FIELDS: dict[str, tuple[Check, Any]] = {
     "least_candidates": (whole_number, 512),
     "windows_per_candidate": (whole_number, 128),
     "convolutions": (_patches, []),
+    "usual_frame": (whole_pair, (1 << 30, 1 << 30)),
 }
-"""Each one's check, and its value in a file of format 1 or 2 that omits it. Fingerprints depend on the order."""
+"""Each one's check, and its value in a file that omits it. Fingerprints depend on the order."""
 
 
 def completed(description: dict[str, Any]) -> dict[str, Any]:
@@ -113,7 +114,7 @@ def _network(proposals: Proposals, fields: dict[str, Any], arrays: dict[str, np.
     convolutions = tuple(map(Convolution, filters, Sweep.chain(Grid.of(proposals.descriptor), shapes)))
     output = _interleaved(_layer(arrays, "regression", (4 * templates, len(hidden))), scores)
     options = fields["scan_weight"], fields["sees_place"], fields["colour_grid"]
-    return Network(proposals, convolutions, hidden, output, *options)
+    return Network(proposals, convolutions, hidden, output, *options, usual_frame=fields["usual_frame"])
 
 
 def _of_format_1(regression: BoxRegression, hidden: Layer, scores: Layer, scan_weight: float) -> Network:

@@ -79,6 +79,7 @@ SECOND_STAGES = {
     "wide grid": (SMALL, {"descriptor": HOG.felzenszwalb((8, 72), cell=4).descriptor, "convolutions": [(1, True, 32)]}),
     "staged": (SMALL, {"descriptor": HOG.dalal_triggs((24, 16), cell=4, bins=30).descriptor}),
     "scikit-image's regression": (SKIMAGE, {"units": 0}),
+    "a frame smaller than the image": (SMALL, {"sees_place": True, "usual_frame": (50, 70)}),
     "scikit-image's network": (SKIMAGE, {"sees_place": True, "units": 40}),
 }
 

@@ -96,17 +96,16 @@ def test_a_trained_model_gives_what_its_release_gave(name, device, tmp_path):
 
 def rewritten(source, target, change):
     """A copy of a model file, whose description went through a function that changes it in place."""
-    description, arrays = tensor_file.read(source, "model", 2)
+    description, arrays = tensor_file.read(source, "model", model_file.FORMAT_VERSION)
     change(description)
-    tensor_file.write(target, "model", 2, description, arrays)
+    tensor_file.write(target, "model", model_file.FORMAT_VERSION, description, arrays)
     return target
 
 
 def test_a_saved_model_states_every_value(tmp_path):
     refined_detector(HOG.skimage(24), "numpy", units=0).save(tmp_path / "model")
-    description, _ = tensor_file.read(tmp_path / "model", "model", 2)
+    description, _ = tensor_file.read(tmp_path / "model", "model", model_file.FORMAT_VERSION)
     assert description["refiner"].keys() == refiner_file.completed(description["refiner"]).keys()
-    # Only a choice of labels is written, so that earlier releases can read all other models.
     assert description["settings"].keys() == vars(random_detector().settings).keys() - {"labels"}
     for hog in (description["hog"], description["refiner"]["hog"]):
         assert hog.keys() == {"variant", *inspect.signature(HOG.skimage).parameters}
@@ -135,7 +134,7 @@ CONVOLUTIONS = [(2, True, 32), (1, False, 64)]
 
 
 def test_every_part_of_a_second_stage_is_saved(tmp_path):
-    fields = {"context": (1.2, 1.4), "sees_place": True, "colour_grid": (2, 3)}
+    fields = {"context": (1.2, 1.4), "sees_place": True, "usual_frame": (60, 80), "colour_grid": (2, 3)}
     fields |= {"scan_weight": 0.3, "size_prior": 0.1, "least_candidates": 20, "windows_per_candidate": 99}
     detector = refined_detector(HOG.dalal_triggs(24, cell=4), "cpu", 2, convolutions=CONVOLUTIONS, **fields)
     detector.save(tmp_path / "model")
@@ -158,8 +157,10 @@ def test_every_part_of_a_second_stage_is_saved(tmp_path):
         {"aligns": True},
         {"votes": False},
         {"sees_place": True},
+        {"usual_frame": [0, 80]},
+        {"usual_frame": [60, 1 << 40]},
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_layers_that_do_not_fit_each_other_are_refused(tmp_path, change):
     """The kernels check no bounds."""

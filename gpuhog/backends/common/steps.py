@@ -10,7 +10,15 @@ from gpuhog.backends.common.levels import reduce
 from gpuhog.backends.layers import Layer
 from gpuhog.backends.protocol import Backend, Hits, Job
 from gpuhog.backends.query import DISTINCT, OBJECT_SCORE, VOTING_IOU, VOTING_SHARPNESS, Candidates, Found, Query
-from gpuhog.backends.refiners import COLOUR_SAMPLES, GAP_RANGE, LARGEST_OFFSET, OUTPUTS, Network, Refiner
+from gpuhog.backends.refiners import (
+    COLOUR_SAMPLES,
+    GAP_RANGE,
+    LARGEST_OFFSET,
+    OUTPUTS,
+    SHARE_OF_A_FRAME,
+    Network,
+    Refiner,
+)
 from gpuhog.boxes import (
     Boxes,
     Measure,
@@ -104,18 +112,19 @@ def extra_inputs(image: Image, found: Candidates, network: Network) -> np.ndarra
     """[candidate, input]: what the network sees beside the descriptor."""
     inputs = [np.empty((len(found.scores), 0))]
     if network.sees_place:
-        inputs.append(placement(found.boxes, image.shape[:2]))
+        inputs.append(placement(found.boxes, image.shape[:2], network.usual_frame))
     if all(network.colour_grid):
         inputs.append(cell_colours(image, found.regions, network.proposals.descriptor, network.colour_grid))
     return np.hstack(inputs).astype(np.float32)
 
 
-def placement(boxes: Boxes, image: Size) -> np.ndarray:
-    """[box, input]: log2 of its height over the image's, and of its width over its height, and then its gaps to the
-    image's left, top, right and bottom edge."""
-    (widths, heights), shares = sides(boxes).T, boxes / (image[::-1] * 2)
-    gaps = np.hstack([shares[:, :2], 1 - shares[:, 2:]]).clip(*GAP_RANGE)
-    return np.column_stack([np.log2(heights / image[0]), np.log2(widths / heights), gaps])
+def placement(boxes: Boxes, image: Size, usual_frame: Size) -> np.ndarray:
+    """[box, input]: log2 of its height over its frame's, and of its width over its height, and then its gaps to the
+    image's left, top, right and bottom edge, as shares of its frame."""
+    widths, heights = sides(boxes).T
+    frames = np.minimum(np.maximum(sides(boxes) / SHARE_OF_A_FRAME, usual_frame[::-1]), image[::-1])
+    gaps = np.hstack([boxes[:, :2], image[::-1] - boxes[:, 2:]]) / np.tile(frames, 2)
+    return np.column_stack([np.log2(heights / frames[:, 1]), np.log2(widths / heights), gaps.clip(*GAP_RANGE)])
 
 
 def select(found: Candidates, query: Query, image: Size) -> Found:

@@ -20,6 +20,7 @@ SEARCH_CONSTANTS: dict[str, float] = {
     "PLACE_INPUTS": refiners.PLACE_INPUTS,
     "LEAST_GAP": refiners.GAP_RANGE[0],
     "WIDEST_GAP": refiners.GAP_RANGE[1],
+    "SHARE_OF_A_FRAME": refiners.SHARE_OF_A_FRAME,
     "OBJECT_SCORE": query.OBJECT_SCORE,
     "VOTING_IOU": query.VOTING_IOU,
     "VOTING_SHARPNESS": query.VOTING_SHARPNESS,

@@ -135,6 +135,8 @@ class SecondStage:
             output_biases=commands.table(network.output.biases),
             scan_weight=network.scan_weight,
             sees_place=network.sees_place,
+            usual_height=network.usual_frame[0],
+            usual_width=network.usual_frame[1],
             colour_rows=network.colour_grid[0],
             colour_columns=network.colour_grid[1],
             pixels=self.images.pixels or commands.scratch("pixels", (1,), self.kernels.element("Pixel")[0]),

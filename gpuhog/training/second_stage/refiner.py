@@ -10,7 +10,7 @@ from gpuhog.backends.refiners import OUTPUTS, Network, Proposals
 from gpuhog.boxes import sides
 from gpuhog.detection.model import MARGIN, Model
 from gpuhog.features import HOG
-from gpuhog.geometry import Grid
+from gpuhog.geometry import Grid, Size
 from gpuhog.training.context import TrainingContext
 from gpuhog.training.first_stage.templates import FirstStage
 from gpuhog.training.sampling.positives import positive_windows
@@ -27,6 +27,8 @@ the network lost 0.04 of AP50."""
 
 _LEAST_NETWORK_SIDE = 9
 """In cells. The convolutions reduce a side of this length to a single point."""
+
+_MEASURED_PHOTOS = 25
 
 
 def train_refiner(
@@ -68,7 +70,16 @@ def _sampler(context: TrainingContext, first: FirstStage, cells: tuple[int, int]
     sample = positive_windows(context, "a first look at boxes", 40, WIDE_JITTER, descriptor).features
     # Converged templates score the training photos' background lower than that of new photos, so the gate is lowered.
     gate = MARGIN - 0.2 * first.converged
-    return Sampler(context, first.model, proposals, Encoding.fitted(sample, Grid.of(descriptor)), gate)
+    encoding = Encoding.fitted(sample, Grid.of(descriptor))
+    return Sampler(context, first.model, proposals, encoding, gate, _usual_frame(context))
+
+
+def _usual_frame(context: TrainingContext) -> Size:
+    """The median size of the photos. Kept-out ones count too, so that a network which goes on sees places as before."""
+    photos = np.flatnonzero(~context.is_crop).tolist()
+    sizes = [context.pixels(number).shape[:2] for number in photos[:: len(photos) // _MEASURED_PHOTOS + 1]]
+    height, width = np.median(sizes, axis=0).astype(int).tolist()
+    return height, width
 
 
 def _region_aspect(context: TrainingContext) -> float:

@@ -1,7 +1,6 @@
 """Training the network that rescores candidates: choosing its extra inputs, fitting it, and making it a `Network`."""
 
 import logging
-import math
 from functools import partial
 from statistics import fmean
 from typing import NamedTuple
@@ -45,11 +44,9 @@ _ABLATION_STEPS, _ABLATION_UNITS, _ABLATION_TESTS = 250, 32, 4000
 _USEFUL_LOSS_RATIO = 0.99
 """An extra input is used if it brings the loss on unseen photos down to this share."""
 
-_CLOSE_UP_SHARE, _MEASURED_PHOTOS = 1 / 3, 40
-"""In close-ups, the median object covers more than this share of its photo. About so many photos are looked at.
-
-The raccoons of docs/training.md cover half of theirs, and lose 0.15 of AP50 if the network cannot see their place.
-"""
+_WIDE_RANGE = 2.5
+"""Of the objects' sizes, from the 10th to the 90th percentile. Cells, cars from above and defects span less than 2, and
+things in everyday photos more than 3."""
 
 
 class FittedNetwork(NamedTuple):
@@ -100,7 +97,7 @@ def _chosen_extras(data: TrainingSet) -> np.ndarray:
     """A label's templates share the network's outputs, so only a box's shape tells it how to fit that box."""
     context, spec = data.sampler.context, data.sampler.context.spec
     options = {"colour": COLOUR} if data.sampler.proposals.descriptor.takes_bytes else {}
-    if _has_close_ups(context):
+    if _has_many_sizes(context):
         options["place"] = PLACE
     chosen = [COLOUR] if spec.rare_colour and "colour" in options else _helpful_extras(data, options)
     if len({(pose.label, pose.aspect) for pose in spec.poses}) > len(spec.labels):
@@ -108,14 +105,14 @@ def _chosen_extras(data: TrainingSet) -> np.ndarray:
     return np.unique(np.concatenate([np.empty(0, int), *chosen]))
 
 
-def _has_close_ups(context: TrainingContext) -> bool:
-    """A network that learns a box's size and place fails in larger frames. Only close-ups gain enough from them."""
-    photos = [(n, each) for n, each in context.training_examples if not each.crop and not each.ignored.all()]
-    shares = [
-        sides(each.boxes[~each.ignored]).prod(axis=1) / math.prod(context.pixels(n).shape[:2])
-        for n, each in photos[:: len(photos) // _MEASURED_PHOTOS + 1]
-    ]
-    return bool(shares) and np.median(np.concatenate(shares)) > _CLOSE_UP_SHARE
+def _has_many_sizes(context: TrainingContext) -> bool:
+    """Then size and place tell much: raccoons lose 0.15 of AP50 without them. Objects of one size would only teach the
+    network to refuse any other magnification."""
+    boxes = np.vstack([each.boxes[~each.ignored] for _, each in context.training_examples if not each.crop])
+    if not len(boxes):
+        return False
+    small, large = np.percentile(np.sqrt(sides(boxes).prod(axis=1)), [10, 90])
+    return bool(large > _WIDE_RANGE * small)
 
 
 def as_refiner(sampler: Sampler, network: ConvNet, extras: np.ndarray) -> Network:
@@ -136,6 +133,7 @@ def as_refiner(sampler: Sampler, network: ConvNet, extras: np.ndarray) -> Networ
         scan_weight=_SCAN_WEIGHT,
         sees_place=SHAPE in extras,
         colour_grid=COLOUR_GRID if COLOUR[0] in extras else (0, 0),
+        usual_frame=sampler.usual_frame,
     )
 
 

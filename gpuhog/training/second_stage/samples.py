@@ -11,6 +11,7 @@ from gpuhog.backends.common import steps
 from gpuhog.backends.refiners import Proposals
 from gpuhog.boxes import Boxes, paired_iou, sides
 from gpuhog.detection.model import Model
+from gpuhog.geometry import Size
 from gpuhog.io.annotations import Example
 from gpuhog.training.context import TrainingContext
 from gpuhog.training.sampling.matching import SAME_OBJECT, match
@@ -57,11 +58,13 @@ class Sampler:
     proposals: Proposals
     encoding: Encoding
     gate: float  # the lowest score of a candidate in a training photo
+    usual_frame: Size  # as in `Network`
 
     def positives(self, step: str, count: int, jitter: Jitter, only_crops: bool = False) -> Samples:
         def describe(jittered: JitteredBoxes) -> np.ndarray:
             regions = jittered.flipped(self.proposals.regions(jittered.boxes))
-            return self._inputs(jittered.pixels, regions, steps.placement(jittered.photo_boxes, jittered.photo_size))
+            places = steps.placement(jittered.photo_boxes, jittered.photo_size, self.usual_frame)
+            return self._inputs(jittered.pixels, regions, places)
 
         drawn = sample_positives(self.context, step, count, jitter, describe, only_crops)
         ious = paired_iou(drawn.boxes, drawn.objects)
@@ -85,7 +88,8 @@ class Sampler:
             found, objects = found.take(chosen), objects[chosen]
             boxes = _some_moved_closer(found.boxes, objects, ious[chosen], random)
             objects, ious, _ = self._matched(found._replace(boxes=boxes), example, pixels)
-            inputs = self._inputs(pixels, proposals.regions(boxes), steps.placement(boxes, pixels.shape[:2]))
+            places = steps.placement(boxes, pixels.shape[:2], self.usual_frame)
+            inputs = self._inputs(pixels, proposals.regions(boxes), places)
             return self._samples(inputs, found.templates, boxes, objects, ious, np.full(len(boxes), number))
 
         return context.map_examples(step, numbers, of_photo)

@@ -10,7 +10,7 @@ from gpuhog.backends.cpu.jit import array_type, inlined, inner
 from gpuhog.backends.cpu.sources import Reductions, reduction_number
 from gpuhog.backends.protocol import Hits
 from gpuhog.backends.query import Candidates
-from gpuhog.backends.refiners import COLOUR_SAMPLES, GAP_RANGE, LARGEST_OFFSET, OUTPUTS
+from gpuhog.backends.refiners import ANY_FRAME, COLOUR_SAMPLES, GAP_RANGE, LARGEST_OFFSET, OUTPUTS, SHARE_OF_A_FRAME
 from gpuhog.geometry import REDUCTIONS, Size
 
 _COLUMNS = (np.float64, 2), (np.float64, 2), (np.int64, 1), (np.float32, 1)
@@ -162,6 +162,7 @@ class Head(NamedTuple):
     scan_weight: float = 1.0
     sees_place: bool = False
     colour_grid: Size = (0, 0)
+    usual_frame: Size = ANY_FRAME
 
 
 @inner
@@ -188,14 +189,17 @@ def rescore(found: Candidates, outputs: np.ndarray, extras: np.ndarray, head: He
 
 
 @inner
-def placement(boxes: np.ndarray, image: Size, out: np.ndarray) -> None:
+def placement(boxes: np.ndarray, image: Size, usual_frame: Size, out: np.ndarray) -> None:
     """Fill the first columns of `out`."""
     for n in range(len(boxes)):
         width, height = _span(boxes, n, 0)[1], _span(boxes, n, 1)[1]
-        out[n, 0], out[n, 1] = math.log2(height / image[0]), math.log2(width / height)
+        frame_height = min(max(height / SHARE_OF_A_FRAME, usual_frame[0]), image[0])
+        frame_width = min(max(width / SHARE_OF_A_FRAME, usual_frame[1]), image[1])
+        out[n, 0], out[n, 1] = math.log2(height / frame_height), math.log2(width / height)
         for k in range(4):
-            share = boxes[n, k] / image[1 - k % 2]
-            out[n, 2 + k] = min(max(share if k < 2 else 1 - share, GAP_RANGE[0]), GAP_RANGE[1])
+            gap = boxes[n, k] if k < 2 else image[1 - k % 2] - boxes[n, k]
+            share = gap / (frame_height if k % 2 else frame_width)
+            out[n, 2 + k] = min(max(share, GAP_RANGE[0]), GAP_RANGE[1])
 
 
 @inner

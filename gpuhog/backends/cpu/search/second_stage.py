@@ -62,7 +62,8 @@ def prepared(refiner: Refiner) -> tuple[Callable[..., None], _Stage]:
     if isinstance(refiner, Network):
         layers.append(refiner.feature_layer)
         output = refiner.output.weights.copy(), refiner.output.biases.copy()  # Numba types read-only arrays apart
-        head = Head(refiner.extra_weights, *output, refiner.scan_weight, refiner.sees_place, refiner.colour_grid)
+        extras = refiner.sees_place, refiner.colour_grid, refiner.usual_frame
+        head = Head(refiner.extra_weights, *output, refiner.scan_weight, *extras)
 
     def arranged(layer: Layer) -> tuple[np.ndarray, np.ndarray]:
         weights = lone.in_groups(layer.weights) if refiner.convolutions else lone.arrange_weights(layer, descriptor)
@@ -123,7 +124,7 @@ def _refine(
                 continue
             extras = np.empty((len(scans), len(head.extra_weights)), np.float32)
             if head.sees_place:
-                candidates.placement(boxes, image, extras)
+                candidates.placement(boxes, image, head.usual_frame, extras)
             colours = extras[:, PLACE_INPUTS * head.sees_place :]
             candidates.cell_colours(reductions, channels, taps, scans, window, halo, head.colour_grid, colours)
             candidates.rescore(some, outputs, extras, head)
