@@ -1,10 +1,13 @@
 """The kernels that Python calls, each compiled for a type of pixel when that first comes."""
 
+import ctypes
+import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
+from llvmlite import binding
 from numba import types
 
 from gpuhog.backends.common.reals import working_type
@@ -17,6 +20,11 @@ from gpuhog.geometry.skimage import Spans
 _INT = types.intp
 _SPANS = types.NamedTuple([array_type(np.int32, dimensions, readonly=False) for dimensions in (1, 2, 2)], Spans)
 _LAYOUT = types.NamedTuple([types.UniTuple(_INT, 2), types.UniTuple(_INT, 4), _SPANS[0], _SPANS[0], _INT], cells.Layout)
+
+if sys.platform == "win32":
+    # The last bit of `hypot` decides ties between channels. LLVM would take msvcrt.dll's, which is not NumPy's.
+    for _name in ("_hypot", "_hypotf"):
+        binding.add_symbol(_name, ctypes.cast(ctypes.cdll.ucrtbase[_name], ctypes.c_void_p).value)
 
 
 def _output(dtype: Any, dimensions: int) -> Any:
