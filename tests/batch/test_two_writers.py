@@ -95,18 +95,23 @@ def test_a_running_job_keeps_its_results():
     assert len(Path("r.jsonl").read_text().splitlines()) == 10
 
 
+def refuse(*_):
+    raise PermissionError(13, "Access is denied")
+
+
 @pytest.fixture
 def windows(monkeypatch):
-    """Forbids replacing a file that this process has mapped."""
+    """Forbids replacing a file that this process has mapped, and moving any aside."""
     if not hasattr(psutil.Process, "memory_maps"):
         pytest.skip("this system does not list a process's maps")
 
     def replace(source, target):
         if str(Path(target).resolve()) in [each.path for each in psutil.Process().memory_maps()]:
-            raise PermissionError(13, "Access is denied")
+            refuse()
         os.replace(source, target)  # noqa: PTH105
 
     monkeypatch.setattr(Path, "replace", replace)
+    monkeypatch.setattr(Path, "rename", refuse)
 
 
 def test_no_file_is_mapped_while_it_is_replaced(windows):
@@ -122,12 +127,14 @@ def test_no_file_is_mapped_while_it_is_replaced(windows):
     Detector.load("model").save("model")
 
 
-def test_an_index_outlives_a_refused_replacement(windows):
+def test_an_index_outlives_a_refused_replacement(monkeypatch):
     Index().add("a", save_to="i")
     index, other = Index.load("i"), Index.load("i")
     index.add(IMAGES[1:2])
+    monkeypatch.setattr(Path, "replace", refuse)
+    monkeypatch.setattr(Path, "rename", refuse)
     with pytest.raises(PermissionError):
         index.add("b", save_to="i")
     assert len(index) == 11
     assert len(other) == 10
-    assert index.search(IMAGES[3]).sources[0] == str(Path("a/3.png"))
+    assert index.search(IMAGES[3]).sources[0] == "a/3.png"

@@ -11,6 +11,7 @@ import numpy as np
 import safetensors
 
 from gpuhog.io import atomic
+from gpuhog.io.mapping import mapped_bytes
 from gpuhog.io.models import opencv_file
 
 _KEY = "gpuhog"
@@ -83,7 +84,7 @@ def read(
         found, version = description["kind"], description["format_version"]
         if not isinstance(found, str) or type(version) is not int:
             raise TypeError("its kind must be text, and its format a whole number")
-        content = np.memmap(path, mode="r").view(np.ndarray)
+        content = mapped_bytes(path)
         start = 8 + int.from_bytes(content[:8].tobytes(), "little")
         table = json.loads(content[8:start].tobytes())
         del table["__metadata__"]
