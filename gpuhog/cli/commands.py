@@ -12,6 +12,7 @@ import click
 from PIL import Image
 
 from gpuhog import __version__, stopping
+from gpuhog.cli import windows
 from gpuhog.cli.bench import bench
 from gpuhog.cli.check import check
 from gpuhog.cli.compile import compile_kernels
@@ -59,6 +60,10 @@ def _with_plain_errors(command: click.Command) -> click.Command:
 class _CommandGroup(click.Group):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         """As a program. An uncaught `KeyboardInterrupt` ends it in the way that also stops a shell's loop."""
+        if sys.platform == "win32":
+            windows.mend_streams()
+            if not arguments:
+                options.setdefault("args", windows.arguments())
         try:
             return super().__call__(*arguments, **options)
         except SystemExit as end:
