@@ -7,8 +7,8 @@ from itertools import takewhile
 # The start of a name, up to what marks it as an address. The scheme may have been forgotten.
 _START = re.compile(
     r"""
-    [^:]*+ (?<=\w\w) : (?=[/\\])                  # a scheme, also after pathlib has dropped one of its slashes
-    | [^:/\\]++ : (?![/\\]) [^@]*+ @ [^/\\]*      # user:password@host
+    [^:]*+ (?<=\w\w) : (?=/)                      # a scheme, also after pathlib has dropped one of its slashes
+    | [^:/]++ : (?!/) [^@]*+ @ [^/]*              # user:password@host
     | \d+ (\.\d+){3} (?=[/?])                     # 192.0.2.7/
     | [\w.-]++ : \d+ (?=[/?])                     # host:554/
     | [\w.-]+ \. (com|io|lan|local|net|org) (?=/) # camera.local/
@@ -27,7 +27,7 @@ _USUAL_STEP = re.compile(
 
 def is_address(name: str) -> bool:
     """Whether it looks like one, and is no path: a folder may well be called after a camera's host."""
-    start = _START.match(name.strip())
+    start = _START.match(name.strip().replace("\\", "/"))  # on Windows, pathlib turns the slashes round
     if start is None or os.path.lexists(name):
         return False
     return "://" in name or not os.path.lexists(start[0])
