@@ -26,7 +26,7 @@ class Sound:
     def __init__(self, source: Any, target: Any, origin: float) -> None:
         """`origin` is the time of the source's first picture, in seconds."""
         self._source, self._origin, self._has_warned = source, origin, False
-        known = [stream for stream in source.streams.audio if stream.codec_context and stream.codec_context.rate]
+        known = [stream for stream in source.streams.audio if stream.codec_context and stream.codec_context.sample_rate]
         if len(known) < len(source.streams.audio):
             self._warn()
         self._tracks = {stream.index: _Track(stream, target) for stream in known}
@@ -63,9 +63,13 @@ class Sound:
 class _Track:
     def __init__(self, source: Any, target: Any) -> None:
         given = source.codec_context
-        rate, layout = given.rate if given.rate in _USUAL_RATES else 48000, _LAYOUTS.get(given.channels, "stereo")
+        rate, layout = (
+            given.sample_rate if given.sample_rate in _USUAL_RATES else 48000,
+            _LAYOUTS.get(given.channels, "stereo"),
+        )
         self._target, self._stream = target, target.add_stream("aac", rate, layout=layout)
-        self._stream.bit_rate = _BITS_PER_SAMPLE * rate * self._stream.layout.nb_channels
+        self._encoder = self._stream.codec_context
+        self._encoder.bit_rate = _BITS_PER_SAMPLE * rate * self._encoder.layout.nb_channels
         self._stream.metadata["language"] = source.language or "und"
         self._form: Any = None
         self._resampler: Any = None
@@ -73,23 +77,27 @@ class _Track:
 
     @property
     def end(self) -> float:
-        return self._samples / self._stream.rate
+        return self._samples / self._encoder.sample_rate
 
     def append(self, frame: Any, start: float) -> None:
         """A frame that lies before the end of the track is dropped, and a gap before one stays a gap."""
-        stream = self._stream
+        encoder = self._encoder
         if start < self.end - _SLACK:
             return
         if _SLACK < start - self.end < _LONGEST_GAP:
-            self._samples = round(start * stream.rate)
-        if (form := (frame.format.name, frame.layout.name, frame.rate)) != self._form:  # a broadcast's can change
+            self._samples = round(start * encoder.sample_rate)
+        if (
+            form := (frame.format.name, frame.layout.name, frame.sample_rate)
+        ) != self._form:  # a broadcast's can change
             self._form = form
-            self._resampler = optional("av", "video").AudioResampler(stream.format, stream.layout, stream.rate)
+            self._resampler = optional("av", "video").AudioResampler(
+                encoder.format, encoder.layout, encoder.sample_rate
+            )
         frame.pts = None
         for converted in self._resampler.resample(frame):
-            converted.pts, converted.time_base = self._samples, Fraction(1, stream.rate)
+            converted.pts, converted.time_base = self._samples, Fraction(1, encoder.sample_rate)
             self._samples += converted.samples
-            self._target.mux(stream.encode(converted))
+            self._target.mux(self._stream.encode(converted))
 
     def flush(self) -> None:
         self._target.mux(self._stream.encode())

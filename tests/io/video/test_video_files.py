@@ -81,7 +81,7 @@ def test_unequal_pixels_give_the_boxes_of_square_ones(aspect, name, codec):
     assert iou(record["boxes"][0] * np.tile(np.divide(scene.size, size), 2), square["boxes"][0]) > 0.8
     with av.open(f"drawn/{name}.mp4") as drawn:
         assert drawn.streams[0].sample_aspect_ratio == aspect
-        assert drawn.streams[0].width == size[0]
+        assert drawn.streams[0].codec_context.width == size[0]
     x1, y1, x2, y2 = square["boxes"][0]
     assert_close(Image.open(f"crops/{name}_frame0_1.png").size, (x2 - x1, y2 - y1), 15)
 

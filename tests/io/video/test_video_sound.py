@@ -31,8 +31,10 @@ def write_talkie(name, video, audio, rate=48000, layout="stereo", tracks=1, star
             times = n / 25 + np.arange(rate // 25) / rate
             wave = np.float32(np.sin(2 * np.pi * 440 * times) * (times > BEEP[0]) * (times < BEEP[1]) / 2)
             for sound in [] if silent[0] <= n / 25 < silent[1] else sounds:
-                frame = av.AudioFrame.from_ndarray(np.tile(wave, (sound.layout.nb_channels, 1)), "fltp", layout)
-                frame.rate, frame.pts, frame.time_base = rate, start * rate + n * len(wave), Fraction(1, rate)
+                frame = av.AudioFrame.from_ndarray(
+                    np.tile(wave, (sound.codec_context.layout.nb_channels, 1)), "fltp", layout
+                )
+                frame.sample_rate, frame.pts, frame.time_base = rate, start * rate + n * len(wave), Fraction(1, rate)
                 container.mux(sound.encode(frame))
         for stream in [pictures, *sounds]:
             container.mux(stream.encode())
@@ -44,7 +46,7 @@ def beep(name, track=0):
         origin = next(container.decode(video=0)).time
     with av.open(name) as container:
         frames = container.decode(audio=track)
-        loud = [each.time + np.flatnonzero(abs(each.to_ndarray()[0]) > 0.15) / each.rate for each in frames]
+        loud = [each.time + np.flatnonzero(abs(each.to_ndarray()[0]) > 0.15) / each.sample_rate for each in frames]
     return np.concatenate(loud)[[0, -1]] - origin
 
 
