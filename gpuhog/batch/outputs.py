@@ -1,6 +1,7 @@
 """Where a job's records go."""
 
 import os
+import posixpath
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -12,10 +13,11 @@ from gpuhog import stopping
 from gpuhog.batch.pictures import Illustrator
 from gpuhog.batch.resuming import Remainder
 from gpuhog.io import claims, outputs
-from gpuhog.io.inputs import Input
+from gpuhog.io.inputs import Input, exists
 from gpuhog.io.results import records, tables
 from gpuhog.io.results.picture_folder import PictureFolder
 from gpuhog.io.results.records import Record, Write
+from gpuhog.io.spelling import portable
 
 JSON_LINES = (".jsonl", ".ndjson")
 
@@ -122,9 +124,14 @@ class Outputs:
 
     def _earlier_outputs(self) -> tuple[list[str], set[str]]:
         """The files and folders that earlier runs of this job wrote, and those of them that the last run did."""
-        note = records.read_note(self.output) if self.output and self.output.exists() else {}
-        own = note.get("outputs", [])
-        return own, {*own} - {*note.get("behind", [])}
+        if not (self.output and self.output.exists()):
+            return [], set()
+        note, home = records.read_note(self.output), self.output.parent
+        own = {*note.get("outputs", [])}
+        complete = own - {*note.get("behind", [])}
+        if earlier_home := note.get("home"):
+            own, complete = (names | _moved(names, earlier_home, home) for names in (own, complete))
+        return [*own], complete
 
     def _leave_note(self, results: Path, note: dict[str, Any], inputs: Sequence[Input], own: list[str]) -> None:
         if "model" not in note:  # converted results are no job to resume
@@ -133,7 +140,9 @@ class Outputs:
         current = {_name(path) for path in (self.counts, self.draw, self.crops) if path}
         written = {"outputs": sorted({*own, *current}), "behind": sorted({*own} - current)}
         folders = list(dict.fromkeys(each.folder for each in inputs if each.folder))
-        records.write_note(results, note | written | {"folders": folders})
+        records.write_note(
+            results, note | written | {"folders": folders, "home": _name(results.parent), "system": os.name}
+        )
 
 
 def _written(
@@ -152,7 +161,13 @@ def _written(
 
 def _name(path: Path) -> str:
     """How a job's note calls one of its outputs."""
-    return str(path.resolve())
+    return portable(str(path.resolve()))
+
+
+def _moved(names: set[str], earlier_home: str, home: Path) -> set[str]:
+    """The present names of outputs that came along with the results, to another folder or another system."""
+    places = (home / posixpath.relpath(name, earlier_home) for name in names if name)
+    return {_name(place) for place in places if exists(str(place))}
 
 
 def _draw_earlier_records(results: Path, illustrator: Illustrator, complete: set[str]) -> None:

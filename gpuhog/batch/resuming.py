@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -14,7 +15,7 @@ from gpuhog.batch.files import Reading, SourceFile
 from gpuhog.detection import model_file
 from gpuhog.detection.model import Model
 from gpuhog.io import formats, images, inputs, video
-from gpuhog.io.inputs import Listing, absolute
+from gpuhog.io.inputs import Listing, absolute, same_version
 from gpuhog.io.results import records
 from gpuhog.io.results.records import Record
 
@@ -87,7 +88,8 @@ def remainder(
 
     now = stamps(done.last["source"] for done in earlier)
     then = note["stamps"] if "stamps" in note else _inferred_stamps(earlier, now, records.note_path(results))
-    changed = _changed(then, now, telling=2)
+    # Windows gives a file's time of creation where other systems give that of its last change.
+    changed = _changed(then, now, telling=2, is_copy=note.get("system", os.name) != os.name)
     outdated = [spellings[path] for path in map(absolute, changed) if path in spellings]
     if outdated:
         _log.warning("Files that have changed since they were searched are searched again: %s.", f"{len(outdated):,}")
@@ -121,12 +123,12 @@ def refuse_replaced(results: Path, note: dict[str, Any], sources: Iterable[str])
         raise ValueError(f"{min(changed)} has changed since it was searched: resume the job that wrote {results}")
 
 
-def _changed(then: Stamps, now: Stamps, telling: int) -> set[str]:
+def _changed(then: Stamps, now: Stamps, telling: int, is_copy: bool = False) -> set[str]:
     """So many parts of a stamp tell. The next does too, unless it differs for all, as in a copy of the collection."""
     further = slice(telling + 1)
-    is_copy = len(now) > 1 and all(then.get(source, [])[further] != stamp[further] for source, stamp in now.items())
+    is_copy |= len(now) > 1 and all(then.get(source, [])[further] != stamp[further] for source, stamp in now.items())
     parts = slice(telling) if is_copy else further
-    return {source for source, stamp in now.items() if then.get(source, [])[parts] != stamp[parts]}
+    return {source for source, stamp in now.items() if not same_version(then.get(source, [])[parts], stamp[parts])}
 
 
 def _inferred_stamps(earlier: list[_Done], now: Stamps, note: Path) -> Stamps:

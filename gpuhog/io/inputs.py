@@ -4,18 +4,22 @@ import glob
 import os
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpuhog.io import folders, images, video
 from gpuhog.io.addresses import without_secrets
+from gpuhog.io.spelling import from_any_system, portable
 
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 
+_TICKS_NS = (100, 1_000, 10_000_000, 1_000_000_000)
+"""What a copy's time may have been cut down to: by NTFS, by some copying tools, by exFAT, and by tar or scp."""
+
 
 class Input(NamedTuple):
-    source: str  # the path as given, joined with the path inside the folder
+    source: str  # the path as given, joined with the path inside the folder, and `portable`
     folder: str | None  # the one that it was found in
 
     @property
@@ -42,8 +46,23 @@ class Stamp(NamedTuple):
     modified_ns: int
 
 
-def absolute(source: str) -> str:
+def same_version(first: Sequence[int], second: Sequence[int]) -> bool:
+    """Whether two stamps, or the first parts of two full ones, agree as far as both file systems can tell."""
+    return len(first) == len(second) and first[0] == second[0] and all(map(_same_time, first[1:], second[1:]))
+
+
+def _same_time(first: int, second: int) -> bool:
+    earlier, later = sorted([first, second])
+    return earlier == later or any(earlier == later - later % tick for tick in _TICKS_NS)
+
+
+def full_path(source: str) -> str:
     return os.path.abspath(source)  # noqa: PTH100 (resolving links would cost a call for each part of each path)
+
+
+def absolute(source: str) -> str:
+    """The same for photos/a.jpg and ./photos/a.jpg, and on Windows for PHOTOS\\A.JPG too."""
+    return os.path.normcase(full_path(source))
 
 
 def real_path(source: str) -> str:
@@ -57,6 +76,7 @@ def list_inputs(paths: Any, results: Iterable[Path | None] = ()) -> Listing:
     names = [*map(without_secrets, given)]  # an address gets an error record, under this name
     if names != given or any("://" in name for name in names):
         warnings.warn("inputs are files, so no address is opened: read a camera's address as a `stream`", stacklevel=1)
+    names = [*map(portable, names)]
     written = [folder.resolve() for folder in results if folder]
     files, others = list[Input](), set[str]()
     for name in names:
@@ -85,12 +105,13 @@ def list_inputs(paths: Any, results: Iterable[Path | None] = ()) -> Listing:
 
 def _in_folder(folder: str) -> Iterator[tuple[str, bool]]:
     """Each file, and whether it is an input. A folder that cannot be listed is one, and so gets an error record."""
-    return ((path, unlisted or images.has_suffix(path)) for path, unlisted in folders.walk(folder))
+    return ((portable(path), unlisted or images.has_suffix(path)) for path, unlisted in folders.walk(folder))
 
 
 def _matches(pattern: str) -> Iterator[tuple[str, bool]]:
     """Videos are inputs too. A folder stands for its images, unless `**` reaches those anyway."""
-    for match in sorted(glob.glob(pattern, recursive=True)):  # noqa: PTH207 (pathlib takes no absolute pattern)
+    matches = glob.glob(pattern, recursive=True)  # noqa: PTH207 (pathlib takes no absolute pattern)
+    for match in sorted(map(portable, matches)):
         if not Path(match).is_dir():
             yield match, images.has_suffix(match) or video.has_suffix(match)
         elif "**" not in pattern:
@@ -98,7 +119,7 @@ def _matches(pattern: str) -> Iterator[tuple[str, bool]]:
 
 
 def _fixed_part(pattern: str) -> str:
-    return next(str(each) for each in Path(pattern).parents if glob.escape(str(each)) == str(each))
+    return next(portable(str(each)) for each in Path(pattern).parents if glob.escape(str(each)) == str(each))
 
 
 def _passed_over(others: set[str], files: list[Input]) -> Counter[str]:
@@ -122,13 +143,14 @@ def parse_list(content: bytes) -> list[str]:
     if "\0" in text:
         return [name for name in text.split("\0") if name]
     lines = (line for line in text.replace("\r", "\n").split("\n") if line.strip())
-    return [*map(_unwrapped, lines)]
+    return [from_any_system(_unwrapped(line)) for line in lines]
 
 
 def _unwrapped(line: str) -> str:
     """Without spaces and quotes at its ends, unless a file really has that name."""
     bare = line.strip(' \t\N{NO-BREAK SPACE}"')
-    return line if line == bare or os.path.lexists(line) else bare
+    is_a_name = line != bare and os.path.lexists(line) and full_path(line) != full_path(bare)  # Windows trims too
+    return line if is_a_name else bare
 
 
 def exists(source: str) -> bool:

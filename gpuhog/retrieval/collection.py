@@ -13,6 +13,7 @@ import numpy as np
 
 from gpuhog.io.models import tensor_file
 from gpuhog.io.results import records
+from gpuhog.io.spelling import with_slashes
 from gpuhog.retrieval.signature import Signature
 
 FORMAT_VERSION = 2
@@ -21,7 +22,11 @@ FORMAT_VERSION = 2
 Entry = dict[str, Any]
 """An image's "source" and, if it has them, its "frame", "time", absolute "path" and that file's "stamp"."""
 
-_ENTRY_FIELDS: records.Fields = {**records.PLACE_FIELDS, "path": records.PLACE_FIELDS["source"]}
+_ENTRY_FIELDS: records.Fields = {
+    **records.PLACE_FIELDS,
+    "path": records.PLACE_FIELDS["source"],
+    "stamp": ("null, or a size and a time", lambda value: value is None or records.is_stamp(value, parts=2)),
+}
 
 _CHUNK_VALUES = 1 << 23
 _CHUNK_ROWS = 2048
@@ -64,7 +69,7 @@ class Collection:
                 records.check_fields(entry, _ENTRY_FIELDS, ["source"])
         except (ValueError, RecursionError) as error:
             raise ValueError(f"an entry of the index is damaged ({error}): build the index again") from error
-        return entries
+        return [*map(_with_slashes, entries)]
 
     def _lines(self, rows: Iterable[int]) -> list[bytes]:
         return [self.text[self._line_starts[n] : self._line_starts[n + 1]] for n in rows]
@@ -154,6 +159,14 @@ def writing(
 ) -> AbstractContextManager[Callable[[str, np.ndarray], None]]:
     version = FORMAT_VERSION if signature.appearance else 1
     return tensor_file.writing(path, "index", version, {"signature": signature.to_data()}, renaming)
+
+
+def _with_slashes(entry: Entry) -> Entry:
+    """Earlier releases wrote backslashes on Windows. In a path from another system, they are letters."""
+    path = entry.get("path", "")
+    if "\\" not in path or path.startswith("/"):
+        return entry
+    return entry | {name: with_slashes(entry[name]) for name in ("source", "path")}
 
 
 def _runs(rows: np.ndarray) -> list[slice]:

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 from pathlib import Path
@@ -19,8 +20,9 @@ from gpuhog.features import HOG
 from gpuhog.features.pixels import ValueRange, checked_range
 from gpuhog.io.formats import lies_outside_the_file
 from gpuhog.io.frames import Frame
-from gpuhog.io.inputs import Listing, Stamp, absolute, stamp
+from gpuhog.io.inputs import Listing, Stamp, absolute, full_path, same_version, stamp
 from gpuhog.io.results.records import Record
+from gpuhog.io.spelling import portable
 from gpuhog.retrieval import diffusion, quality
 from gpuhog.retrieval.collection import Collection, Entry
 from gpuhog.retrieval.describing import array_frames, described, files_or_arrays, raise_errors
@@ -165,10 +167,8 @@ class Index:
                 (on_record or raise_errors)(record)
                 if features is not None and files:
                     broke_off = following.get("source") == source and lies_outside_the_file(following.get("error", ""))
-                    yield (
-                        record | {"path": absolute(source), "stamp": _PARTLY if broke_off else stamps[source]},
-                        features,
-                    )
+                    file = {"path": portable(full_path(source)), "stamp": _PARTLY if broke_off else stamps[source]}
+                    yield record | file, features
                 elif features is not None:
                     yield record, features
 
@@ -375,18 +375,32 @@ class Index:
 def _new_or_changed(sources: list[str], old: Collection) -> tuple[dict[str, Stamp | None], list[int]]:
     """The files to describe, each with its stamp, and the rows of their earlier versions or earlier places."""
     entries, spellings = old.entries(), {absolute(source): source for source in sources}
-    known = {entry.get("path"): entry.get("stamp") for entry in entries}
+    paths = [absolute(entry["path"]) if "path" in entry else None for entry in entries]
+    known = {path: entry for path, entry in zip(paths, entries, strict=True) if path}
     new, changed = {}, set()
     for path, source in spellings.items():
         now = stamp(path)
-        if now and path in known and known[path] != list(now):  # an entry without a stamp may be of any version
+        if now and path in known and not same_version(known[path].get("stamp") or (), now):  # without one, any version
             changed.add(path)
         if path in changed or path not in known:
             new[source] = now
-    arrived = {(Path(source).name, str(list(now))) for source, now in new.items() if now}
-    alike = {path for path, was in known.items() if arrived and path and (Path(path).name, str(was)) in arrived}
-    outdated = changed | {path for path in alike if not stamp(path)}  # gone from there, so it has moved
-    return new, [row for row, entry in enumerate(entries) if entry.get("path") in outdated]
+    outdated = changed | _moved(known, new)
+    return new, [row for row, path in enumerate(paths) if path in outdated]
+
+
+def _moved(known: dict[str, Entry], new: dict[str, Stamp | None]) -> set[str]:
+    """The paths of the files that are gone from there, and have a new one's name, size and time."""
+    arrived = defaultdict[tuple[str, int], list[Stamp]](list)
+    for source, now in new.items():
+        if now:
+            arrived[Path(source).name, now.size].append(now)
+
+    def has_arrived(entry: Entry) -> bool:
+        was = entry.get("stamp")
+        alike = arrived.get((Path(entry["path"]).name, was[0]), []) if was else []
+        return any(same_version(entry["stamp"], now) for now in alike)
+
+    return {path for path, entry in known.items() if arrived and has_arrived(entry) and not stamp(path)}
 
 
 def _reranked(

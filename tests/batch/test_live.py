@@ -157,7 +157,7 @@ def test_a_misplaced_address_is_in_no_output(address, tmp_path, monkeypatch, rec
 def test_a_folder_may_be_called_after_a_host(clip):
     Path("192.0.2.7").mkdir()
     shutil.copy("clip.ts", "192.0.2.7")
-    assert next(gpuhog.iter_records("192.0.2.7/*.ts"))["source"] == str(Path("192.0.2.7/clip.ts"))
+    assert next(gpuhog.iter_records("192.0.2.7/*.ts"))["source"] == "192.0.2.7/clip.ts"
 
 
 @pytest.fixture

@@ -22,6 +22,7 @@ from tests.support import json_lines, noise, run_cli, street, write_video
 
 ONE = street([(60, 20, 110)], (150, 120))
 JOB = "-o", "r.jsonl", "--resume"
+BY_TIME_OF_CHANGE = pytest.mark.skipif(os.name == "nt", reason="Windows's stat has no status-change time")
 
 pytestmark = pytest.mark.filterwarnings("ignore:folders give only images")
 
@@ -95,12 +96,13 @@ def replace_photo(path, pixels):
     """By one that was taken earlier, as a copy that keeps its time."""
     before = Path(path).stat()
     Image.fromarray(pixels).save(path)
-    while Path(path).stat().st_ctime_ns <= max(each.stat().st_ctime_ns for each in Path().glob("*.job")):
+    started = max(each.stat().st_ctime_ns for each in Path().glob("*.job"))
+    while os.name != "nt" and Path(path).stat().st_ctime_ns <= started:
         Path(path).touch()  # the file system's clock is coarse
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
-@pytest.mark.parametrize("name", ["a/1.jpg", "a/3.bmp"])  # a BMP keeps its number of bytes too
+@pytest.mark.parametrize("name", ["a/1.jpg", pytest.param("a/3.bmp", marks=BY_TIME_OF_CHANGE)])  # a BMP keeps its size
 def test_a_replaced_photo_is_searched_again(name):
     Image.fromarray(ONE).save("a/3.bmp")
     job = "detect", "a", *JOB, "--counts", "n.csv", "--crops", "crops"
@@ -162,7 +164,7 @@ def test_a_stored_job_opens_and_resumes(stored_job):
     assert Path("r.jsonl").read_text().startswith(before)
 
 
-@pytest.mark.parametrize("before_the_last_run", [False, True])
+@pytest.mark.parametrize("before_the_last_run", [pytest.param(False, marks=BY_TIME_OF_CHANGE), True])
 def test_a_stored_job_notices_a_replaced_photo(stored_job, before_the_last_run):
     replace_photo("photos/1.jpg", np.zeros((50 if before_the_last_run else 96, 96), np.uint8))
     if before_the_last_run:
@@ -174,7 +176,8 @@ def test_a_stored_job_notices_a_replaced_photo(stored_job, before_the_last_run):
 def test_an_index_without_stamps_describes_its_files_again(monkeypatch):
     shutil.copytree(STORED / "jobs/photos", "photos", copy_function=shutil.copyfile)
     index = gpuhog.Index.load(STORED / "jobs/first.index")
-    monkeypatch.setattr("gpuhog.retrieval.index.absolute", lambda source: f"/tmp/photos/{Path(source).name}")  # as then
+    for module in ("io.inputs", "retrieval.index"):
+        monkeypatch.setattr(f"gpuhog.{module}.full_path", lambda source: f"/tmp/photos/{Path(source).name}")  # as then
     monkeypatch.setattr("gpuhog.retrieval.index.stamp", lambda path: inputs.stamp(Path("photos", Path(path).name)))
     Image.fromarray(ONE).save("photos/1.jpg")
     assert index.add("photos").images == 3

@@ -29,6 +29,9 @@ _MANIFEST = ".gpuhog-files.json"
 _LONGEST_STEM = 200
 """In bytes, which leaves room for a number and a suffix within a file system's 255."""
 
+_DEVICE_NAME = re.compile(r"^(aux|con|nul|prn|(com|lpt)[\d¹²³])(?= *(\.|$))", re.IGNORECASE)
+"""Windows takes these for devices, whatever suffix follows."""
+
 
 class Item(NamedTuple):
     """One image of the data set."""
@@ -145,7 +148,7 @@ class DatasetWriter:
     def _free_stem(self, wanted: str) -> str:
         """One that every system allows, and no other image has, since YOLO's text files go by the stem."""
         wanted = os.fsencode(re.sub(r"^\.|[^\w .,()+-]", "_", wanted))[:_LONGEST_STEM].decode(errors="ignore")
-        stem = wanted
+        stem = wanted = _DEVICE_NAME.sub(r"_\g<0>", wanted)
         while folded(stem) in self._taken:
             stem = f"{wanted}-{next(self._numbers.setdefault(wanted, count(2)))}"
         self._taken.add(folded(stem))
@@ -222,8 +225,9 @@ def _write_yolo_labels(root: Path, placed: Sequence[_Placed], classes: list[str]
     for file, size, boxes, kinds in placed:
         shares = np.hstack([centres(boxes), sides(boxes)]) / np.tile(size[::-1], 2)
         lines = [f"{kind} {x:.7f} {y:.7f} {w:.7f} {h:.7f}\n" for kind, (x, y, w, h) in zip(kinds, shares, strict=True)]
-        (labels / f"{file.stem}.txt").write_text("".join(lines), encoding="utf-8")
-    (labels / "classes.txt").write_text("".join(f"{name}\n" for name in classes), encoding="utf-8")  # for labelImg
+        (labels / f"{file.stem}.txt").write_text("".join(lines), encoding="utf-8", newline="\n")
+    names = "".join(f"{name}\n" for name in classes)
+    (labels / "classes.txt").write_text(names, encoding="utf-8", newline="\n")  # for labelImg
 
 
 def _yolo_settings(classes: list[str]) -> str:

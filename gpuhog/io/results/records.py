@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from gpuhog.io import atomic
+from gpuhog.io.spelling import from_any_system
 
 FORMAT_VERSION = 1
 
@@ -55,8 +56,8 @@ def _is_threshold(value: Any) -> bool:
     return all(_is_number(score, 1e308) or score in (math.inf, -math.inf) for score in scores)
 
 
-def _is_stamp(value: Any) -> bool:
-    return isinstance(value, list) and len(value) == 3
+def is_stamp(value: Any, parts: int = 3) -> bool:
+    return _is_list(value, lambda part: type(part) is int) and len(value) == parts
 
 
 _TEXT = ("text", _is_text)
@@ -86,8 +87,9 @@ _NOTE_FIELDS: Fields = {
     "value_range": ("null, or [black, white]", lambda value: value is None or _is_range(value)),
     "outputs": _TEXTS,
     "behind": _TEXTS,
+    "home": _TEXT,
     "folders": _TEXTS,
-    "stamps": ("an object of lists", lambda value: isinstance(value, dict) and all(map(_is_stamp, value.values()))),
+    "stamps": ("an object of lists", lambda value: isinstance(value, dict) and all(map(is_stamp, value.values()))),
 }
 
 
@@ -126,6 +128,7 @@ def _parsed_record(line: bytes) -> Record:
     check_fields(record, _RECORD_FIELDS, ["source"] if failed else ["source", *_RESULT_FIELDS])
     if not failed and not len(record["boxes"]) == len(record["scores"]) == len(record["labels"]):
         raise ValueError("it must have a box, a score and a label for each object")
+    record["source"] = from_any_system(record["source"])
     return record
 
 
@@ -246,4 +249,8 @@ def read_note(results: Path) -> dict[str, Any]:
         raise ValueError(
             f"{path} has format {note['format_version']}, and this gpuhog reads up to {FORMAT_VERSION}: upgrade gpuhog"
         )
+    for name in note.keys() & {"outputs", "behind", "folders"}:
+        note[name] = [*map(from_any_system, note[name])]
+    if "stamps" in note:
+        note["stamps"] = {from_any_system(source): stamp for source, stamp in note["stamps"].items()}
     return note
