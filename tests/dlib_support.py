@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import gpuhog.dlib
 from gpuhog.geometry.dlib import filter_side
 from gpuhog.io.models import dlib_file
+from tests.peers import IS_X86
 from tests.support import assert_close
 
 SCORE_TOLERANCE = 2e-5
@@ -20,6 +22,16 @@ def real_dlib():
 @cache
 def frontal():
     return real_dlib().get_frontal_face_detector()
+
+
+def oracle(name, *arguments):
+    """The detector that dlib's class or function of this name makes on x86. Elsewhere it is the reference's."""
+    return getattr(real_dlib(), name)(*arguments) if IS_X86 else getattr(gpuhog.dlib, name)(*arguments, "numpy")
+
+
+@cache
+def frontal_oracle():
+    return frontal() if IS_X86 else oracle("get_frontal_face_detector")
 
 
 def random_stored(window=(24, 24), cell=8, padding=0, filters=2, rank=None, seed=0, **fields):

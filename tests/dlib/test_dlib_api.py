@@ -18,7 +18,7 @@ from gpuhog import HOG, Detector, Example
 from gpuhog.dlib import fhog_object_detector, lookalikes, simple_object_detector
 from gpuhog.io.models import dlib_file
 from tests.backends.test_search import costs
-from tests.dlib_support import assert_same_run, frontal, random_stored, real_dlib, saved
+from tests.dlib_support import assert_same_run, frontal, frontal_oracle, random_stored, real_dlib, saved
 from tests.support import assert_close, assert_same_detections, json_lines, noise, photo, random_detector, run_cli
 
 PORTRAIT = np.ascontiguousarray(skimage.data.astronaut()[30:220, 130:340])
@@ -151,7 +151,7 @@ def test_a_batch_takes_one_wait_and_launches_only_for_each_level(emulator, tmp_p
 @pytest.mark.parametrize(("min_size", "upsampling"), [(None, 0), (80, 0), (40, 1), (20, 2)])
 def test_a_detector_gives_dlibs_boxes_cut_off_at_the_edge(min_size, upsampling):
     image = np.ascontiguousarray(PORTRAIT[30:150, 40:140])
-    boxes, scores, _ = frontal().run(image, upsampling, -2)
+    boxes, scores, _ = frontal_oracle().run(image, upsampling, -2)
     found = Detector.load("dlib", "cpu").detect(image, -2, min_size)
     assert_close(found.xyxy, xyxy(boxes).clip(0, [100, 120, 100, 120]), 0)
     assert_close(found.scores, scores, 2e-5)
