@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from gpuhog.training import train
     from gpuhog.training.regression import BoxRegressor
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 __all__ = [
     "HOG",
     "BoxRegressor",
