@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import sys
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -52,7 +53,7 @@ TUNED = ["cpu", "emulator", *([pytest.param("gpu", marks=pytest.mark.gpu)] if ha
 
 
 def pytest_report_header():
-    emulator = f"{EMULATOR_BUILD} build" if COMPILER else "SKIPPED, for want of a C++ compiler"
+    emulator = f"{EMULATOR_BUILD} build" if COMPILER else "SKIPPED, for want of Linux or a C++ compiler"
     return f"CUDA emulator: {emulator}; GPU: {runtime.open_runtime(0).name if has_gpu() else 'none'}"
 
 
@@ -87,6 +88,8 @@ def forget_gpus():
 @pytest.fixture
 def emulator(monkeypatch):
     """Puts an emulated GPU behind device="cuda"."""
+    if sys.platform != "linux":
+        pytest.skip("the CUDA emulator needs Linux")
     if not COMPILER:
         skip_outside_ci("the CUDA emulator needs a C++ compiler: install g++, or set CXX")
     emulated = EmulatedRuntime(EMULATOR_BUILD)
@@ -143,6 +146,16 @@ def softgpu(cupy, monkeypatch):
     yield machine
     cupy.cuda.set_allocator(allocator)
     forget_gpus()
+
+
+@pytest.fixture
+def symlinks(tmp_path_factory):
+    """For a test that makes symbolic links. Windows allows that only to some users, and Wine only pretends to."""
+    link = tmp_path_factory.mktemp("symlinks") / "link"
+    with suppress(OSError):
+        link.symlink_to("target")
+    if not link.is_symlink():
+        pytest.skip("symbolic links cannot be made here")
 
 
 @pytest.fixture

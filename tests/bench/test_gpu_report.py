@@ -55,7 +55,7 @@ def test_importing_needs_only_packages_that_any_scientific_python_has():
     modules = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
     packages = {name.split(".")[0] for name in modules} & set(packages_distributions())
     assert "numpy" in packages
-    needed = {"PIL", "click", "filelock", "gpuhog", "numpy", "safetensors", "tqdm", "yaml"}
+    needed = {"PIL", "click", "colorama", "filelock", "gpuhog", "numpy", "safetensors", "tqdm", "yaml"}
     assert packages <= needed | {"charset_normalizer", "defusedxml"}  # NumPy and Pillow load these if they can
 
 

@@ -164,6 +164,9 @@ def assert_whole(folder):
 def interrupt_often(call, times):
     def attempt(moment):
         shutil.rmtree("out", ignore_errors=True)
+        if Path("out").exists():  # Windows keeps a mapped index, which the last traceback still holds
+            gc.collect()
+            shutil.rmtree("out")
         Path("out").mkdir()
         with ctrl_c_at(moment) as entered:
             try:

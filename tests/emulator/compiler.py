@@ -6,11 +6,13 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
 HERE = Path(__file__).parent
-COMPILER = shutil.which(os.environ.get("CXX", "g++"))
+COMPILER = shutil.which(os.environ.get("CXX", "g++")) if sys.platform == "linux" else None
+"""The scheduler's fibers need Linux's C library."""
 
 BUILDS = {
     "plain": ["-O1", "-ffp-contract=off"],

@@ -41,7 +41,7 @@ def test_exactly_the_pairs_are_found(tmp_path):
             cuts = random.uniform(0, 0.06, 4) * np.tile(picture.size, 2)
             cropped = picture.crop((*cuts[:2], *(picture.size - cuts[2:])))
             cropped.reduce(2).save(copy := tmp_path / f"copy of {name}.jpg", quality=20)
-            expected.append([str(original), str(copy)])
+            expected.append([original.as_posix(), copy.as_posix()])
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     for options in ([], ["--turned"]):
         groups = json_lines(run_cli("duplicates", tmp_path, "--json", *options).stdout)
@@ -182,7 +182,7 @@ def test_blank_and_tiny_images():
     assert gpuhog.find_duplicates([]).draw().size
 
 
-def test_a_file_is_no_copy_of_itself(folder):
+def test_a_file_is_no_copy_of_itself(folder, symlinks):
     Path("link.png").symlink_to("in/coffee.png")
     Path("same.png").hardlink_to("in/coffee.png")  # as another letter case is, on macOS
     assert list(gpuhog.find_duplicates(["in", "./in/astronaut.png", "link.png", "same.png"])) == []

@@ -11,6 +11,7 @@ from PIL import Image
 import gpuhog
 from gpuhog import read_annotations
 from gpuhog.io.annotations import read_dataset
+from gpuhog.io.annotations.finder import folded
 from tests.labelled import CAT, LABELME, coco, rows, voc, write
 from tests.support import run_cli, shapes_scene
 
@@ -163,7 +164,7 @@ def test_letter_case_and_accents_do_not_part_a_pair(settings):
     write_set({"images/train/IMG_0.jpg": None, "Labels/Train/img_0.TXT": LINE} | settings)
     write_set({f"images/train/{decomposed}.jpg": None, "Labels/Train/é.txt": LINE})
     write_set({"a.txt": "images/train/img_0.jpg\nimages/train/é.jpg"})
-    assert stems() == ["IMG_0", decomposed]
+    assert sorted(map(folded, stems())) == ["img_0", "é"]  # where case does not count, a list gives the spelling
 
 
 @pytest.mark.parametrize(
@@ -204,7 +205,7 @@ def test_subsets_that_roboflow_names_but_did_not_export_are_left_out():
     assert "Left out val: there is no ../valid/images" in read_dataset("set", purpose="train").summary()
 
 
-def test_labels_in_a_linked_folder_count():
+def test_labels_in_a_linked_folder_count(symlinks):
     write({"set/images/a.jpg": None, "elsewhere/a.txt": LINE})
     Path("set/labels").symlink_to(Path("elsewhere").absolute())
     Path("elsewhere/loop").symlink_to(Path("set").absolute())

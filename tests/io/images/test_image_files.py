@@ -98,11 +98,17 @@ def test_a_folder_gives_its_images_in_order(tmp_path):
     for name in [*wanted, ".DS_Store", "._b.jpeg", "Thumbs.db", "notes.txt", ".cache/d.jpg"]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
+    assert list(images.find(str(tmp_path))) == [str(tmp_path / name) for name in wanted]
+
+
+def test_links_that_go_round_give_no_image_twice(tmp_path, symlinks):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub/a.jpg").touch()
     (tmp_path / "sub/loop").symlink_to(tmp_path)
     for name, other in [("x", "y"), ("y", "x")]:
         (tmp_path / name).mkdir()
         (tmp_path / name / "link").symlink_to(tmp_path / other)
-    assert list(images.find(str(tmp_path))) == [str(tmp_path / name) for name in wanted]
+    assert list(images.find(str(tmp_path))) == [str(tmp_path / "sub/a.jpg")]
 
 
 def test_pngsuite(data):
