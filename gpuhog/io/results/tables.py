@@ -15,8 +15,9 @@ _PLACE = ["source", "frame", "time"]
 
 
 def check_writable(path: Path) -> None:
-    """Without emptying the file."""
-    path.open("a").close()
+    """Without emptying the file, or making one that a job which is stopped just now would not know for its own."""
+    if path.exists():
+        path.open("a").close()
 
 
 @contextmanager
