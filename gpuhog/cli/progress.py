@@ -1,6 +1,7 @@
 """Progress and summaries, on standard error."""
 
 import sys
+import threading
 import time
 from typing import Any
 
@@ -13,6 +14,9 @@ SOME_FAILED = 3
 """The exit status of a job that finished, but not with every input."""
 
 _LINE_SECONDS = 30
+
+# On macOS, and from Python 3.14, tqdm's own lock starts a process, which warns of a leak if a signal ends this one.
+tqdm.set_lock(threading.RLock())
 
 
 class Bars:
