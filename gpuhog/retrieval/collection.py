@@ -1,4 +1,4 @@
-"""The contents of an index, and their file. docs/retrieval.md describes the format."""
+"""The contents of an index, and their file. docs/development/formats.md describes the format."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator

@@ -48,6 +48,14 @@ class Index:
     Attributes:
         device: The back end.
         threads: The number of CPU threads, or None for all cores.
+
+    Example:
+        >>> import gpuhog, skimage.data
+        >>> index = gpuhog.Index()
+        >>> photos = {"cat": skimage.data.chelsea(), "coffee": skimage.data.coffee(), "rocket": skimage.data.rocket()}
+        >>> summary = index.add(list(photos.values()), names=list(photos))
+        >>> index.search(skimage.data.chelsea()[10:, 20:], k=1).sources
+        ['cat']
     """
 
     def __init__(

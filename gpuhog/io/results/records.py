@@ -1,4 +1,4 @@
-"""A job's JSON Lines, and the note beside them that lets it resume. docs/batch.md describes both."""
+"""A job's JSON Lines, and the note beside them that lets it resume. See docs/development/formats.md."""
 
 import json
 import math
