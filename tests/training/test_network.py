@@ -9,12 +9,12 @@ import pytest
 from gpuhog import HOG, Example
 from gpuhog.backends import HOST, Candidates, choose
 from gpuhog.backends.common import steps
-from gpuhog.backends.refiners import Proposals
+from gpuhog.backends.refiners import ANY_FRAME, Proposals
 from gpuhog.boxes import centres, sides
 from gpuhog.geometry import Grid, Sweep, plan_regions
 from gpuhog.training.sampling.augmentation import augment_photo
 from gpuhog.training.sampling.tables import collected
-from gpuhog.training.second_stage import adamw, network, rescoring
+from gpuhog.training.second_stage import network, optimiser, rescoring
 from gpuhog.training.second_stage.encoding import COLOUR, EXTRAS, PLACE, SHAPE, Encoding, encode_extras
 from gpuhog.training.second_stage.network import ConvNet, Linear, Minibatch
 from gpuhog.training.spec import choose_spec
@@ -69,6 +69,15 @@ def test_a_box_counts_as_an_object_if_it_fits_once_moved():
     assert_close(network._targets(outputs, batch), [1, 0, 0.8, 0], 1e-6)
 
 
+@pytest.mark.parametrize("shape", [(40, 6), (6, 40)])
+def test_an_orthogonalised_matrix_keeps_its_directions_and_weighs_them_alike(shape):
+    left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=shape), full_matrices=False)
+    matrix = left * np.geomspace(300, 3, 6) @ right
+    strengths = left.T @ optimiser.orthogonalised(matrix) @ right.T
+    assert_close(strengths, np.diag(np.diag(strengths)), 1e-9)
+    assert_close(np.diag(strengths), np.ones(6), 0.35)
+
+
 def test_fitting_learns_and_repeats_whatever_the_threads():
     def draw(random, size):
         batch = random_batch(random, size)
@@ -78,7 +87,7 @@ def test_fitting_learns_and_repeats_whatever_the_threads():
     for threads in (1, 3):
         random = np.random.default_rng(0)
         model = ConvNet.random(GRID, Sweep.chain(GRID, SHAPES["pooled"]), 2, 16, 2, random)
-        fitted.append(adamw.fit(model, partial(draw, random), 200, HOST, threads))
+        fitted.append(optimiser.fit(model, partial(draw, random), 200, HOST, threads))
     assert fitted[0].cross_entropy(draw(random, 500)) < 0.45  # a guess would get 0.69
     for first, second in zip(*(each.layers for each in fitted), strict=True):
         assert_close(first.weights, second.weights, 0)
@@ -86,14 +95,14 @@ def test_fitting_learns_and_repeats_whatever_the_threads():
 
 @pytest.mark.gpu
 def test_fitting_gives_the_same_on_a_gpu(cupy, monkeypatch):
-    monkeypatch.setattr(adamw, "_PARTS", [slice(None)])  # so that both sample the same boxes
+    monkeypatch.setattr(optimiser, "_PARTS", [slice(None)])  # so that both sample the same boxes
     random, device = np.random.default_rng(0), choose("cuda", 1).device
     model, batch = ConvNet.random(GRID, Sweep.chain(GRID, SHAPES["pooled"]), 2, 7, 2, random), random_batch(random, 16)
     batch = Minibatch(*(np.float32(each) for each in batch[:2]), batch.labels, np.float32(batch.offsets), *batch[4:])
     with device.serving(None):
-        on_gpu = adamw.fit(model, lambda _: batch, 3, device, 2)
+        on_gpu = optimiser.fit(model, lambda _: batch, 3, device, 2)
     for first, found, expected in zip(
-        model.layers, on_gpu.layers, adamw.fit(model, lambda _: batch, 3, HOST, 1).layers, strict=True
+        model.layers, on_gpu.layers, optimiser.fit(model, lambda _: batch, 3, HOST, 1).layers, strict=True
     ):
         assert np.abs(expected.weights - first.weights).max() > 1e-3
         assert_close(np.vstack(found), np.vstack(expected), 1e-4)
@@ -112,7 +121,9 @@ def test_a_refiner_computes_what_its_network_does(shapes, place):
     proposals = Proposals(descriptor, -1, (1.0, 1.0), 0.0, 512, 128)
     spec = SimpleNamespace(label_numbers=np.array([1, 0, 1]))
     encoding = Encoding.fitted(features, Grid.of(descriptor))
-    sampler = SimpleNamespace(context=SimpleNamespace(spec=spec), proposals=proposals, encoding=encoding)
+    sampler = SimpleNamespace(
+        context=SimpleNamespace(spec=spec), proposals=proposals, encoding=encoding, usual_frame=(90, 110)
+    )
     model = ConvNet.random(encoding.grid, Sweep.chain(encoding.grid, shapes), EXTRAS, 20, 2, random)
     refiner = rescoring.as_refiner(sampler, model, np.append(place, COLOUR))
 
@@ -123,6 +134,15 @@ def test_a_refiner_computes_what_its_network_does(shapes, place):
     assert np.abs(outputs[:, :4]).max() > 0.2
     assert_close(steps.offsets(boxes, boxes, finished.boxes) * network.OFFSET_SCALE, outputs[:, :4], 0.02)
     assert_close(finished.scores / (1 - refiner.scan_weight) * rescoring._ODDS_PER_SCORE, outputs[:, 4], 0.02)
+
+
+def test_a_place_does_not_change_once_the_image_outgrows_the_usual_frame():
+    random, usual = np.random.default_rng(0), (375, 500)
+    corners = random.uniform(0, 200, (50, 2))
+    boxes = np.hstack([corners, corners + random.uniform(20, 500, (50, 2))])
+    assert_close(steps.placement(boxes, (2160, 3840), usual), steps.placement(boxes, (1000, 1000), usual), 0)
+    assert_close(steps.placement(boxes, usual, usual), steps.placement(boxes, usual, ANY_FRAME), 0)
+    assert (steps.placement(boxes, (2160, 3840), ANY_FRAME) < steps.placement(boxes, (2160, 3840), usual))[:, 0].all()
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])

@@ -30,7 +30,7 @@ from gpuhog.training.first_stage import templates
 from gpuhog.training.first_stage.low_rank import Columns
 from gpuhog.training.first_stage.negatives import Negatives
 from gpuhog.training.sampling import positives
-from gpuhog.training.second_stage import adamw, box_regression, rescoring, training_set
+from gpuhog.training.second_stage import box_regression, optimiser, rescoring, training_set
 from gpuhog.training.second_stage.network import ConvNet
 from gpuhog.training.second_stage.rare_colour import with_rare_colour
 from gpuhog.training.spec import choose_spec
@@ -142,7 +142,7 @@ def test_both_stages_are_fitted_on_the_chosen_gpu(softgpu, monkeypatch):
         ConvNet, "gradients", lambda net, batch: places.add(("network", gpu_of(batch.blocks))) or gradients(net, batch)
     )
     for module, constants in {
-        adamw: {"BATCH_SIZE": 4},
+        optimiser: {"BATCH_SIZE": 4},
         rescoring: {"_LEAST_STEPS": 1, "_EPOCHS": 0, "_ABLATION_STEPS": 1, "_ABLATION_TESTS": 4},
         training_set: {"_LEAST_SAMPLES": 60, "_SAMPLES_OF_AN_OBJECT": 1},
         positives: {"_POSITIVES_OF_AN_OBJECT": 6},
@@ -258,8 +258,8 @@ def test_the_first_usable_model_survives_a_stop(tmp_path, caplog):
 
 
 def test_a_network_goes_on_from_the_trials(tmp_path, monkeypatch, caplog):
-    fits, fit = [], adamw.fit
-    monkeypatch.setattr(adamw, "fit", lambda *given: fits.append((given[0], given[2], fit(*given))) or fits[-1][2])
+    fits, fit = [], optimiser.fit
+    monkeypatch.setattr(optimiser, "fit", lambda *given: fits.append((given[0], given[2], fit(*given))) or fits[-1][2])
     monkeypatch.setattr(time_left, "_SECONDS_BETWEEN_LINES", 0)
     caplog.set_level(logging.INFO, "gpuhog")
     scenes, steps = [shapes_scene(n, ("ring", "cross")) for n in range(8)], set()

@@ -11,7 +11,7 @@ from gpuhog.backends.refiners import OUTPUTS, Convolution, Network
 from gpuhog.boxes import sides
 from gpuhog.geometry import Grid, Sweep
 from gpuhog.training.context import TrainingContext
-from gpuhog.training.second_stage import adamw
+from gpuhog.training.second_stage import optimiser
 from gpuhog.training.second_stage.encoding import (
     COLOUR,
     COLOUR_GRID,
@@ -33,7 +33,7 @@ _CONVOLUTIONS = [(1, False, 32), (3, True, 32), (3, False, 64)]
 """Each one's side, whether it pools, and its channels. They add about 0.06 of AP50 on Pascal VOC's people."""
 
 _UNITS = 96
-_EPOCHS = 2.5
+_EPOCHS = 2.25
 _LEAST_STEPS = 250
 
 _SCAN_WEIGHT = 0.2  # the first stage's share of the final score
@@ -69,7 +69,7 @@ def train_network(sampler: Sampler, earlier: FittedNetwork | None) -> FittedNetw
     if context.spec.rare_colour:
         recolour_some(context, samples)
 
-    steps = int(max(len(samples.ious) * _EPOCHS / adamw.BATCH_SIZE, effort * _LEAST_STEPS))
+    steps = int(max(len(samples.ious) * _EPOCHS / optimiser.BATCH_SIZE, effort * _LEAST_STEPS))
     step = "fitting the second stage"
     random = context.random(step)
     if earlier:
@@ -80,8 +80,8 @@ def train_network(sampler: Sampler, earlier: FittedNetwork | None) -> FittedNetw
         extras = _chosen_extras(data)
     oversampled = np.flatnonzero(samples.on_object[: data.candidates])  # candidates on objects are drawn twice as often
     draw = partial(data.random_batch, np.append(np.arange(len(samples.ious)), oversampled), extras, random)
-    rate = adamw.LEARNING_RATE / 2 if earlier else adamw.LEARNING_RATE  # a short run cannot recover from large steps
-    network = adamw.fit(
+    rate = 0.5 if earlier else 1  # a short run cannot recover from large steps
+    network = optimiser.fit(
         network,
         draw,
         steps,
@@ -147,7 +147,7 @@ def _helpful_extras(data: TrainingSet, options: dict[str, np.ndarray]) -> list[n
     if not options or unseen.all() or not samples.on_object[tested].any():
         return []
     test = context.random(step).permutation(np.flatnonzero(tested))[:_ABLATION_TESTS]
-    tests, losses = np.array_split(test, len(test) // adamw.BATCH_SIZE + 1), []
+    tests, losses = np.array_split(test, len(test) // optimiser.BATCH_SIZE + 1), []
     for done, extras in enumerate([np.empty(0, int), *options.values()]):
         context.progress(step, done, len(options) + 1)
         random = context.random(step)  # the same draws each time, so that only the inputs differ
@@ -155,7 +155,7 @@ def _helpful_extras(data: TrainingSet, options: dict[str, np.ndarray]) -> list[n
             data.sampler.encoding.grid, [], EXTRAS, _ABLATION_UNITS, len(context.spec.labels), random
         )
         draw = partial(data.random_batch, np.flatnonzero(~unseen), extras, random)
-        small = adamw.fit(small, draw, _ABLATION_STEPS, context.backend.device, context.threads)
+        small = optimiser.fit(small, draw, _ABLATION_STEPS, context.backend.device, context.threads)
         losses.append(fmean(small.cross_entropy(data.batch(part, extras)) for part in tests))
     context.progress(step, len(losses), len(losses))
     plain, *with_each = losses

@@ -22,8 +22,12 @@ _POSITIVES_SHARE, _MOST_POSITIVES = 0.15, 16_000
 _PLENTY_OF_HITS = 6000
 """With so many candidates on objects, positives only mislead: they cost 0.03 of AP50 on Pascal VOC's people."""
 
-_CANDIDATES_OF_A_PHOTO = 64
-_SAMPLES_OF_AN_OBJECT = 500
+_CANDIDATES_OF_A_PHOTO, _CANDIDATES_OF_AN_OBJECT = 64, 40
+"""One pass takes the larger of the two, since a crowded photo has more to learn from and costs more to scan."""
+
+_SAMPLES_OF_AN_OBJECT = 220
+"""For one label. Several must also be told apart, so it grows with the fourth root of their number."""
+
 _PASSES = (2, 12)  # the least and the most scans of each photo
 _PASSES_TO_GO_ON, _TURNS = 2 / 3, 3
 GOING_ON_EFFORT = 1 / 3
@@ -34,7 +38,7 @@ That follows from `_PASSES_TO_GO_ON`, a share of the passes, and `_TURNS`: a lea
 
 _SEARCH = "second stage, search"
 _SCAN_JITTER = Jitter(shift=1.0, scale=0.16, per_patch=4, as_scanned=True)
-_GREY_SHARE = _DISTANT_SHARE = 0.12
+_GREY_SHARE, _DISTANT_SHARE = 0.12, 0.25
 
 
 class TrainingSet(NamedTuple):
@@ -62,7 +66,8 @@ class TrainingSet(NamedTuple):
             batch.extras[np.ix_(grey, HUE)] = 0
         if SIZE in extras:
             distant = np.flatnonzero(random.random(size) < _DISTANT_SHARE)
-            batch.extras[distant, SIZE] -= random.uniform(0, 15, len(distant))  # up to five halvings, as encoded
+            shrinking = random.uniform(-15, 15, len(distant)).clip(0)  # none, or up to five halvings, as encoded
+            batch.extras[distant, SIZE] -= shrinking
             batch.extras[np.ix_(distant, GAPS)] = 2  # the widest gap, as encoded
         return batch
 
@@ -74,9 +79,11 @@ def gather(sampler: Sampler, learned: frozenset[int]) -> TrainingSet:
     """
     context, photos = sampler.context, len(photo_numbers(sampler.context, "photos"))
     room = int(_MEMORY_SHARE * context.memory / (sampler.encoding.grid.length + _BYTES_BESIDE_BLOCKS))
-    count = min(room, _MOST_SAMPLES, max(_SAMPLES_OF_AN_OBJECT * context.object_count, _LEAST_SAMPLES))
+    wanted = int(_SAMPLES_OF_AN_OBJECT * len(context.spec.labels) ** 0.25 * context.object_count)
+    count = min(room, _MOST_SAMPLES, max(wanted, _LEAST_SAMPLES))
     positives = min(int(count * _POSITIVES_SHARE), _MOST_POSITIVES)
-    passes = int(np.clip(round(count / (photos * _CANDIDATES_OF_A_PHOTO)), *_PASSES))
+    per_pass = max(photos * _CANDIDATES_OF_A_PHOTO, context.object_count * _CANDIDATES_OF_AN_OBJECT)
+    passes = int(np.clip(round(count / per_pass), *_PASSES))
     per_photo, effort = (count - positives) / (passes * photos), 1.0
     if learned:
         passes, effort = math.ceil(passes * _PASSES_TO_GO_ON), GOING_ON_EFFORT
