@@ -23,22 +23,24 @@ FACE_IN_CROP = (24, 21, 71, 83)
 LEFT_OUT_VIDEO = "DJI_0762"
 
 
-def trial(title: str, label: str, test: list[Example], **training: Any) -> None:
-    start = time.perf_counter()
+def trial(title: str, label: str | None, test: list[Example], **training: Any) -> None:
+    """Times are the processor's, summed over its threads."""
+    start = time.process_time()
     detector = gpuhog.train(label=label, **training)
-    seconds = time.perf_counter() - start
+    trained = time.process_time()
     result = gpuhog.evaluate(test, detector)
-    curve = result.curves[label]
+    searched = time.process_time()
+    best = gpuhog.evaluate(test, detector, threshold=result.best_threshold)
     print(
-        f"{title}: {seconds:.0f} s; on {result.objects} objects AP50 {result.ap50:.3f}, "
-        f"F1 {f1(result.precision, result.recall):.3f}, recall {result.recall:.2f}; "
-        f"the best threshold's F1 is {f1(curve.precision, curve.recall).max():.3f}",
+        f"{title}: {trained - start:.0f} s, and {(searched - trained) / len(test):.3f} s a photo; "
+        f"on {result.objects} objects AP50 {result.ap50:.3f}, F1 {f1(result):.3f}, recall {result.recall:.2f}; "
+        f"the best threshold's F1 is {f1(best):.3f}",
         flush=True,
     )
 
 
-def f1(precision: Any, recall: Any) -> Any:
-    return 2 * precision * recall / np.maximum(precision + recall, 1e-9)
+def f1(result: Any) -> float:
+    return 2 * result.precision * result.recall / max(result.precision + result.recall, 1e-9)
 
 
 def folds(file: Path) -> list[tuple[list[Example], list[Example]]]:
@@ -50,6 +52,11 @@ def folds(file: Path) -> list[tuple[list[Example], list[Example]]]:
 def from_photos(folder: str, label: str, data: Path, threads: int | None) -> None:
     for train, test in folds(data / folder / "annotations.json"):
         trial(f"{label}, {len(train)} photos", label, test, annotations=train, threads=threads)
+
+
+def boards(data: Path, threads: int | None) -> None:
+    train, test = folds(data / "objects/boards/annotations.json")[0]
+    trial(f"six defects, {len(train)} boards", None, test, annotations=train, threads=threads)
 
 
 def from_crops(folder: str, label: str, data: Path, threads: int | None) -> None:
@@ -116,6 +123,7 @@ CASES: dict[str, Callable[[Path, int | None], None]] = {
     "raccoons": partial(from_photos, "objects/raccoons", "raccoon"),
     "cell-crops": partial(from_crops, "objects/cells", "WBC"),
     "face-crops": partial(from_crops, "faces/news", "face"),
+    "boards": boards,
     "aerial": partial(from_videos, False),
     "aerial-turned": partial(from_videos, True),
     "cars": partial(from_voc, "car", 400),
