@@ -122,7 +122,7 @@ def choose_spec(
     spec = ModelSpec(hog, poses, boxes, min_size, _size_prior(in_photos, min_size), tight, mirrors, outlines)
     if rotate or len(in_photos) < len(heights):
         return spec.with_min_size(min_size)
-    return replace(spec, min_sizes=_min_sizes(examples, poses, min_size))
+    return replace(spec, min_sizes=_min_sizes(spec, examples))
 
 
 def _upright_poses(
@@ -169,14 +169,18 @@ def _min_size(in_photos: np.ndarray, heights: np.ndarray, template_height: float
     return max(round(max(wanted, template_height / _MOST_ENLARGING)), 2)
 
 
-def _min_sizes(examples: Sequence[Example], poses: list[Pose], min_size: float) -> tuple[float, ...]:
-    """For each pose: `min_size`, raised as far as its lowest objects are above the lowest of all, if it has enough."""
-    heights = [sides(np.vstack([pose.objects(each) for each in examples]))[:, 1] for pose in poses]
-    lowest = np.array([np.percentile(own, 2) for own in heights])
-    is_in_doubt = [len(own) < _OBJECTS_FOR_A_SHAPE / 2 for own in heights]
-    overall = np.percentile(np.concatenate(heights), 2)
-    factors = np.where(is_in_doubt, 1, np.maximum(lowest / max(overall, min_size), 1))
-    return tuple(np.floor(min_size * factors).tolist())
+def _min_sizes(spec: ModelSpec, examples: Sequence[Example]) -> tuple[float, ...]:
+    """For each pose: `min_size`, raised as far as its lowest objects are above the lowest of all, if it has enough.
+
+    An object counts with the height of the scan's box that fits it, since that is what sets the level of the pyramid.
+    """
+    objects = [np.vstack([pose.objects(each) for each in examples]) for pose in spec.poses]
+    scanned = [spec.regions(own, pose)[1] for pose, own in enumerate(objects)]
+    lowest = np.array([np.percentile(sides(own)[:, 1], 2) for own in scanned])
+    is_in_doubt = [len(own) < _OBJECTS_FOR_A_SHAPE / 2 for own in objects]
+    overall = np.percentile(sides(np.vstack(objects))[:, 1], 2)
+    factors = np.where(is_in_doubt, 1, np.maximum(lowest / max(overall, spec.min_size), 1))
+    return tuple(np.floor(spec.min_size * factors).tolist())
 
 
 def _size_prior(heights: np.ndarray, min_size: float) -> float:
