@@ -1,5 +1,6 @@
 """Small videos whose frames all differ, in the ways that encoders and containers really lay them out."""
 
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import av
@@ -23,7 +24,16 @@ KINDS = {
 }
 
 
-def write_film(path, codec="h264", options=None, count=45, start=0, uneven=True, rotation=0, muxing=None, **settings):
+def write_film(*arguments, **options):
+    """On a thread of its own. Run by root, some versions of SVT-AV1 give the caller real-time priority for good.
+
+    That thread, and all that it starts, then starve the others, and matrix products all but hang.
+    """
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(_write_film, *arguments, **options).result()
+
+
+def _write_film(path, codec="h264", options=None, count=45, start=0, uneven=True, rotation=0, muxing=None, **settings):
     """Frames before time 0 are hidden by an MP4's edit list. `settings` are the encoder's."""
     gaps = np.random.default_rng(0).integers(1, 4 if uneven and not path.endswith(".avi") else 2, count)
     scene = photo(size=(64, 80 + count))

@@ -43,7 +43,10 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         return 2, self._runtime.number
 
     def reshape(self, *shape):
-        return DeviceArray(np.reshape(self._memory, shape, copy=False), self._runtime)
+        view = self._memory.reshape(shape)
+        if view.size and not np.may_share_memory(view, self._memory):  # NumPy 2.0 has no `copy=False` for this
+            raise ValueError("this shape would need a copy")
+        return DeviceArray(view, self._runtime)
 
     def transpose(self, *axes):
         return DeviceArray(self._memory.transpose(*axes), self._runtime)

@@ -80,7 +80,10 @@ def test_a_pillow_image_keeps_its_transparency(mode):
     art = np.zeros((128, 64, 2), np.uint8)
     art[30:90, 20:40, 1] = 255
     Image.fromarray(art).save("art.png")
-    if mode in ("La", "RGBa", "PA"):
+    if mode == "PA":  # Pillow 11's `convert` would lose the alpha
+        image = Image.fromarray(art[..., 0]).convert("P")
+        image.putalpha(Image.fromarray(art[..., 1]))
+    elif mode in ("La", "RGBa"):
         image = Image.fromarray(art).convert("LA" if mode == "La" else "RGBA").convert(mode)
     else:  # with a transparent colour, which is all but black
         Image.fromarray(np.uint8(art[..., 1] == 0)).convert(mode).save(
