@@ -63,10 +63,8 @@ class Sound:
 class _Track:
     def __init__(self, source: Any, target: Any) -> None:
         given = source.codec_context
-        rate, layout = (
-            given.sample_rate if given.sample_rate in _USUAL_RATES else 48000,
-            _LAYOUTS.get(given.channels, "stereo"),
-        )
+        rate = given.sample_rate if given.sample_rate in _USUAL_RATES else 48000
+        layout = _LAYOUTS.get(given.channels, "stereo")
         self._target, self._stream = target, target.add_stream("aac", rate, layout=layout)
         self._encoder = self._stream.codec_context
         self._encoder.bit_rate = _BITS_PER_SAMPLE * rate * self._encoder.layout.nb_channels
@@ -86,9 +84,8 @@ class _Track:
             return
         if _SLACK < start - self.end < _LONGEST_GAP:
             self._samples = round(start * encoder.sample_rate)
-        if (
-            form := (frame.format.name, frame.layout.name, frame.sample_rate)
-        ) != self._form:  # a broadcast's can change
+        form = frame.format.name, frame.layout.name, frame.sample_rate
+        if form != self._form:  # a broadcast's can change
             self._form = form
             self._resampler = optional("av", "video").AudioResampler(
                 encoder.format, encoder.layout, encoder.sample_rate
