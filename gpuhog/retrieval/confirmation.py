@@ -48,7 +48,10 @@ def mismatch(original: Image.Image, copy: Image.Image, insets: np.ndarray, of_in
     It is infinite if the copy shows something beyond the original's edges, or if it is plainly above `of_interest`.
     """
     pair = [original, copy]
-    coloured = sum(map(_has_colour, pair))
+    colours = [*map(has_colour, pair)]
+    if colours == [False, True]:  # a grey picture cannot stand for a coloured one
+        return math.inf
+    coloured = sum(colours)
     if coloured < 2:
         pair = _in_grey(pair, insets)
     pair, tone_shift = _with_same_tones(pair, insets)
@@ -89,7 +92,7 @@ def _allowed_difference(differences: np.ndarray, contrasts: np.ndarray) -> float
     return min(12 + 2 * usual, 5 + 1.5 * rare, _LARGEST_NOISE)
 
 
-def _has_colour(picture: Image.Image) -> bool:
+def has_colour(picture: Image.Image) -> bool:
     if picture.mode == "L":
         return False
     pixels = np.asarray(picture.reduce(_COLOUR_REDUCTION), np.int16)

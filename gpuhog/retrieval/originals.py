@@ -76,14 +76,23 @@ class OriginalSearch:
         return originals, distances
 
     def _ranked(self, family: np.ndarray) -> np.ndarray:
-        """Whole images before frames, and then by more pixels, a wider view, a lossless format and a larger file."""
+        """Whole images before frames, then by more pixels, a wider view, colour, a lossless format, a larger file."""
         entries = [self.gallery.first_entry(row) for row in family.tolist()]
         are_frames = np.array(["frame" in entry for entry in entries])
         areas = np.array([entry["width"] * entry["height"] for entry in entries])
-        views = self._views(family) if len(set(areas)) < len(areas) else np.zeros(len(family))
+        views = are_coloured = np.zeros(len(family))
+        if len(set(areas)) < len(areas):
+            views = self._views(family)
+            are_coloured = np.fromiter(ordered_map(self._has_colour, family.tolist(), self.threads), int)
         are_lossy = np.array([not entry["source"].lower().endswith(_LOSSLESS_SUFFIXES) for entry in entries])
         file_sizes = np.array([self.gallery.file_size(row) for row in family.tolist()])
-        return family[np.lexsort([-file_sizes, are_lossy, -views, -areas, are_frames])]
+        return family[np.lexsort([-file_sizes, are_lossy, -are_coloured, -views, -areas, are_frames])]
+
+    def _has_colour(self, row: int) -> bool:
+        try:
+            return confirmation.has_colour(self.gallery.picture(row))
+        except ValueError:  # confirming it will fail too
+            return False
 
     def _views(self, family: np.ndarray) -> np.ndarray:
         """How much more than the family's first image each one shows, in steps of 2% of a side."""

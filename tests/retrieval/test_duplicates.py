@@ -87,6 +87,15 @@ def test_files_with_equal_thumbnails_are_not_taken_for_equal(tmp_path):
     assert list(gpuhog.find_duplicates(tmp_path)) == []
 
 
+def test_a_grey_version_never_replaces_the_colours(tmp_path):
+    picture = Image.fromarray(photo(size=(300, 400)))
+    picture.convert("L").save(grey := tmp_path / "a.png")
+    picture.save(coloured := tmp_path / "b.jpg", quality=95)
+    assert list(gpuhog.find_duplicates(tmp_path)) == [[coloured.as_posix(), grey.as_posix()]]
+    picture.reduce(2).save(coloured, quality=95)
+    assert list(gpuhog.find_duplicates(tmp_path)) == []
+
+
 def test_another_colour_is_no_copy():
     icons = [Image.new("RGB", (200, 200), "white") for _ in range(3)]
     for icon, colour in zip(icons, [(200, 30, 30), (30, 90, 170), "black"], strict=True):
@@ -191,7 +200,7 @@ def test_a_file_is_no_copy_of_itself(folder, symlinks):
 
 
 def test_the_command(folder):
-    Image.open("in/coffee.png").resize((900, 900)).convert("L").save("in/large.jpg")
+    Image.open("in/coffee.png").resize((900, 900)).save("in/large.jpg")
     write_video("clip.mp4", [photo("chelsea", (300, 300)), photo("astronaut", (300, 300))])
     Path("in/empty.jpg").touch()
     result = run_cli("duplicates", "in", "clip.mp4", "--json", "--sheet", "sheet.png", status=3)
