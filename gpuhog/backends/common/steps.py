@@ -3,6 +3,8 @@
 The steps that need features take them from any back end, so training and outside classifiers use them too.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gpuhog.backends.common.cutout import Cutout
@@ -60,6 +62,15 @@ def second_look(backend: Backend, image: np.ndarray, found: Candidates, refiner:
     for move in refiner.moves:
         found = align(found, layer_outputs(backend, image, found, refiner, move.layer), move.leading_axes)
     return rescore(backend, image, found, refiner) if isinstance(refiner, Network) else found
+
+
+def in_rounds(look: Callable[[slice], Candidates], length: int, goes_on: Callable[[Candidates], bool]) -> Candidates:
+    """`look` at the best `length` of the shortlist, and at as many again for as long as new objects turn up."""
+    refined = look(slice(0, length))
+    while len(refined.scores) == length and goes_on(refined):
+        refined = refined.joined(look(slice(length, 2 * length)))
+        length *= 2
+    return refined
 
 
 def has_new_object(refined: Candidates, query: Query) -> bool:

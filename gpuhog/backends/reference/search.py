@@ -1,6 +1,8 @@
 """The order of the steps from hits to final boxes, which the other back ends keep too."""
 
-from gpuhog.backends.common.steps import has_new_object, place, second_look, select, shortlist
+from functools import partial
+
+from gpuhog.backends.common.steps import has_new_object, in_rounds, place, second_look, select, shortlist
 from gpuhog.backends.protocol import Backend, Hits, Job
 from gpuhog.backends.query import Candidates, Found, Query
 
@@ -14,14 +16,11 @@ def boxes_of_hits(backend: Backend, job: Job, hits: Hits, query: Query) -> Found
 
 
 def refine(backend: Backend, job: Job, found: Candidates, query: Query) -> Candidates:
-    """The second stage, for the best candidates. It takes twice as many for as long as new objects turn up."""
-    assert query.refiner
-    proposals = query.refiner.proposals
-    waiting, length = shortlist(found, query, proposals.size_prior), proposals.first_candidates(job.plan)
-    refined = waiting.take(slice(0))
-    while True:
-        some = waiting.take(slice(len(refined.scores), length))
-        refined = refined.joined(second_look(backend, job.image, some, query.refiner))
-        if len(waiting.scores) <= length or not has_new_object(refined, query):
-            return refined
-        length *= 2
+    refiner = query.refiner
+    assert refiner
+    waiting = shortlist(found, query, refiner.proposals.size_prior)
+
+    def look(part: slice) -> Candidates:
+        return second_look(backend, job.image, waiting.take(part), refiner)
+
+    return in_rounds(look, refiner.proposals.first_candidates(job.plan), partial(has_new_object, query=query))

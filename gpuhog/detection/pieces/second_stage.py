@@ -42,14 +42,11 @@ class SecondStage:
     team: Team
 
     def refine(self, contest: Contest, length: int) -> Candidates:
-        """For the best `length` of the shortlist, and twice as many for as long as new objects turn up."""
-        refined = steps.place(self.plan, contest.survivors(0), self.query)
-        while True:
-            hits = contest.survivors(length).take(slice(len(refined.scores), length))
-            refined = refined.joined(self._looked_at(steps.place(self.plan, hits, self.query)))
-            if len(refined.scores) < length or not steps.has_new_object(refined, self.query):
-                return refined
-            length *= 2
+        def look(part: slice) -> Candidates:
+            hits = contest.survivors(part.stop).take(part)
+            return self._looked_at(steps.place(self.plan, hits, self.query))
+
+        return steps.in_rounds(look, length, partial(steps.has_new_object, query=self.query))
 
     def _looked_at(self, found: Candidates) -> Candidates:
         """A move may take a region to another piece or reduction, so each look has its own pass."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from gpuhog.backends.common.steps import second_look
+from gpuhog.backends.common.steps import in_rounds, second_look
 from gpuhog.backends.cpu.caching import compile_kernel
 from gpuhog.backends.cpu.jit import array_type
 from gpuhog.backends.cpu.pool import Pool
@@ -45,18 +45,19 @@ def suppress(boxes: np.ndarray, kinds: np.ndarray, rules: Rules) -> np.ndarray:
 
 
 def _refine(backend: Backend, pool: Pool, source: Source, plan: Plan, hits: Hits, query: Query) -> Candidates:
-    assert query.refiner
-    refiner, length, refined = query.refiner, query.refiner.proposals.first_candidates(plan), None
-    while True:
-        some = _shortlist(plan, hits, query, length).take(slice(length // 2 if refined else 0, None))
+    refiner = query.refiner
+    assert refiner
+
+    def look(part: slice) -> Candidates:
+        some = _shortlist(plan, hits, query, part.stop).take(part)
         if refiner.proposals.descriptor.windows_are_crops:  # whose features take Python's help anyway
-            some = second_look(backend, source.image, some, refiner)
-        elif len(some.scores):
+            return second_look(backend, source.image, some, refiner)
+        if len(some.scores):
             refine(pool, source, some, refiner)
-        refined = refined.joined(some) if refined else some
-        if len(refined.scores) < length or not kernel(suppression.has_new_object)(refined, query.kinds):
-            return refined
-        length *= 2
+        return some
+
+    length = refiner.proposals.first_candidates(plan)
+    return in_rounds(look, length, lambda refined: kernel(suppression.has_new_object)(refined, query.kinds))
 
 
 def _shortlist(plan: Plan, hits: Hits, query: Query, length: int) -> Candidates:
