@@ -69,7 +69,7 @@ def contact_sheet(tiles: Sequence[tuple[Image.Image, str] | None], columns: int)
         for k, line in enumerate(caption.split("\n", 1)):
             line = " ".join(line.split())
             while draw.textlength(line, font) > _TILE:
-                line = line[1:]
+                line = f"...{line[4:]}"
             draw.text((middle, top + _TILE + 3 + 14 * k), line, fill="black", font=font, anchor="ma")
     return sheet
 

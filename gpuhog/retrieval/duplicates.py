@@ -176,7 +176,7 @@ def _shrunk(
         thumbnail = thumbnails.thumbnail(frame, value_range, backend)
         return {"width": width, "height": height, "reduced": (thumbnail, picture)}
 
-    return process(frames, shrink, "comparing", lambda _, fields, __: fields, hardware, crop_pixels=1)
+    return process(frames, shrink, "thumbnails", lambda _, fields, __: fields, hardware, crop_pixels=1)
 
 
 def _area(entry: Entry) -> int:

@@ -207,7 +207,7 @@ def _train_and_validate(context: TrainingContext, options: _Options) -> tuple[Mo
 
     predictions: list[holdout.Prediction] = []
     for number, fold in enumerate(trials, 1):
-        log.info("Training with %d images kept out.", len(fold))
+        log.info("Training with %d %s kept out.", len(fold), "images" if number == 1 else "other images")
         trial = replace(context, kept_out=fold)
         # Templates go on at once, since their negatives must then make room for the second stage's samples.
         stages = list(
