@@ -163,6 +163,8 @@ def test_a_folder_may_be_called_after_a_host(clip):
 @pytest.fixture
 def tls_server(clip, tmp_path, monkeypatch):
     """Starts one with a certificate for a name, and gives its host and port, and what it was sent."""
+    if os.name == "nt":
+        pytest.skip("on Windows, FFmpeg leaves certificates to the system, whose store a test must not change")
     if not shutil.which("openssl"):
         pytest.skip("needs openssl to make certificates")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "trusted.pem"))
