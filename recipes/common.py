@@ -155,14 +155,24 @@ def measure(title: str, detector: gpuhog.Detector, photos: Sequence[gpuhog.Examp
     report(title, photos, gpuhog.evaluate(photos, detector, **settings))
 
 
+def in_grey(photo: gpuhog.Example) -> gpuhog.Example:
+    return replace(photo, image=np.asarray(Image.fromarray(photo.pixels()).convert("L")))
+
+
+def in_bgr(photo: gpuhog.Example) -> gpuhog.Example:
+    return replace(photo, image=np.atleast_3d(photo.pixels())[..., ::-1])
+
+
+def with_other_colours(photos: list[gpuhog.Example]) -> list[gpuhog.Example]:
+    """Each photo twice. Of the copies, half are grey, and an eighth are in OpenCV's order."""
+    grey, bgr = map(in_grey, photos[::2]), map(in_bgr, photos[1::8])
+    return [*photos, *grey, *bgr, *photos[3::8], *photos[5::8], *photos[7::8]]
+
+
 def measure_in_other_forms(title: str, detector: gpuhog.Detector, photos: Sequence[gpuhog.Example]) -> None:
     """As they are, in other colours, and joined into the frames of a large camera."""
     photos = [replace(each, image=np.asarray(Image.fromarray(each.pixels()).convert("RGB"))) for each in photos]
-    forms = {
-        "RGB": photos,
-        "BGR": [replace(each, image=each.image[..., ::-1]) for each in photos],
-        "grey": [replace(each, image=np.asarray(Image.fromarray(each.image).convert("L"))) for each in photos],
-    }
+    forms = {"RGB": photos, "BGR": [*map(in_bgr, photos)], "grey": [*map(in_grey, photos)]}
     for across in (4, 6):
         count = across * across
         groups = [photos[first : first + count] for first in range(0, len(photos), count)]

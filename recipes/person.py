@@ -28,12 +28,12 @@ def without_people(photos: list[gpuhog.Example]) -> list[str]:
 def trained(everyday: Split, streets: Split, empty: Split, threads: int | None) -> gpuhog.Detector:
     """INRIA's crops are left out: they all claim one width, and so taught narrow boxes for people who stride."""
     return gpuhog.train(
-        everyday.train + 5 * streets.train,  # the few streets would be drowned
+        common.with_other_colours(everyday.train + 5 * streets.train),  # the few streets would be drowned
         backgrounds=empty.train,
         validation=everyday.validation,
         hog=gpuhog.HOG.dalal_triggs((78, 48), cell=6),
         min_size=68,
-        memory=7,
+        memory=8,
         threads=threads,
     )
 
@@ -44,7 +44,7 @@ def tuned(detector: gpuhog.Detector) -> gpuhog.Detector:
         detector, gate=-0.75, size_prior=0.25, least_candidates=44, windows_per_candidate=400
     )
     # At a higher overlap, a person on a plain ground can get a second box at one side.
-    return detector.replace(threshold=-0.25, min_size=96, scale_step=1.2, overlap=0.5)
+    return detector.replace(threshold=-0.2, min_size=96, scale_step=1.2, overlap=0.5)
 
 
 if __name__ == "__main__":
