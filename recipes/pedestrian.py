@@ -22,7 +22,7 @@ def upright(photos: list[gpuhog.Example]) -> list[gpuhog.Example]:
 
 def trained(data: Path, everyday: Split, streets: Split, empty: Split, threads: int | None) -> gpuhog.Detector:
     return gpuhog.train(
-        upright(everyday.train) + 5 * streets.train,  # the few streets would be drowned
+        common.with_other_colours(upright(everyday.train) + 5 * streets.train),  # the few streets would be drowned
         positives=data / "people/crops",
         margin=(31 / 160, 29 / 96),  # in a crop 160 high and 96 wide, the person is about 98 high and 38 wide
         backgrounds=empty.train + without_people(everyday.train)[::2],
