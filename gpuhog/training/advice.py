@@ -49,7 +49,7 @@ def report_scenes(context: TrainingContext, folds: Sequence[frozenset[int]]) -> 
     if familiar_share(context, folds) <= 0.5:
         return
     cause = "All the labelled photos are of one scene"
-    if labelled_scenes(context) > 1:
+    if len(labelled_scenes(context)) > 1:
         cause = "Most of the kept-out objects are in scenes that the model also learned from"
     log.warning(
         "%s, so the figures hold only there, and the model may do far worse elsewhere. To find out, and to make it "

@@ -38,9 +38,9 @@ def with_scenes(context: TrainingContext) -> TrainingContext:
     return replace(context, scenes=scenes)
 
 
-def labelled_scenes(context: TrainingContext) -> int:
-    """The number of scenes with objects."""
-    return len(np.unique(context.scenes[[not each.ignored.all() for each in context.examples]]))
+def labelled_scenes(context: TrainingContext) -> np.ndarray:
+    """For each scene with objects, how many photos show them."""
+    return np.unique_counts(context.scenes[[not each.ignored.all() for each in context.examples]]).counts
 
 
 def in_stretches(context: TrainingContext, count: int) -> np.ndarray:

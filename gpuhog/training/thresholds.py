@@ -41,8 +41,10 @@ class Hits(NamedTuple):
         return cls(scores[order], is_right[order], sum(curve.objects for curve in curves))
 
 
-def from_photos(hits: Hits, scenes: int) -> float:
-    loss = _NEW_SCENE_LOSS / scenes**0.5
+def from_photos(hits: Hits, photos_by_scene: np.ndarray) -> float:
+    """Only photos that repeat a scene need room for a loss. If all differ, the kept-out ones have already shown it."""
+    repeating_share = photos_by_scene[photos_by_scene > 1].sum() / photos_by_scene.sum()
+    loss = _NEW_SCENE_LOSS * repeating_share / len(photos_by_scene) ** 0.5
     return _of_best_f1(hits._replace(scores=hits.scores - loss * hits.is_right * (hits.scores - MARGIN)))
 
 

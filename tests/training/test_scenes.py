@@ -81,8 +81,12 @@ def hits(objects, background):
 
 
 def test_the_fewer_the_scenes_the_more_room_is_left_below_the_objects():
-    one, few, many = (thresholds.from_photos(hits(1.5, -0.5), scenes) for scenes in (1, 4, 1000))
+    one, few, many = (thresholds.from_photos(hits(1.5, -0.5), np.full(scenes, 5)) for scenes in (1, 4, 1000))
     assert -0.5 < one < few < many < 0.6
+
+
+def test_photos_that_all_differ_need_no_room():
+    assert thresholds.from_photos(hits(1.5, -0.5), np.ones(4)) > thresholds.from_photos(hits(1.5, -0.5), np.full(99, 5))
 
 
 def test_easy_crops_raise_a_threshold_no_further_than_their_background_needs():
