@@ -178,7 +178,7 @@ def _min_sizes(spec: ModelSpec, examples: Sequence[Example]) -> tuple[float, ...
     scanned = [spec.regions(own, pose)[1] for pose, own in enumerate(objects)]
     lowest = np.array([np.percentile(sides(own)[:, 1], 2) for own in scanned])
     is_in_doubt = [len(own) < _OBJECTS_FOR_A_SHAPE / 2 for own in objects]
-    overall = np.percentile(sides(np.vstack(objects))[:, 1], 2)
+    overall = float(np.percentile(sides(np.vstack(objects))[:, 1], 2))
     factors = np.where(is_in_doubt, 1, np.maximum(lowest / max(overall, spec.min_size), 1))
     return tuple(np.floor(spec.min_size * factors).tolist())
 

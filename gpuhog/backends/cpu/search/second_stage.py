@@ -62,8 +62,8 @@ def prepared(refiner: Refiner) -> tuple[Callable[..., None], _Stage]:
     if isinstance(refiner, Network):
         layers.append(refiner.feature_layer)
         output = refiner.output.weights.copy(), refiner.output.biases.copy()  # Numba types read-only arrays apart
-        extras = refiner.sees_place, refiner.colour_grid, refiner.usual_frame
-        head = Head(refiner.extra_weights, *output, refiner.scan_weight, *extras)
+        head = Head(refiner.extra_weights, *output, refiner.scan_weight, refiner.sees_place, refiner.colour_grid)
+        head = head._replace(usual_frame=refiner.usual_frame)
 
     def arranged(layer: Layer) -> tuple[np.ndarray, np.ndarray]:
         weights = lone.in_groups(layer.weights) if refiner.convolutions else lone.arrange_weights(layer, descriptor)
