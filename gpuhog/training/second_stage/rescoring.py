@@ -35,6 +35,8 @@ _CONVOLUTIONS = [(1, False, 32), (3, True, 32), (3, False, 64)]
 _UNITS = 96
 _EPOCHS = 2.25
 _LEAST_STEPS = 250
+_GOING_ON_RATE = 0.15
+"""At 0.5, a network for Pascal VOC's cars forgot its earlier photos, and lost 0.07 of AP50."""
 
 _SCAN_WEIGHT = 0.2  # the first stage's share of the final score
 _ODDS_PER_SCORE = 3.5
@@ -42,7 +44,7 @@ _ODDS_PER_SCORE = 3.5
 
 _ABLATION_STEPS, _ABLATION_UNITS, _ABLATION_TESTS = 250, 32, 4000
 _USEFUL_LOSS_RATIO = 0.99
-"""An extra input is used if it brings the loss on unseen photos down to this share."""
+"""Colour is used if it brings the loss on unseen photos down to this share."""
 
 _WIDE_RANGE = 2.5
 """Of the objects' sizes, from the 10th to the 90th percentile. Cells, cars from above and defects span less than 2, and
@@ -80,7 +82,7 @@ def train_network(sampler: Sampler, earlier: FittedNetwork | None) -> FittedNetw
         extras = _chosen_extras(data)
     oversampled = np.flatnonzero(samples.on_object[: data.candidates])  # candidates on objects are drawn twice as often
     draw = partial(data.random_batch, np.append(np.arange(len(samples.ious)), oversampled), extras, random)
-    rate = 0.5 if earlier else 1  # a short run cannot recover from large steps
+    rate = _GOING_ON_RATE if earlier else 1
     network = optimiser.fit(
         network,
         draw,
@@ -96,10 +98,10 @@ def train_network(sampler: Sampler, earlier: FittedNetwork | None) -> FittedNetw
 def _chosen_extras(data: TrainingSet) -> np.ndarray:
     """A label's templates share the network's outputs, so only a box's shape tells it how to fit that box."""
     context, spec = data.sampler.context, data.sampler.context.spec
-    options = {"colour": COLOUR} if data.sampler.proposals.descriptor.takes_bytes else {}
+    has_colour = data.sampler.proposals.descriptor.takes_bytes
+    chosen = [COLOUR] if has_colour and (spec.rare_colour or _colour_helps(data)) else []
     if _has_many_sizes(context):
-        options["place"] = PLACE
-    chosen = [COLOUR] if spec.rare_colour and "colour" in options else _helpful_extras(data, options)
+        chosen.append(PLACE)
     if len({(pose.label, pose.aspect) for pose in spec.poses}) > len(spec.labels):
         chosen.append(np.array([SHAPE]))
     return np.unique(np.concatenate([np.empty(0, int), *chosen]))
@@ -137,19 +139,19 @@ def as_refiner(sampler: Sampler, network: ConvNet, extras: np.ndarray) -> Networ
     )
 
 
-def _helpful_extras(data: TrainingSet, options: dict[str, np.ndarray]) -> list[np.ndarray]:
-    """The groups of extra inputs that help, by small networks that are tested on every fourth image."""
+def _colour_helps(data: TrainingSet) -> bool:
+    """By a small network with it and one without, which are tested on every fourth image."""
     context, samples = data.sampler.context, data.samples
     step, unseen = "choosing the second stage's inputs", np.isin(samples.examples, np.unique(samples.examples)[::4])
     tested = unseen.copy()
     if samples.on_object[: data.candidates].any():
         tested[data.candidates :] = False  # real candidates are a fairer test than jittered positives
-    if not options or unseen.all() or not samples.on_object[tested].any():
-        return []
+    if unseen.all() or not samples.on_object[tested].any():
+        return False
     test = context.random(step).permutation(np.flatnonzero(tested))[:_ABLATION_TESTS]
     tests, losses = np.array_split(test, len(test) // optimiser.BATCH_SIZE + 1), []
-    for done, extras in enumerate([np.empty(0, int), *options.values()]):
-        context.progress(step, done, len(options) + 1)
+    for done, extras in enumerate([np.empty(0, int), COLOUR]):
+        context.progress(step, done, 2)
         random = context.random(step)  # the same draws each time, so that only the inputs differ
         small = ConvNet.random(
             data.sampler.encoding.grid, [], EXTRAS, _ABLATION_UNITS, len(context.spec.labels), random
@@ -157,7 +159,7 @@ def _helpful_extras(data: TrainingSet, options: dict[str, np.ndarray]) -> list[n
         draw = partial(data.random_batch, np.flatnonzero(~unseen), extras, random)
         small = optimiser.fit(small, draw, _ABLATION_STEPS, context.backend.device, context.threads)
         losses.append(fmean(small.cross_entropy(data.batch(part, extras)) for part in tests))
-    context.progress(step, len(losses), len(losses))
-    plain, *with_each = losses
-    log.debug("The trial loss is %.4f, and with extra inputs %s.", plain, dict(zip(options, with_each, strict=True)))
-    return [group for group, loss in zip(options.values(), with_each, strict=True) if loss < _USEFUL_LOSS_RATIO * plain]
+    context.progress(step, 2, 2)
+    plain, with_colour = losses
+    log.debug("The trial loss is %.4f, and with colour %.4f.", plain, with_colour)
+    return with_colour < _USEFUL_LOSS_RATIO * plain
