@@ -37,6 +37,7 @@ def train_refiner(
     """The whole model, and its network if it has one. That goes on from an `earlier` one."""
     if network:
         sampler = _sampler(context, first, _network_cells(context), _NETWORK_CONTEXT)
+        sampler = replace(sampler, usual_frame=_usual_frame(context))
         if earlier:
             sampler = replace(sampler, encoding=earlier.encoding)
         if fitted := train_network(sampler, earlier):
@@ -70,8 +71,7 @@ def _sampler(context: TrainingContext, first: FirstStage, cells: tuple[int, int]
     sample = positive_windows(context, "a first look at boxes", 40, WIDE_JITTER, descriptor).features
     # Converged templates score the training photos' background lower than that of new photos, so the gate is lowered.
     gate = MARGIN - 0.2 * first.converged
-    encoding = Encoding.fitted(sample, Grid.of(descriptor))
-    return Sampler(context, first.model, proposals, encoding, gate, _usual_frame(context))
+    return Sampler(context, first.model, proposals, Encoding.fitted(sample, Grid.of(descriptor)), gate)
 
 
 def _usual_frame(context: TrainingContext) -> Size:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuhog.backends import Candidates
 from gpuhog.backends.common import steps
-from gpuhog.backends.refiners import Proposals
+from gpuhog.backends.refiners import ANY_FRAME, Proposals
 from gpuhog.boxes import Boxes, paired_iou, sides
 from gpuhog.detection.model import Model
 from gpuhog.geometry import Size
@@ -58,7 +58,7 @@ class Sampler:
     proposals: Proposals
     encoding: Encoding
     gate: float  # the lowest score of a candidate in a training photo
-    usual_frame: Size  # as in `Network`
+    usual_frame: Size = ANY_FRAME  # as in `Network`
 
     def positives(self, step: str, count: int, jitter: Jitter, only_crops: bool = False) -> Samples:
         def describe(jittered: JitteredBoxes) -> np.ndarray:
