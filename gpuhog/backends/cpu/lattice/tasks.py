@@ -15,7 +15,7 @@ from gpuhog.backends.cpu.sources import Source, reduce_kernel, rows_of
 from gpuhog.backends.layers import Layer
 from gpuhog.backends.protocol import Hits, float32_ceiling
 from gpuhog.caches import cached_per_owner
-from gpuhog.geometry import Lattice, Plan
+from gpuhog.geometry import Lattice, Plan, starts
 
 _BAND_VALUES = 1 << 22
 """The most block values that a thread holds at once: 16 MB, a level of 7 megapixels."""
@@ -134,7 +134,7 @@ def _runs(plan: Plan, threads: int, parts: int, one_source: bool = False) -> lis
     band_values = min(max(share, _TASK_VALUES), _BAND_VALUES)
     bands = plan.scans if lattice.lone else plan.bands(band_values // length + 1)
     work = values(bands)
-    task_numbers = (np.cumsum(work) - work) // _task_values(threads)
+    task_numbers = starts(work) // _task_values(threads)
     begins_task = np.diff(task_numbers, prepend=-1) != 0
     if one_source:
         begins_task |= np.diff(bands["reduction"], prepend=0) != 0
