@@ -18,7 +18,7 @@ OUTPUTS = 5
 
 PLACE_INPUTS = 6
 GAP_RANGE = (-0.1, 0.2)
-"""A box's gap to an edge of the image, as a share of the image's side, is clipped to this: far is far enough."""
+"""A box's gap to an edge of the image, as a share of its frame's side, is clipped to this: far is far enough."""
 
 SHARE_OF_A_FRAME = 1 - 2 * GAP_RANGE[1]
 """A box that takes this much of a frame's side leaves room for the widest gap at both ends."""

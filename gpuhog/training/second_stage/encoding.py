@@ -19,7 +19,7 @@ COLOUR_GRID = (4, 4)
 _CELLS = COLOUR_GRID[0] * COLOUR_GRID[1]
 
 # Each extra input is standardised by its usual mean and spread in everyday photos. A box's place is log2 of its share
-# of the photo's height, log2 of its aspect ratio, and its gaps to the photo's four edges.
+# of its frame's height, log2 of its aspect ratio, and its gaps to the photo's four edges.
 _PLACE_MEANS = (-1.2, -0.75, 0.1, 0.1, 0.1, 0.1)
 _PLACE_SCALES = (3, 4, 20, 20, 20, 20)
 _OPPONENT_COLOURS = np.array([[1, 12, 0], [1, -12, 12], [1, 0, -12]])

@@ -47,7 +47,7 @@ class _Adam:
         self._mean, self._square = np.zeros_like(array), np.zeros_like(array)
 
     def step(self, gradient: np.ndarray) -> np.ndarray:
-        """Adam scales each new term by 1 - beta. That is left out: it would scale the step by 0.1 / sqrt(0.01)."""
+        """Adam scales each new term by 1 - beta. That is left out, since 0.1 / sqrt(0.01) leaves the step as it is."""
         self._mean = _BETAS[0] * self._mean + gradient
         self._square = _BETAS[1] * self._square + np.square(gradient)
         return _ADAM_RATE * self._mean / (np.sqrt(self._square) + 1e-5)
