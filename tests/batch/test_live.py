@@ -365,18 +365,45 @@ def test_ctrl_c_waits_for_frames_no_longer_than_the_grace(clip, monkeypatch):
 
 
 @pytest.mark.parametrize("whole", [True, False])
-def test_ctrl_c_while_waiting_for_a_pipe(clip, whole):
+@pytest.mark.parametrize(
+    ("fault", "raised"), [(KeyboardInterrupt, KeyboardInterrupt), (SystemExit, SystemExit), (OSError, ValueError)]
+)
+def test_a_fault_while_waiting_for_a_pipe_is_passed_on(clip, whole, fault, raised):
     parts = [Path("clip.ts").read_bytes()] * whole
 
     class Pipe:
         def read(self, size):
             if not any(parts):
-                raise KeyboardInterrupt
+                raise fault
             some, parts[0] = parts[0][:size], parts[0][size:]
             return some
 
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(raised):
         list(gpuhog.read_frames(Stream(Pipe())))
+
+
+@pytest.mark.parametrize("reads_before", [0, 3, 40])
+def test_ctrl_c_that_came_while_ffmpeg_worked_on_a_pipe(clip, capfd, reads_before):
+    """Python raises it as it enters the next read, before the first line of that."""
+    content, reads = io.BytesIO(Path("clip.ts").read_bytes() * 20), []
+
+    class Pipe:
+        def read(self, size):
+            reads.append(sys._getframe(1).f_code)
+            return content.read(min(size, 1000))
+
+    def interrupt(frame, event, _):
+        if event == "call" and len(reads) > reads_before and frame.f_code is reads[0]:
+            signal.raise_signal(signal.SIGINT)
+
+    sys.setprofile(interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            list(gpuhog.read_frames(Stream(Pipe(), analyzeduration=1, probesize=5000)))
+    finally:
+        sys.setprofile(None)
+    assert len(reads) == reads_before + 1
+    assert not capfd.readouterr().err
 
 
 @pytest.mark.parametrize(

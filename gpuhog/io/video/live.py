@@ -6,7 +6,7 @@ import os
 import ssl
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -190,23 +190,35 @@ class Stream(Live):
             try:
                 yield stack.enter_context(video.open_container(pipe, options=options))
             finally:
-                if pipe.interrupted and not isinstance(sys.exception(), GeneratorExit):  # or no one would catch it
-                    raise KeyboardInterrupt
+                if pipe.faults and not isinstance(sys.exception(), GeneratorExit):  # or no one would catch it
+                    raise pipe.faults.pop()
 
 
 class _Pipe:
-    """A file for PyAV, which would swallow a Ctrl-C that comes while it waits to read. Here that ends the data."""
+    """A file for PyAV, which would print and swallow a Ctrl-C in one of its reads. Here a fault ends the data."""
 
     def __init__(self, file: Any) -> None:
-        self._file, self.interrupted = file, False
-        self._read_some = getattr(file, "read1", file.read)  # `read` of a buffered pipe waits until it has all
-
-    def read(self, size: int) -> bytes:
-        try:
-            return b"" if self.interrupted else self._read_some(size)
-        except KeyboardInterrupt:
-            self.interrupted = True
-            return b""
+        self._file, self.faults = file, list[BaseException]()
+        read_some = getattr(file, "read1", file.read)  # `read` of a buffered pipe waits until it has all
+        reads = _guarded_reads(read_some, self.faults)
+        next(reads)
+        self.read = reads.send
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._file, name)
+
+
+def _guarded_reads(read: Callable[[int], bytes], faults: list[BaseException]) -> Generator[bytes, int, None]:
+    """Is sent a size, and gives the bytes.
+
+    A signal that came while FFmpeg worked is raised at Python's next step. A function would take that step before its
+    `try`, but a generator resumes inside it.
+    """
+    try:
+        size = yield b""
+        while True:
+            size = yield read(size)
+    except (Exception, KeyboardInterrupt, SystemExit) as fault:
+        faults.append(fault)
+    while True:
+        yield b""
