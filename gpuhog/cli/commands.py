@@ -64,6 +64,7 @@ class _CommandGroup(click.Group):
             windows.mend_streams()
             if not arguments:
                 options.setdefault("args", windows.arguments())
+        _configure_process()
         try:
             return super().__call__(*arguments, **options)
         except SystemExit as end:
@@ -119,6 +120,17 @@ class _Notices(logging.Formatter):
         return with_flags(record.getMessage())
 
 
+def _configure_process() -> None:
+    """Settings that outlast a command, and so are made only when it is the whole program."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    notices = logging.StreamHandler()
+    notices.setFormatter(_Notices())
+    logging.basicConfig(handlers=[notices])
+    logging.captureWarnings(True)
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}"
+    warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # large photos are expected here
+
+
 _COMMANDS = [
     bench,
     check,
@@ -145,10 +157,3 @@ _COMMANDS = [
 @click.version_option(__version__)
 def main() -> None:
     """HOG features and sliding-window detection, on a GPU or any CPU."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    notices = logging.StreamHandler()
-    notices.setFormatter(_Notices())
-    logging.basicConfig(handlers=[notices])
-    logging.captureWarnings(True)
-    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}"
-    warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # large photos are expected here
