@@ -188,13 +188,17 @@ def test_kills_and_a_full_disk_lose_nothing():
     assert full.returncode == 1
     assert path.stat().st_size == 3000
     assert b"Traceback" not in full.stderr
+    stoppable = (  # it stalls in the end, so that it cannot finish while a busy machine keeps this test waiting
+        "import itertools, time; signal.signal(signal.SIGINT, signal.default_int_handler); done = itertools.count(); "
+        "gpuhog.cli.progress.Bars.record = lambda *_: next(done) == 250 and time.sleep(999)"
+    )
     for stop in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGKILL):
         size = path.stat().st_size
-        with subprocess.Popen(after("signal.signal(signal.SIGINT, signal.default_int_handler)")) as process:
+        with subprocess.Popen(after(stoppable)) as process:
             while path.stat().st_size < size + 2000 and process.poll() is None:
                 pass
             process.send_signal(stop)
-        assert process.returncode != 0
+        assert process.returncode == -stop
     subprocess.run(job, check=True)
     assert json_lines(path.read_text()) == expected
 
@@ -215,7 +219,8 @@ def test_a_program_can_fork_while_a_video_is_read():
 
 
 def test_a_closed_pipe_ends_quietly():
-    with subprocess.Popen([*COMMAND, *["a"] * 2000], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    job = [*COMMAND, "--device", "numpy", *["a"] * 2000]  # cpu might have to say that it compiles
+    with subprocess.Popen(job, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.readline()
         process.stdout.close()
         assert process.stderr.read() == b""
