@@ -12,9 +12,14 @@ _TILE = 128
 _HEAT = ((0, 0, 40), (70, 20, 130), (200, 50, 90), (250, 150, 20), (255, 255, 150))  # ever lighter
 
 
+def as_picture(pixels: np.ndarray) -> Image.Image:
+    """An 8-bit image, shaped (height, width, 1 or 3), as Pillow's grey or RGB."""
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
 def draw_boxes(pixels: np.ndarray, boxes: np.ndarray, captions: Sequence[str]) -> Image.Image:
     """An 8-bit image, shaped (height, width, 1 or 3), with a caption on each box. The first box is drawn on top."""
-    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
+    picture = as_picture(pixels).convert("RGB")
     line = max(2, round(max(picture.size) / 500))
     draw, font = ImageDraw.Draw(picture), ImageFont.load_default(6 * line)
     for (x1, y1, x2, y2), caption in reversed(list(zip(boxes.tolist(), captions, strict=True))):
@@ -35,7 +40,7 @@ def draw_heat(pixels: np.ndarray, heat: np.ndarray, low: float, high: float) -> 
         picture.putpalette(np.column_stack(levels).astype(np.uint8).tobytes())
         return picture.convert("RGB")
 
-    grey = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("L").convert("RGB")
+    grey = as_picture(pixels).convert("L").convert("RGB")
     overlay = Image.blend(grey, coloured((heat - low) / (high - low or 1)), 0.6)
     unit = max(12, grey.height // 36)
     sheet = Image.new("RGB", (grey.width + 7 * unit, max(grey.height, 10 * unit)), "white")
@@ -52,7 +57,7 @@ def draw_heat(pixels: np.ndarray, heat: np.ndarray, low: float, high: float) -> 
 
 def thumbnail(pixels: np.ndarray) -> Image.Image:
     """An 8-bit image, shaped (height, width, 1 or 3), made to fit a tile of a contact sheet."""
-    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
+    picture = as_picture(pixels).convert("RGB")
     return picture.resize(tuple(max(side * _TILE // max(picture.size), 1) for side in picture.size))  # type: ignore[arg-type]
 
 

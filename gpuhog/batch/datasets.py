@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from gpuhog.bands import Bands
 from gpuhog.batch.pictures import checked_pixels, with_frames
@@ -13,6 +12,7 @@ from gpuhog.io.annotations.writing import Item, is_plain
 from gpuhog.io.frames import Frame
 from gpuhog.io.inputs import Input
 from gpuhog.io.results.records import Record
+from gpuhog.plots import as_picture
 
 
 def dataset_items(
@@ -41,5 +41,5 @@ def _item(record: Record, frame: Frame, name: Path, value_range: ValueRange | No
     number = f"_frame{record['frame']:06}" if "frame" in record else ""
     suffix = ".jpg" if frame.jpeg else ".png"  # as a PNG, a phone's photo would be several times as large
     name = Path(f"{name.stem}{number}{suffix}")
-    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    picture = as_picture(pixels)
     return Item(name, pixels.shape[:2], boxes, record["labels"], picture)

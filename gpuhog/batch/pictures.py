@@ -5,7 +5,6 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
-from PIL import Image
 
 from gpuhog.bands import Bands, chosen_bands
 from gpuhog.detection import Detections, pieces
@@ -15,6 +14,7 @@ from gpuhog.io import images, video
 from gpuhog.io.frames import Frame, open_frames
 from gpuhog.io.results.picture_folder import PictureFolder
 from gpuhog.io.results.records import Record, starts_a_file
+from gpuhog.plots import as_picture
 from gpuhog.streaming import Hardware, ordered_map
 
 _PIXELS_IN_FLIGHT = 1 << 27
@@ -66,7 +66,7 @@ class Illustrator:
                 square = displayable(frame.bands(self.bands) if self.bands else frame.square_pixels(), self.value_range)
             stretch = np.tile(np.divide(square.shape[1::-1], pixels.shape[1::-1]), 2)
             for n, box in enumerate(found.xyxy * stretch, 1):
-                images.write(self.crops.picture(record, n), _picture(square[_touched(box, square.shape[:2])]))
+                images.write(self.crops.picture(record, n), as_picture(square[_touched(box, square.shape[:2])]))
         if self.drawings and video.has_suffix(frame.source):
             return record, np.asarray(found.draw(pixels))
         if self.drawings:
@@ -82,7 +82,7 @@ class Illustrator:
             overview = pieces.Overview.of(frame.raster(self.bands), self.value_range, team)
             if self.crops:
                 for n, box in enumerate(found.xyxy, 1):
-                    images.write(self.crops.picture(record, n), _picture(overview.crop(*_touched(box, frame.size))))
+                    images.write(self.crops.picture(record, n), as_picture(overview.crop(*_touched(box, frame.size))))
             if self.drawings:
                 drawn = replace(found, xyxy=found.xyxy / overview.reduction).draw(overview.picture)
                 images.write(self.drawings.picture(record), drawn)
@@ -98,10 +98,6 @@ def _touched(box: np.ndarray, image: Size) -> tuple[slice, slice]:
     x1, y1 = first = np.floor(box[:2]).clip(0, extent - 1).astype(int)
     x2, y2 = np.ceil(box[2:]).clip(first + 1, extent).astype(int)
     return slice(y1, y2), slice(x1, x2)
-
-
-def _picture(pixels: np.ndarray) -> Image.Image:
-    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
 def with_frames(records: Iterable[Record]) -> Iterator[tuple[Record, Frame | None]]:

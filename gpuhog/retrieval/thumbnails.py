@@ -9,6 +9,7 @@ from gpuhog.backends import Backend
 from gpuhog.features.pixels import ValueRange, displayable
 from gpuhog.io import images
 from gpuhog.io.frames import Frame
+from gpuhog.plots import as_picture
 from gpuhog.retrieval import alignment
 from gpuhog.retrieval.alignment import SIDE
 from gpuhog.retrieval.signature import PRESETS
@@ -37,7 +38,7 @@ def thumbnail(frame: Frame, value_range: ValueRange | None, backend: Backend) ->
 def picture(frame: Frame, value_range: ValueRange | None) -> Image.Image:
     """Grey or RGB."""
     pixels = displayable(_decoded(frame, _reduction(frame.area)), value_range)
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    image = as_picture(pixels)
     return image.reduce(_reduction(image.width * image.height))
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from PIL import Image
 
 from gpuhog.backends import PixelRule
 from gpuhog.detection.pieces import values
@@ -13,6 +12,7 @@ from gpuhog.detection.pieces.team import Team
 from gpuhog.features.pixels import ValueRange, checked_colours
 from gpuhog.geometry import REDUCTIONS, reduced
 from gpuhog.io.rasters import Raster
+from gpuhog.plots import as_picture
 
 MOST_PIXELS = 1 << 24
 """The limit for a reduced picture, and for a crop at full resolution."""
@@ -47,7 +47,7 @@ class Overview:
 
         def fill(rows: np.ndarray, columns: np.ndarray) -> None:
             pixels = self.levels.take(rows, columns)
-            means = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).reduce(side)
+            means = as_picture(pixels).reduce(side)
             part = np.atleast_3d(np.asarray(means))
             picture[rows[0] // side :, columns[0] // side :][: len(part), : part.shape[1]] = part
 
