@@ -18,7 +18,7 @@ from gpuhog import Example
 from gpuhog.boxes import around, centres, sides
 
 FOLDS = 4
-CROPS, BACKGROUNDS = 20, 12
+FEW_PHOTOS, CROPS, BACKGROUNDS = 20, 20, 12
 FACE_IN_CROP = (24, 21, 71, 83)
 LEFT_OUT_VIDEO = "DJI_0762"
 
@@ -52,6 +52,15 @@ def folds(file: Path) -> list[tuple[list[Example], list[Example]]]:
 def from_photos(folder: str, label: str, data: Path, threads: int | None) -> None:
     for train, test in folds(data / folder / "annotations.json"):
         trial(f"{label}, {len(train)} photos", label, test, annotations=train, threads=threads)
+
+
+def from_few_photos(folder: str, label: str, data: Path, threads: int | None) -> None:
+    """With the default options, and with templates alone."""
+    for seed, (train, test) in enumerate(folds(data / folder / "annotations.json")):
+        few = [train[n] for n in np.random.default_rng(seed).choice(len(train), FEW_PHOTOS, replace=False)]
+        for second_stage in (None, False):
+            title = f"{label}, {FEW_PHOTOS} photos, second_stage={second_stage}"
+            trial(title, label, test, annotations=few, second_stage=second_stage, threads=threads)
 
 
 def boards(data: Path, threads: int | None) -> None:
@@ -121,6 +130,8 @@ CASES: dict[str, Callable[[Path, int | None], None]] = {
     "few-shot": few_shot,
     "cells": partial(from_photos, "objects/cells", "WBC"),
     "raccoons": partial(from_photos, "objects/raccoons", "raccoon"),
+    "few-cells": partial(from_few_photos, "objects/cells", "WBC"),
+    "few-raccoons": partial(from_few_photos, "objects/raccoons", "raccoon"),
     "cell-crops": partial(from_crops, "objects/cells", "WBC"),
     "face-crops": partial(from_crops, "faces/news", "face"),
     "boards": boards,

@@ -42,6 +42,9 @@ log = logging.getLogger(__name__)
 
 MAX_TEMPLATES = 256
 _OBJECTS_FOR_A_NETWORK = 40
+_AP50_THAT_NEEDS_NO_NETWORK = 0.8
+"""With fewer objects, templates alone are tried first, since they train in a tenth of the time."""
+
 _OVERHEAD = 0.4e9
 """The bytes of the libraries and of decoded images."""
 
@@ -100,7 +103,7 @@ def train(
         C: The SVM's C. By default it is chosen by cross-validation.
         regression: Learn to fit the boxes to the objects. False leaves out the second stage too.
         second_stage: Learn a small network that scores the best windows again. By default this is done from 40 objects
-            on, or if crops share a rare colour.
+            on, if crops share a rare colour, or if the AP50 on the kept-out photos is below 0.8 without it.
         memory: The memory budget in GB. With thousands of objects, a larger one gives a better second stage. It assumes
             photos of up to about 12 megapixels, and does not count arrays that you pass in.
         seed: The same seed, data and machine give the same model.
@@ -180,13 +183,20 @@ def train(
         context = context if hog else with_polarity(context)
         if regression and second_stage is not False:
             context = with_rare_colour(context)
-        network = second_stage
-        if network is None:
-            network = objects >= _OBJECTS_FOR_A_NETWORK or context.spec.rare_colour
-        model, first = _train_and_validate(context, _Options(c, regression, regression and network, checkpoint))
+        network = second_stage if regression else False
+        if network is None and (objects >= _OBJECTS_FOR_A_NETWORK or context.spec.rare_colour):
+            network = True
+        folds = [context.kept_out] if context.kept_out else holdout.choose_folds(context)
+        options = _Options(c, regression, bool(network), checkpoint)
+        trained = _train_and_validate(context, folds, options)
+        if network is None and _needs_a_network(trained.model):
+            log.info("Templates alone make too many mistakes, so training starts again with a second stage.")
+            trained = _train_and_validate(context, folds, options._replace(network=True))
+    advice.report(context, trained.model, trained.first.converged, trained.ap50_by_label)
+    advice.report_scenes(context, folds)
     if hardest is not None:
-        _draw_hardest(context, first, Path(hardest))
-    return detector_of(model, device, threads)
+        _draw_hardest(context, trained.first, Path(hardest))
+    return detector_of(trained.model, device, threads)
 
 
 class _Options(NamedTuple):
@@ -196,9 +206,19 @@ class _Options(NamedTuple):
     checkpoint: str | os.PathLike[str] | None
 
 
-def _train_and_validate(context: TrainingContext, options: _Options) -> tuple[Model, FirstStage]:
+class _Trained(NamedTuple):
+    model: Model
+    first: FirstStage
+    ap50_by_label: dict[str, float]
+
+
+def _needs_a_network(model: Model) -> bool:
+    figures = model.kept_out
+    return figures is not None and not figures.crops and figures.ap50 < _AP50_THAT_NEEDS_NO_NETWORK
+
+
+def _train_and_validate(context: TrainingContext, folds: list[frozenset[int]], options: _Options) -> _Trained:
     """Train and measure with each fold kept out. If objects are few, the last trial goes on to learn its fold too."""
-    folds = [context.kept_out] if context.kept_out else holdout.choose_folds(context)
     goes_on = bool(folds) and not (context.kept_out or holdout.can_spare(context, folds[0]))
     trials = folds or [frozenset()]
     runs = [1.0] * len(trials) + [GOING_ON_EFFORT] * goes_on
@@ -227,9 +247,7 @@ def _train_and_validate(context: TrainingContext, options: _Options) -> tuple[Mo
         model, _ = _with_second_stage(reseeded, stages[-1], options._replace(network=bool(network)), network)
         model, ap50_by_label = _measured(context, model, predictions)
         _save(model, options.checkpoint)
-    advice.report(context, model, stages[-1].converged, ap50_by_label)
-    advice.report_scenes(context, folds)
-    return model, stages[-1]
+    return _Trained(model, stages[-1], ap50_by_label)
 
 
 def _measured(

@@ -326,6 +326,15 @@ def test_colour_is_used_when_it_helps(tmp_path):
     assert gpuhog.evaluate(in_large_frames, detector).recall > 0.85
 
 
+def test_few_objects_get_a_network_only_if_templates_alone_fail(rings, caplog):
+    scenes = [painted_scene(n, (RED, BLUE)) for n in range(32)]
+    detector = gpuhog.train(scenes[:18], validation=scenes[18:24], hog=SMALL)
+    assert detector.model.has_network
+    assert gpuhog.evaluate(scenes[24:], detector).ap50 > 0.85
+    assert "This model is poor" not in caplog.text
+    assert not rings.model.has_network
+
+
 def painted_scene(seed, colours):
     """Two rings, whose edges are alike. The first colour is the object's."""
     grey, left = shapes_scene(seed), seed % 2
