@@ -28,6 +28,7 @@ pytestmark = pytest.mark.timeout(300, method="thread")
 def client():
     local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
     local |= {"worker_dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    local |= {"death_timeout": 120}  # or a worker that never starts would be awaited for ever
     settings = {
         "distributed.deploy.lost-worker-timeout": "1h",  # a busy machine restarts a worker slowly
         "distributed.worker.profile.enabled": False,  # it walks the stacks of running threads, which is not always safe

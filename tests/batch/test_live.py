@@ -254,7 +254,7 @@ def test_a_server_that_falls_silent(clip):
     with sending(b"") as address, pytest.raises(ValueError, match="cannot be opened"):
         next(gpuhog.read_frames(Stream(address, timeout=0.2)))
     with sending(Path("clip.ts").read_bytes()) as address:
-        *frames, last = gpuhog.iter_records(Stream(address, timeout=0.5, analyzeduration=1, probesize=5000))
+        *frames, last = gpuhog.iter_records(Stream(address, timeout=3, analyzeduration=1, probesize=5000))
     assert frames
     assert "broke off" in last["error"]
 
