@@ -6,12 +6,12 @@ other threads `check` between their steps, writes are `held` together, and long 
 
 import math
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -64,29 +64,40 @@ def initializer(request: Request) -> Callable[[], None]:
     return lambda: setattr(_thread, "requests", requests)
 
 
-def result(future: Future[Result]) -> Result:
-    """`future.result()`, which on Windows would not notice Ctrl-C, and nowhere a request."""
-    while True:
+class Promise(Generic[Result]):
+    """A result from another thread. A `Future` locks in Python code, where Ctrl-C can leave its lock held for ever."""
+
+    def __init__(self) -> None:
+        self._errors: list[BaseException] = []
+        self._unfulfilled = threading.Lock()
+        self._unfulfilled.acquire()
+
+    def fulfil(self, function: Callable[..., Result], *arguments: Any) -> None:
         try:
-            future.exception(_POLL_SECONDS)
-            break
-        except TimeoutError:
+            self._value = function(*arguments)
+        except BaseException as error:
+            self._errors.append(error)
+        finally:
+            self._unfulfilled.release()
+
+    @property
+    def is_fulfilled(self) -> bool:
+        return not self._unfulfilled.locked()
+
+    def result(self) -> Result:
+        """It can be taken once. One long wait would not notice a request, nor Ctrl-C on Windows."""
+        while not self._unfulfilled.acquire(timeout=_POLL_SECONDS):
             check()
-    return future.result()
+        if self._errors:
+            raise self._errors.pop()  # an error that stayed here would be in a cycle with its traceback
+        return self._value
 
 
 def aside(function: Callable[[], Result]) -> Result:
     """Call a function that cannot be interrupted, or must not be. After a stop it goes on alone, on its own thread."""
-    future: Future[Result] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="gpuhog-aside", daemon=True).start()
-    return result(future)
+    promise: Promise[Result] = Promise()
+    threading.Thread(target=promise.fulfil, args=[function], name="gpuhog-aside", daemon=True).start()
+    return promise.result()
 
 
 @contextmanager
@@ -156,8 +167,15 @@ def on_signals() -> Iterator[None]:
         if is_overdue or (is_first and not _thread.holds):
             raise KeyboardInterrupt
 
+    def report_unless_a_stop(unraisable: Any, report: Callable[[Any], object] = sys.unraisablehook) -> None:
+        """A finaliser cannot pass the signal on, but the next `check` will."""
+        if not (request.made and unraisable.exc_type is KeyboardInterrupt):
+            report(unraisable)
+
     try:
         with ExitStack() as restoring:
+            restoring.callback(setattr, sys, "unraisablehook", sys.unraisablehook)
+            sys.unraisablehook = report_unless_a_stop
             restoring.callback(setattr, _thread, "requests", _thread.requests)
             _thread.requests += (request,)
             for number in free:

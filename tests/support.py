@@ -130,6 +130,10 @@ def iou(a, b):
     return shared / (np.prod(np.subtract(a[2:], a[:2])) + np.prod(np.subtract(b[2:], b[:2])) - shared)
 
 
+STALL = "[__import__('time').sleep(0.05) for _ in range(10**4)]"
+"""Code that waits for a signal. One long sleep would miss a signal that came just before it."""
+
+
 def run_cli(*arguments, status=0, **options):
     result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, **options)
     assert result.exit_code == status, result.output

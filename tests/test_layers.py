@@ -15,7 +15,7 @@ LAYERS = [
     {"streaming"},
     {"backends"},
     {"io", "charts", "plots", "models"},
-    {"geometry", "bands", "blas", "boxes", "caches", "errors", "stopping"},
+    {"geometry", "bands", "blas", "boxes", "caches", "errors", "pool", "stopping"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, cycle
 from typing import NamedTuple, TypeVar
 
@@ -85,20 +85,22 @@ def ordered_map(
     if threads == 1:
         yield from map(function, items)
         return
-    pending: deque[tuple[Future[Result], int]] = deque()
+    pending: deque[tuple[stopping.Promise[Result], int]] = deque()
     stop, stream, held = stopping.Request(), _Guarded(items), 0
     pool = ThreadPoolExecutor(threads, "gpuhog-stream", stopping.initializer(stop))
     try:
         for item in stream:
+            promise: stopping.Promise[Result] = stopping.Promise()
             with stopping.held():  # or the pool could lose track of a thread that it has started
-                pending.append((pool.submit(function, item), size(item)))
+                pool.submit(promise.fulfil, function, item)
+            pending.append((promise, size(item)))
             held += pending[-1][1]
-            del item
-            while pending and (len(pending) >= 2 * threads or held >= limit or pending[0][0].done()):
+            del item, promise
+            while pending and (len(pending) >= 2 * threads or held >= limit or pending[0][0].is_fulfilled):
                 held -= pending[0][1]
-                yield stopping.result(pending.popleft()[0])
+                yield pending.popleft()[0].result()
         while pending:
-            yield stopping.result(pending.popleft()[0])
+            yield pending.popleft()[0].result()
     finally:
         stop.made = True
         pool.shutdown(cancel_futures=True)

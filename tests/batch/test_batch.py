@@ -18,7 +18,7 @@ from PIL import Image
 import gpuhog
 from gpuhog.backends.garbage import uncollected
 from gpuhog.io.inputs import parse_list
-from tests.support import iou, json_lines, run_cli, street, write_video
+from tests.support import STALL, iou, json_lines, run_cli, street, write_video
 
 ONE, NONE = street([(60, 20, 110)], (150, 120)), street([], (150, 120))
 COMMAND = [sys.executable, "-m", "gpuhog", "detect"]
@@ -189,8 +189,8 @@ def test_kills_and_a_full_disk_lose_nothing():
     assert path.stat().st_size == 3000
     assert b"Traceback" not in full.stderr
     stoppable = (  # it stalls in the end, so that it cannot finish while a busy machine keeps this test waiting
-        "import itertools, time; signal.signal(signal.SIGINT, signal.default_int_handler); done = itertools.count(); "
-        "gpuhog.cli.progress.Bars.record = lambda *_: next(done) == 250 and time.sleep(999)"
+        "import itertools; signal.signal(signal.SIGINT, signal.default_int_handler); done = itertools.count(); "
+        f"gpuhog.cli.progress.Bars.record = lambda *_: next(done) == 250 and {STALL}"
     )
     for stop in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGKILL):
         size = path.stat().st_size

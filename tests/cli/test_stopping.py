@@ -5,6 +5,7 @@ Moments are counted in function calls, or follow something that the job has done
 
 import csv
 import gc
+import itertools
 import json
 import os
 import shutil
@@ -27,10 +28,10 @@ from sklearn.naive_bayes import GaussianNB
 import gpuhog
 from gpuhog import HOG, Detector, Index, stopping
 from gpuhog.backends.cpu import caching
-from gpuhog.backends.cpu.pool import Pool
 from gpuhog.cli import main
+from gpuhog.pool import Pool
 from gpuhog.streaming import ordered_map
-from tests.support import json_lines, noise, photo, random_detector, run_cli, shapes_scene, write_video
+from tests.support import STALL, json_lines, noise, photo, random_detector, run_cli, shapes_scene, write_video
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="Windows cannot send a process these signals")
 
@@ -251,6 +252,49 @@ def test_ctrl_c_does_not_wait_for_the_compiler(where, monkeypatch):
     has_stopped.set()
 
 
+SHARED_WORK = {
+    "pool": lambda: Pool(2).map(time.sleep, [0.001] * 4),
+    "ordered_map": lambda: list(ordered_map(time.sleep, [0.001] * 6, 2)),
+}
+
+
+@pytest.mark.timeout(120, method="thread")
+@pytest.mark.parametrize("name", SHARED_WORK)
+def test_ctrl_c_after_any_native_call_leaves_no_lock_held(name):
+    """Python looks for a signal there also inside the standard library, which may just have taken a lock."""
+
+    def interrupt(frame, event, _):
+        if event == "c_return" and next(returns) == moment:
+            signal.raise_signal(signal.SIGINT)
+
+    work = SHARED_WORK[name]
+    expected = work()
+    for moment in itertools.count():
+        returns = itertools.count()
+        with suppress(KeyboardInterrupt), stopping.on_signals():
+            sys.setprofile(interrupt)
+            try:
+                work()
+            finally:
+                sys.setprofile(None)
+        assert work() == expected, moment
+        if next(returns) <= moment:
+            break
+    assert moment > 5, "it was hardly interrupted"
+
+
+def test_a_helpers_error_reaches_the_caller():
+    both_run = threading.Barrier(2)
+
+    def only_the_helper_fails(_):
+        both_run.wait()
+        if threading.current_thread() is not threading.main_thread():
+            raise ValueError("from the helper")
+
+    with pytest.raises(ValueError, match="from the helper"):
+        Pool(2).map(only_the_helper_fails, "ab")
+
+
 def test_a_signal_that_was_swallowed_or_turned_into_an_error_still_stops():
     with pytest.raises(KeyboardInterrupt), stopping.on_signals():
         with suppress(KeyboardInterrupt):
@@ -260,6 +304,19 @@ def test_a_signal_that_was_swallowed_or_turned_into_an_error_still_stops():
         with suppress(KeyboardInterrupt):
             signal.raise_signal(signal.SIGINT)
         raise ImportError
+
+
+def test_a_signal_in_a_finaliser_stops_without_a_traceback(monkeypatch):
+    class Interrupted:
+        def __del__(self):
+            signal.raise_signal(signal.SIGINT)
+
+    reported = []
+    monkeypatch.setattr(sys, "unraisablehook", reported.append)
+    with pytest.raises(KeyboardInterrupt), stopping.on_signals():
+        Interrupted()
+        stopping.check()
+    assert KeyboardInterrupt not in [each.exc_type for each in reported]
 
 
 def start(*arguments):
@@ -304,7 +361,7 @@ def test_a_streams_results_are_complete_up_to_the_signal(watcher, number):
 @pytest.mark.parametrize("number", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_a_command_ends_by_its_signal_and_the_next_run_leaves_nothing_hidden(number):
     job = f"detect clip.ts -o out/r.json --draw out/drawn --overwrite {JOB}".split()
-    stall = "import gpuhog.cli.progress as p, time; p.Bars.record = lambda _, r: r['frame'] and time.sleep(999)"
+    stall = f"import gpuhog.cli.progress as p; p.Bars.record = lambda _, r: r['frame'] and {STALL}"
     with start(f"{stall}; {MAIN}", *job) as process:
         process.send_signal(signal.Signals[number])
         assert process.wait() == -signal.Signals[number]

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 import gpuhog.dlib
 from gpuhog.backends.cpu.chain import make_levels
-from gpuhog.backends.cpu.pool import Pool
 from gpuhog.backends.cpu.simd import HAS_MASKS
 from gpuhog.backends.reference.chain import levels
 from gpuhog.geometry.dlib import plan_chain
 from gpuhog.io import images
+from gpuhog.pool import Pool
 from tests.dlib_support import assert_same_run, frontal_oracle, oracle, random_stored, real_dlib, saved
 from tests.paths import ROOT
 from tests.peers import IS_X86

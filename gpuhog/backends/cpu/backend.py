@@ -12,7 +12,6 @@ from gpuhog.backends.cpu.chain import make_levels
 from gpuhog.backends.cpu.extremes import candidates
 from gpuhog.backends.cpu.grey import to_grey
 from gpuhog.backends.cpu.lattice.variants import VARIANTS as LATTICE_VARIANTS
-from gpuhog.backends.cpu.pool import Pool
 from gpuhog.backends.cpu.search import boxes_of_hits, refine, suppress
 from gpuhog.backends.cpu.sources import CutoutSource, Source, reduce_kernel, rows_of
 from gpuhog.backends.device import Host
@@ -23,6 +22,7 @@ from gpuhog.backends.reference import ReferenceBackend
 from gpuhog.backends.refiners import Network
 from gpuhog.boxes import Boxes
 from gpuhog.geometry import Descriptor, Plan, implementation
+from gpuhog.pool import Pool
 
 _VARIANTS = {"skimage": skimage} | dict.fromkeys(LATTICE_VARIANTS, lattice)
 """Each has `describe` and `scan`."""

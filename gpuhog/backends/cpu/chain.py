@@ -9,10 +9,10 @@ from numba import types
 
 from gpuhog.backends.cpu.caching import compile_kernel
 from gpuhog.backends.cpu.jit import aligned, array_type, groups, inlined, inner, viewed
-from gpuhog.backends.cpu.pool import Pool
 from gpuhog.backends.cpu.simd import LANES, Vector, load, pick_bytes, prefetch, store_bytes, to_float, truncate, zeros
 from gpuhog.geometry import Plan
 from gpuhog.geometry.chain import STEP
+from gpuhog.pool import Pool
 
 _SPARE_BYTES = 4 * LANES + 4
 """After each row, for vectors that overhang it."""

@@ -13,9 +13,9 @@ from gpuhog.backends.common.cutout import Cutout
 from gpuhog.backends.cpu.caching import compile_kernel
 from gpuhog.backends.cpu.chain import HEIGHT, LEVELS_TYPE, START, STRIDE, Levels, make_levels
 from gpuhog.backends.cpu.jit import array_type, inner
-from gpuhog.backends.cpu.pool import Pool
 from gpuhog.backends.cpu.reduce import reduce
 from gpuhog.geometry import REDUCTIONS, Plan
+from gpuhog.pool import Pool
 
 Reductions = tuple[np.ndarray, ...]
 """The bytes of an image for each of `REDUCTIONS`, shaped (height, width * channels). Unneeded ones are empty."""

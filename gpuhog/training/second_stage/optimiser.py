@@ -5,7 +5,6 @@ That reaches AdamW's accuracy on half the samples, in a third of the time.
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from itertools import chain
 from operator import iadd
@@ -14,6 +13,7 @@ import numpy as np
 
 from gpuhog import blas
 from gpuhog.backends import Device
+from gpuhog.pool import Pool
 from gpuhog.training.sampling.tables import rows
 from gpuhog.training.second_stage.network import ConvNet, Linear, Minibatch
 
@@ -80,12 +80,11 @@ def fit(
     arrays, output_weights = list(chain.from_iterable(network.layers)), network.layers[-1].weights
     rules = [_Muon(array) if array.ndim == 2 and array is not output_weights else _Adam(array) for array in arrays]
     parts = _PARTS if network.sweeps and not device.runtime else [slice(None)]
-    with ThreadPoolExecutor(threads) as executor, blas.limited(1):
-        map_parts = executor.map if min(threads, len(parts)) > 1 else map
+    with blas.limited(1):
         for step in range(steps):
             rate = top_rate * min((step + 1) / (_WARM_UP * steps), 1) * (1 - step / steps)
             batch = Minibatch(*map(device.to_device, draw(BATCH_SIZE)))
-            by_part = map_parts(network.gradients, [rows(batch, part) for part in parts])
+            by_part = Pool(threads).map(network.gradients, [rows(batch, part) for part in parts])
             gradients = [reduce(iadd, terms) for terms in zip(*map(chain.from_iterable, by_part), strict=True)]
             for array, gradient, rule in zip(arrays, gradients, rules, strict=True):
                 if array.ndim == 2:  # weights decay, and biases do not

@@ -10,12 +10,12 @@ import numpy as np
 from gpuhog.backends.cpu.lattice import lone, separable, windows
 from gpuhog.backends.cpu.lattice.entry import describe_kernel, lone_kernel, scan_kernel
 from gpuhog.backends.cpu.lattice.variants import constants_of
-from gpuhog.backends.cpu.pool import Pool
 from gpuhog.backends.cpu.sources import Source, reduce_kernel, rows_of
 from gpuhog.backends.layers import Layer
 from gpuhog.backends.protocol import Hits, float32_ceiling
 from gpuhog.caches import cached_per_owner
 from gpuhog.geometry import Lattice, Plan, starts
+from gpuhog.pool import Pool
 
 _BAND_VALUES = 1 << 22
 """The most block values that a thread holds at once: 16 MB, a level of 7 megapixels."""

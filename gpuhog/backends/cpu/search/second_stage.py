@@ -12,7 +12,6 @@ from gpuhog.backends.cpu.caching import compile_kernel
 from gpuhog.backends.cpu.jit import aligned, inner
 from gpuhog.backends.cpu.lattice import lone
 from gpuhog.backends.cpu.lattice.variants import Constants, compute_blocks, constants_of
-from gpuhog.backends.cpu.pool import Pool
 from gpuhog.backends.cpu.search import candidates
 from gpuhog.backends.cpu.search.candidates import CANDIDATES_TYPE, Head
 from gpuhog.backends.cpu.search.convolution import Convolutions, convolve
@@ -23,6 +22,7 @@ from gpuhog.backends.refiners import LARGEST_OFFSET, PLACE_INPUTS, Network, Refi
 from gpuhog.caches import cached_per_owner
 from gpuhog.geometry import REDUCTIONS, Size
 from gpuhog.geometry.regions import blank_regions
+from gpuhog.pool import Pool
 
 
 class _Stage(NamedTuple):

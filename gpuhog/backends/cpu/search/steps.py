@@ -10,7 +10,6 @@ from numba import types
 from gpuhog.backends.common.steps import in_rounds, second_look
 from gpuhog.backends.cpu.caching import compile_kernel
 from gpuhog.backends.cpu.jit import array_type
-from gpuhog.backends.cpu.pool import Pool
 from gpuhog.backends.cpu.search import candidates, suppression
 from gpuhog.backends.cpu.search.candidates import CANDIDATES_TYPE
 from gpuhog.backends.cpu.search.second_stage import refine
@@ -19,6 +18,7 @@ from gpuhog.backends.protocol import Backend, Hits
 from gpuhog.backends.query import HITS_PER_CANDIDATE, Candidates, Found, Query, Rules
 from gpuhog.caches import cached_per_owner
 from gpuhog.geometry import SCAN, Plan
+from gpuhog.pool import Pool
 
 _UNCLIPPED = 0, 0
 

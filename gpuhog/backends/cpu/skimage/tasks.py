@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpuhog.backends.common.reals import reduce, working_type
-from gpuhog.backends.cpu.pool import Pool
 from gpuhog.backends.cpu.simd import LANES
 from gpuhog.backends.cpu.skimage import entry
 from gpuhog.backends.cpu.skimage.cells import Layout
@@ -24,6 +23,7 @@ from gpuhog.backends.layers import Layer
 from gpuhog.backends.protocol import Hits
 from gpuhog.geometry import Plan, Size, Skimage
 from gpuhog.geometry.skimage import NORMS, Spans, exact_bins, orientation_bins, spans
+from gpuhog.pool import Pool
 
 _STRIP_PIXELS = 1 << 15
 """Pixels whose votes stay in the second-level cache."""
