@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from gpuhog import DeviceError
 from gpuhog.backends import choice, choose
 from gpuhog.backends.cuda import runtime
 from gpuhog.backends.cuda.device import Gpu
-from gpuhog.streaming import Hardware, ordered_map, pipeline
+from gpuhog.streaming import Hardware, ordered_map, pipeline, pipelines
 from tests.emulator.runtime import EmulatedRuntime
 from tests.support import assert_same_detections, noise, random_detector
 
@@ -25,6 +26,45 @@ def test_results_keep_their_order_when_later_ones_finish_first():
         return n
 
     assert list(ordered_map(work, range(50), 3)) == list(range(50))
+
+
+def test_closing_waits_for_the_calls_and_joins_no_thread(monkeypatch):
+    """The garbage collector may close it while `threading` holds the lock that a join takes."""
+    begun, ended = threading.Event(), []
+
+    def work(n):
+        if n == 0:
+            begun.wait()
+            return
+        begun.set()
+        time.sleep(0.1)
+        ended.append(n)
+
+    results = ordered_map(work, range(2), 2)
+    next(results)
+    monkeypatch.setattr(threading.Thread, "join", lambda *_: pytest.fail("a thread was joined"))
+    results.close()
+    assert ended == [1]
+
+
+def test_a_pipeline_can_be_closed_on_its_own_thread(monkeypatch):
+    """As by a garbage collection there."""
+    second_begun, first_taken, closed = threading.Event(), threading.Event(), threading.Event()
+
+    def work(n):
+        if n == 0:
+            second_begun.wait()
+            return
+        second_begun.set()
+        first_taken.wait()
+        results.close()
+        closed.set()
+
+    monkeypatch.setattr(pipelines, "_SECONDS_TO_END", 0.01)
+    results = ordered_map(work, range(2), 2)
+    next(results)
+    first_taken.set()
+    assert closed.wait(60)
 
 
 @pytest.mark.parametrize(("pixels", "most"), [(1, 8 * 8), (1 << 20, 8), (100_000_000, 1)])

@@ -1,9 +1,10 @@
 """Bounded, ordered pipelines over iterables of any length."""
 
 import math
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import chain, cycle
 from typing import NamedTuple, TypeVar
 
@@ -18,6 +19,9 @@ Progress = Callable[[str, int, int], object]
 
 _PIXELS_IN_FLIGHT, _PIXELS_PER_THREAD = 1 << 26, 1 << 24
 """Reading ahead stops at the larger: 32 frames of 1080p in all, or 8 for each thread."""
+
+_SECONDS_TO_END = 10
+"""How long a pipeline that is dropped waits for its calls. The thread that drops it may itself hold one up."""
 
 
 def silent(step: str, done: int, total: int) -> None:
@@ -86,13 +90,14 @@ def ordered_map(
         yield from map(function, items)
         return
     pending: deque[tuple[stopping.Promise[Result], int]] = deque()
+    latest = deque[Future[None]](maxlen=2 * threads)
     stop, stream, held = stopping.Request(), _Guarded(items), 0
     pool = ThreadPoolExecutor(threads, "gpuhog-stream", stopping.initializer(stop))
     try:
         for item in stream:
             promise: stopping.Promise[Result] = stopping.Promise()
             with stopping.held():  # or the pool could lose track of a thread that it has started
-                pool.submit(promise.fulfil, function, item)
+                latest.append(pool.submit(promise.fulfil, function, item))
             pending.append((promise, size(item)))
             held += pending[-1][1]
             del item, promise
@@ -103,7 +108,11 @@ def ordered_map(
             yield pending.popleft()[0].result()
     finally:
         stop.made = True
-        pool.shutdown(cancel_futures=True)
+        # The garbage collector closes a generator on any thread and at any line, even under the lock that `join` takes.
+        is_dropped = isinstance(sys.exception(), GeneratorExit)
+        pool.shutdown(wait=not is_dropped, cancel_futures=True)
+        if is_dropped:
+            wait([call for call in latest if not call.cancelled()], _SECONDS_TO_END)
     stream.check()
 
 

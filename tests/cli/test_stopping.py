@@ -185,7 +185,10 @@ def interrupt_often(call, times):
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert stops, "it was never interrupted"
     gc.collect()
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("gpuhog-stream")]
+    for thread in threading.enumerate():
+        if thread.name.startswith("gpuhog-stream"):
+            thread.join(60)  # a pipeline that is dropped waits for its calls, and its threads then end by themselves
+            assert not thread.is_alive()
 
 
 @pytest.mark.parametrize("name", CALLS)
