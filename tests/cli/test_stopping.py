@@ -228,6 +228,24 @@ def test_ctrl_c_inside_a_kernel(threads):
     assert np.array_equal(detector.detect(image).scores, expected)
 
 
+def test_kernels_return_their_arrays_without_running_python():
+    """A Ctrl-C that came during the kernel would be raised there, and Numba would return a tuple with a null in it."""
+    calls = [
+        *map(CALLS.get, ["detect", "classifier", "describe"]),
+        lambda: Detector.load("face", "cpu").detect(photo()),
+    ]
+    entered = set()
+    for call in calls:
+        call()
+        sys.setprofile(lambda frame, *_: entered.add(frame.f_code.co_name))
+        try:
+            call()
+        finally:
+            sys.setprofile(None)
+    assert "_call" in entered
+    assert "_numba_unpickle" not in entered
+
+
 @pytest.mark.parametrize("where", ["here", "on a pipeline's thread", "on a helper of that"])
 def test_ctrl_c_does_not_wait_for_the_compiler(where, monkeypatch):
     has_stopped, both_run = threading.Event(), threading.Barrier(2)

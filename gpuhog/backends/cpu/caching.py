@@ -63,7 +63,7 @@ def unchecked(kernel: partial[Any]) -> Callable[..., Any]:
 
 
 def _call(kernel: Callable[..., Any], *arguments: Any) -> Any:
-    """Numba runs Python to hand back an array, and reports a signal's exception there as a `SystemError`."""
+    """Where Numba runs Python of its own, it reports a signal's exception as a `SystemError`."""
     try:
         return kernel(*arguments)
     except SystemError as error:

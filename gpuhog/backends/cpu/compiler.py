@@ -4,14 +4,21 @@ Numba optimises every function and makes machine code of it, and does both again
 stays as it was lowered until it is linked into a kernel. This leans on private methods of Numba's libraries.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from llvmlite import binding
 from numba import types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.pythonapi import PythonAPI
 from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
+
+_NDARRAY_SYMBOL = "gpuhog_ndarray_type"
+binding.add_symbol(_NDARRAY_SYMBOL, id(np.ndarray))
 
 
 def jitted(function: Any, **options: bool) -> Any:
@@ -30,9 +37,29 @@ def compile_whole(kernel: Any, arguments: tuple[Any, ...]) -> None:
 
     codegen.create_library = create_library  # the lock keeps other users of Numba out meanwhile
     try:
-        kernel.compile(arguments)
+        with _arrays_returned_natively():
+            kernel.compile(arguments)
     finally:
         del codegen.create_library
+
+
+@contextmanager
+def _arrays_returned_natively() -> Iterator[None]:
+    """Numba would run Python to unpickle the type of each array that a kernel returns.
+
+    A Ctrl-C during the kernel is raised there, and leaves a null in the returned tuple, on which Python 3.14 crashes.
+    """
+    unpickle = PythonAPI.unserialize
+
+    def unserialize(api: PythonAPI, pickled: Any) -> Any:
+        is_ndarray = pickled is api.serialize_object(np.ndarray)
+        return api.get_c_object(_NDARRAY_SYMBOL) if is_ndarray else unpickle(api, pickled)
+
+    PythonAPI.unserialize = unserialize
+    try:
+        yield
+    finally:
+        PythonAPI.unserialize = unpickle
 
 
 class _Dispatcher(CPUDispatcher):
