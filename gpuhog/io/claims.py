@@ -37,22 +37,32 @@ def claimed(path: Path, wait: bool = False) -> Iterator[None]:
         raise PermissionError(f"{path} cannot be written: choose another folder")
     marker = unfinished(target).with_suffix(".lock")
     lock = filelock.FileLock(marker, is_singleton=True)
-    with stopping.on_signals():
+    earlier_claims = lock.lock_counter  # of this thread
+
+    def acquire() -> None:
         try:
-            lock.acquire(blocking=False)
+            with stopping.held():  # or Ctrl-C could leave the marker behind
+                lock.acquire(blocking=False)
         except filelock.Timeout:
             if not wait:
                 raise OSError(f"another job is writing to {path}: let it finish, or choose another name") from None
             _log.warning("Waiting for another job that is writing to %s.", path)
             lock.acquire()
+
+    def release() -> None:
+        if not earlier_claims:
+            # filelock notices if the file that it has locked is gone. On Windows it removes the file itself.
+            with suppress(OSError):
+                marker.unlink()
+        lock.release()
+
+    with stopping.on_signals():
         try:
-            if lock.lock_counter == 1:
+            acquire()
+            if not earlier_claims:
                 unfinished(target).unlink(missing_ok=True)
             yield
         finally:
             with stopping.held():
-                if lock.lock_counter == 1:
-                    # filelock notices if the file that it has locked is gone. On Windows it removes the file itself.
-                    with suppress(OSError):
-                        marker.unlink()
-                lock.release()
+                if lock.lock_counter > earlier_claims:
+                    release()

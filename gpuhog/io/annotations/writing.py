@@ -183,7 +183,8 @@ def _work_folder(root: Path, main_file: Path) -> Iterator[Path]:
     try:
         yield folder
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        with stopping.held():
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _move_back(source: Path, target: Path) -> None:
