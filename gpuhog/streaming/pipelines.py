@@ -5,7 +5,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from itertools import chain, cycle
+from itertools import chain, cycle, filterfalse
 from typing import NamedTuple, TypeVar
 
 from gpuhog import stopping
@@ -112,7 +112,7 @@ def ordered_map(
         is_dropped = isinstance(sys.exception(), GeneratorExit)
         pool.shutdown(wait=not is_dropped, cancel_futures=True)
         if is_dropped:
-            wait([call for call in latest if not call.cancelled()], _SECONDS_TO_END)
+            wait(set(filterfalse(Future.cancelled, latest)), _SECONDS_TO_END)
     stream.check()
 
 

@@ -28,7 +28,9 @@ from sklearn.naive_bayes import GaussianNB
 import gpuhog
 from gpuhog import HOG, Detector, Index, stopping
 from gpuhog.backends.cpu import caching
+from gpuhog.backends.garbage import uncollected
 from gpuhog.cli import main
+from gpuhog.io import claims
 from gpuhog.pool import Pool
 from gpuhog.streaming import ordered_map
 from tests.support import STALL, json_lines, noise, photo, random_detector, run_cli, shapes_scene, write_video
@@ -81,7 +83,8 @@ def ctrl_c_at(moment):
 
     sys.setprofile(count)
     try:
-        yield entered
+        with uncollected():  # Python drops a signal that comes in a finaliser of what earlier calls left
+            yield entered
     finally:
         sys.setprofile(None)
 
@@ -221,7 +224,7 @@ def test_ctrl_c_inside_a_kernel(threads):
     expected = detector.detect(image).scores
     for delay in np.linspace(0.001, 0.01, 30):
         timer = threading.Timer(delay, signal.raise_signal, [signal.SIGINT])
-        with pytest.raises(KeyboardInterrupt):
+        with uncollected(), pytest.raises(KeyboardInterrupt):
             timer.start()
             for _ in range(10**4):
                 detector.detect(image)
@@ -302,6 +305,25 @@ def test_ctrl_c_after_any_native_call_leaves_no_lock_held(name):
         if next(returns) <= moment:
             break
     assert moment > 5, "it was hardly interrupted"
+
+
+@posix_only
+def test_ctrl_c_while_a_file_is_claimed_leaves_no_marker():
+    def interrupt(frame, event, _):
+        if event == "c_return" and any(Path("out").iterdir()):
+            sys.setprofile(None)
+            signal.raise_signal(signal.SIGINT)
+
+    Path("out").mkdir()
+    with claims.claimed(Path("first")):  # which imports what it needs
+        pass
+    sys.setprofile(interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt), claims.claimed(Path("out/second")):
+            pass
+    finally:
+        sys.setprofile(None)
+    assert list(Path("out").iterdir()) == []
 
 
 def test_a_helpers_error_reaches_the_caller():
